@@ -1,0 +1,1 @@
+"""Multipath Reliable Connection over ordinary UDP sockets."""

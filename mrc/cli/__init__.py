@@ -1,0 +1,37 @@
+"""The `mrc` command.
+
+Each subcommand is a module here with `configure(parser)` and `run(arguments) -> int`. Only the chosen one is
+imported, so that no command pays for another's dependencies.
+"""
+
+import importlib
+import sys
+from collections.abc import Sequence
+
+from mrc._command import Parser, run_command
+
+__all__ = ["main"]
+
+_COMMANDS = {
+    "doctor": "check planes, MTU, offloads, buffers and routing, and name the fix for each fault",
+    "lab": "bring a namespace fabric up or down, run a command on a host, inject a fault",
+    "ctl": "set up VLAN planes, EV profiles and SRv6; deny and allow paths",
+    "top": "watch the planes and paths of a running process",
+    "map": "probe every path and locate the bad link",
+    "sim": "run the real core on a simulated cluster",
+    "plan": "size a multi-plane Clos network",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one subcommand and return its exit status."""
+    words = list(sys.argv[1:] if argv is None else argv)
+    parser = Parser(prog="mrc", description="Tools for Multipath Reliable Connection.")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary in _COMMANDS.items():
+        subparser = commands.add_parser(name, help=summary, description=summary)
+        if words[:1] == [name]:
+            module = importlib.import_module(f"{__name__}.{name}")
+            module.configure(subparser)
+            subparser.set_defaults(run=module.run)
+    return run_command(parser, words)
