@@ -1,0 +1,36 @@
+import platform
+
+import pytest
+
+from tests.guest import runner
+from tests.needs import need_tools
+
+# Everything that runs under Debian's kernel, in one boot.
+IN_GUEST = ["tests/guest/inside"]
+
+
+@pytest.mark.timeout(900)
+def test_under_debians_kernel():
+    need_tools(*runner.TOOLS, "ip", "nft", "ethtool")
+    if platform.machine() != "x86_64":
+        pytest.skip("needs x86-64, because the guest runs the host's programs")
+    outcome = runner.run([*IN_GUEST, "-v", "--durations=5"])
+    print(outcome.output)
+    assert (outcome.status, outcome.failed) == (0, [])
+    assert outcome.passed
+
+
+def test_a_failure_or_skip_inside_is_reported(tmp_path):
+    (tmp_path / "status").write_text("1\n")
+    (tmp_path / "results.xml").write_text(
+        '<s><testcase classname="m" name="a"/><testcase classname="m" name="b"><failure/></testcase>'
+        '<testcase classname="m" name="c"><skipped/></testcase></s>'
+    )
+    assert runner.read_outcome(tmp_path) == runner.Outcome(1, ["m::a"], ["m::b", "m::c"], "")
+
+
+def test_a_guest_that_dies_is_a_failure_with_its_console(tmp_path):
+    (tmp_path / "console").write_text("Kernel panic")
+    outcome = runner.read_outcome(tmp_path)
+    assert outcome.status is None
+    assert "Kernel panic" in outcome.output
