@@ -16,9 +16,7 @@
 
 /* How far ahead of a copy its source is requested. This reaches past the end on purpose: the next packet's
  * payload lies there, and the CPU's own prefetcher stops at each page boundary. */
-#ifndef CRC32_PREFETCH_BYTES
-#define CRC32_PREFETCH_BYTES 2048
-#endif
+#define CRC32_PREFETCH_BYTES 1024
 
 struct crc32_variant {
     const char *name;
