@@ -1,0 +1,110 @@
+"""A whole controller file, checked. Reading one touches nothing else on the host."""
+
+import os
+from dataclasses import dataclass
+from ipaddress import ip_address
+
+from mrc.ctl import _section
+from mrc.ctl._congestion import Congestion, read_congestion, read_dscp
+from mrc.ctl._evs import EVProfile, read_evs
+from mrc.ctl._planes import Plane, read_planes
+from mrc.ctl._section import Section, checked, integer, list_of, one_of
+from mrc.ctl._srv6 import MAX_EVS, Path, Peer
+
+VERSION = 1
+MAX_SRV6_ROUTES = 65536
+
+
+@dataclass(frozen=True)
+class Deny:
+    evs: frozenset[int]
+    switches: frozenset[str]
+    links: frozenset[frozenset[str]]  # a link is denied in both directions
+
+    def covers(self, ev: int, path: Path) -> bool:
+        crosses = any(frozenset(link) in self.links for link in path.links)
+        return ev in self.evs or crosses or not self.switches.isdisjoint(path.switches)
+
+
+@dataclass(frozen=True)
+class Config:
+    file: str
+    planes: tuple[Plane, ...]
+    profile: EVProfile
+    congestion: Congestion
+    dscp: dict[str, int]
+    deny: Deny
+    first_table: int
+    priority: int
+
+    def paths(self, ev: int) -> dict[Peer, Path]:
+        """Where an EV leads, for each peer on its plane. Only SRv6 names paths."""
+        if self.profile.srv6 is None:
+            return {}
+        fabric, head = self.profile.ways[ev]
+        return {peer: self.profile.srv6.path(head, peer) for peer in fabric.peers}
+
+    def path(self, ev: int, peer: str) -> Path | None:
+        """An EV's way to a peer given by node name or address. None if it has none."""
+        paths = self.paths(ev)
+        try:
+            address = ip_address(peer)
+        except ValueError:
+            matches = [each for each in paths if each.node == peer]
+        else:
+            matches = [each for each in paths if address in each.prefix]
+        return paths[max(matches, key=lambda each: each.prefix.prefixlen)] if matches else None
+
+    def denied_evs(self) -> frozenset[int]:
+        """The EVs that may reach nobody. One that is barred only from some peers is stopped by its routes."""
+        return self.deny.evs | {
+            ev
+            for ev in range(len(self.profile.ways))
+            if all(self.deny.covers(ev, path) for path in self.paths(ev).values())
+        }
+
+
+def _read_deny(section: Section, profile: EVProfile) -> Deny:
+    if profile.mode == "auto" and section.values:
+        raise section.error(next(iter(section.values)), 'allowed only in mode "explicit" or "generated"')
+    section.allow(
+        ("evs", "switches", "links") if profile.srv6 else ("evs",), f' in format "{profile.format}"'
+    )
+    evs = section.get("evs", list_of(integer(0, (profile.count or 1) - 1), 0, MAX_EVS), ())
+    # Any named node will do, even off this host's paths, so that one list can go to every host.
+    node = one_of(profile.srv6.usids if profile.srv6 else ())
+    link = checked(
+        list_of(node, 2, 2), lambda ends: ends[0] != ends[1], f"a pair of two nodes, {node.allowed}"
+    )
+    return Deny(
+        evs=frozenset(evs),
+        switches=frozenset(section.get("switches", list_of(node, 0, 4096), ())),
+        links=frozenset(map(frozenset, section.get("links", list_of(link, 0, 4096), ()))),
+    )
+
+
+def load(path: str | os.PathLike[str]) -> Config:
+    """Read and check a file. Raises ConfigError."""
+    top = _section.read(path)
+    top.need("version", checked(integer(VERSION, VERSION), bool, str(VERSION)))
+    top.allow(("version", "plane", "routing", "profile", "srv6", "congestion", "dscp", "deny"))
+    routing = top.table("routing").allow(("first_table", "priority"))
+    planes = read_planes(top)
+    profile = read_evs(top, [plane.interface for plane in planes])
+    if (routes := sum(len(fabric.peers) for fabric, _ in profile.ways)) > MAX_SRV6_ROUTES:
+        raise top.error(
+            "srv6", f"needs {routes} routes (EVs times peers); allowed: at most {MAX_SRV6_ROUTES}"
+        )
+    config = Config(
+        file=top.file,
+        planes=planes,
+        profile=profile,
+        congestion=read_congestion(top.table("congestion")),
+        dscp=read_dscp(top.table("dscp")),
+        deny=_read_deny(top.table("deny"), profile),
+        first_table=routing.get("first_table", integer(256, 1 << 30), 49710),
+        priority=routing.get("priority", integer(1, 32763), 4971),
+    )
+    if len(config.denied_evs()) == profile.count:
+        raise top.error("deny", "covers every EV; allowed: a list that leaves at least one")
+    return config

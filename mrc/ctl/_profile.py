@@ -1,0 +1,58 @@
+"""What an endpoint takes from a controller file."""
+
+import errno
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+from mrc.ctl._config import load
+from mrc.ctl._congestion import Congestion
+from mrc.ctl._evs import EV
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Profile:
+    file: str
+    interfaces: tuple[str, ...]  # the planes; empty if the file names none
+    count: int | None  # EVs in a table; None leaves it to the endpoint
+    tables: tuple[tuple[EV, ...], ...]  # one for each endpoint on the host; none in automatic mode
+    denied: frozenset[int]  # these stay in the tables, so that an EV keeps its number, but must carry nothing
+    congestion: Congestion
+    dscp: dict[str, int]  # only the classes that the file gives
+
+    def claim(self, open_with: Callable[[tuple[EV, ...] | None], T]) -> T:
+        """Call `open_with` on each table until one's ports are free, or once with None in automatic mode.
+
+        The bound ports are the claim, so nothing is left to clean up after a crash. `open_with` must bind in
+        order and, if a port is taken, close what it opened and raise OSError(EADDRINUSE).
+        """
+        if not self.tables:
+            return open_with(None)
+        for table in self.tables:
+            try:
+                return open_with(table)
+            except OSError as error:
+                if error.errno != errno.EADDRINUSE:
+                    raise
+        raise OSError(
+            errno.EADDRINUSE,
+            f"{self.file}: profile.endpoints is {len(self.tables)}, and each endpoint's source ports"
+            " are in use; raise it, or choose other ports",
+        )
+
+
+def load_profile(path: str | os.PathLike[str]) -> Profile:
+    """A pure function of the file's content. Raises ConfigError, which is a ValueError."""
+    config = load(path)
+    return Profile(
+        file=config.file,
+        interfaces=tuple(plane.interface for plane in config.planes),
+        count=config.profile.count,
+        tables=config.profile.tables,
+        denied=config.denied_evs(),
+        congestion=config.congestion,
+        dscp=config.dscp,
+    )
