@@ -1,0 +1,31 @@
+"""Multi-plane networks with faults, in network namespaces on one machine.
+
+with Lab(hosts=2, planes=4, rate="500M") as lab:
+    a, b = lab.hosts
+    server = b.popen(["mrc-perf", "-s", "-1"])
+    with lab.planes[1].drop(0.05) as loss:
+        a.run(["mrc-perf", "-c", b.ipv4, "-t", "2"], check=True)
+    assert loss.packets > 0
+"""
+
+from mrc.lab._capture import Capture
+from mrc.lab._fabric import Plane
+from mrc.lab._faults import Fault, Target
+from mrc.lab._host import Host, Nic
+from mrc.lab._lab import Lab
+from mrc.lab._namespace import LabError, LabUnavailable, isolate
+from mrc.lab._queue import Queue
+
+__all__ = [
+    "Capture",
+    "Fault",
+    "Host",
+    "Lab",
+    "LabError",
+    "LabUnavailable",
+    "Nic",
+    "Plane",
+    "Queue",
+    "Target",
+    "isolate",
+]

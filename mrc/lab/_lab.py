@@ -1,0 +1,128 @@
+"""The lab as a whole."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Sequence
+from typing import Any, Self
+
+from mrc._units import parse_rate
+from mrc.lab import _reaper
+from mrc.lab._fabric import Fabric, SingleSwitch, Site
+from mrc.lab._faults import Fault, Target
+from mrc.lab._host import Host
+from mrc.lab._namespace import LabUnavailable
+from mrc.lab._network import Network, Node
+from mrc.lab._offloads import disable_segmentation
+from mrc.lab._queue import Queue
+
+Rate = str | float | None
+
+
+def bits_per_second(rate: Rate) -> int | None:
+    if rate is None:
+        return None
+    value = parse_rate(rate) if isinstance(rate, str) else rate
+    if not 1e4 <= value <= 1e12:
+        raise ValueError(f"a rate is between 10k and 1T bits per second, not {rate!r}")
+    return int(value)
+
+
+def check_range(name: str, value: int, least: int, most: int) -> None:
+    if not isinstance(value, int) or not least <= value <= most:
+        raise ValueError(f"{name} must be a whole number from {least} to {most}, not {value!r}")
+
+
+class Lab(Target):
+    """Hosts joined by planes, in network namespaces. It is built at once and lasts until `close`.
+
+    The defaults are the reference fabric. `rate` is one rate for all planes or one for each; None leaves a
+    plane unshaped. With `offloads`, hosts send super-packets, which faults and counters take for one.
+    """
+
+    def __init__(
+        self,
+        hosts: int = 2,
+        planes: int = 4,
+        *,
+        rate: Rate | Sequence[Rate] = "500M",
+        mtu: int = 9000,
+        offloads: bool = False,
+        fabric: Fabric | None = None,
+        queue: Queue | None = None,
+    ) -> None:
+        check_range("hosts", hosts, 1, 64)
+        check_range("planes", planes, 1, 16)
+        check_range("mtu", mtu, 1280, 65535)
+        given = [rate] * planes if isinstance(rate, str) or not isinstance(rate, Sequence) else rate
+        rates = [bits_per_second(each) for each in given]
+        if len(rates) != planes:
+            raise ValueError(f"{planes} planes need one rate or {planes}, not {len(rates)}")
+        self.mtu = mtu
+        self._network = network = Network()
+        try:
+            nodes = [Node(network, f"h{number}") for number in range(hosts)]
+            sites = [Site(network, n, nodes, rates[n], mtu, queue or Queue()) for n in range(planes)]
+            self.planes = tuple((fabric or SingleSwitch())._build(site) for site in sites)
+            self.hosts = tuple(Host(node, [p.nics[n] for p in self.planes]) for n, node in enumerate(nodes))
+            for host in () if offloads else self.hosts:
+                with host.enter():
+                    for nic in host.nics:
+                        disable_segmentation(nic.interface)
+            self._watch_processes()
+        except BaseException as error:
+            network.cleanup.close()
+            if isinstance(error, OSError):
+                raise LabUnavailable(f"the kernel refused to build the lab: {error}") from error
+            raise
+        super().__init__(network, "lab", [hook for plane in self.planes for hook in plane._hooks])
+
+    @classmethod
+    def reference(cls, hosts: int = 2, **options: Any) -> Self:
+        """Four bridged planes of 500 Mb/s with 512 kB tail-drop queues, MTU 9000, offloads off."""
+        return cls(hosts, **options)
+
+    @classmethod
+    def unshaped(cls, hosts: int = 2, *, mtu: int = 9000) -> Self:
+        """One plane as fast as the machine, offloads on."""
+        return cls(hosts, 1, rate=None, mtu=mtu, offloads=True)
+
+    def _watch_processes(self) -> None:
+        """See to it that nothing on a host outlives the lab, even if this process is killed."""
+        cleanup = self._network.cleanup
+        held = [node.namespace.fileno() for node in self._network.nodes]
+        owner = os.pidfd_open(os.getpid())
+        cleanup.callback(os.close, owner)
+        reaper = subprocess.Popen(
+            [sys.executable, "-I", "-S", _reaper.__file__, *map(str, [owner, *held])],
+            pass_fds=[owner, *held],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+        cleanup.callback(reaper.wait)
+        cleanup.callback(reaper.kill)
+        cleanup.callback(_reaper.reap, held)
+        for host in self.hosts:
+            cleanup.callback(host._end_children)
+
+    @property
+    def faults(self) -> tuple[Fault, ...]:
+        """The faults in force."""
+        return tuple(self._network.faults)
+
+    def heal(self) -> None:
+        """Heal every fault."""
+        for fault in reversed(self.faults):
+            fault.heal()
+
+    def close(self) -> None:
+        """Kill the processes on the hosts and let go of the namespaces. Closing twice is harmless."""
+        with self._network.cleanup:
+            self.heal()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

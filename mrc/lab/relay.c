@@ -1,0 +1,149 @@
+/* Reads frames from packet sockets and sends each back where it came from, later and perhaps damaged.
+ *
+ * Usage: relay DELAY_NS CORRUPT SOCKET...
+ * It prints a line when ready. Once stdin is readable it delivers what it holds, and exits.
+ */
+#define _GNU_SOURCE
+#include <linux/virtio_net.h>
+#include <poll.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <time.h>
+
+enum {
+    MAX_FRAME = 1 << 17,
+    MAX_HELD_BYTES = 1 << 28, /* Beyond this the sockets overflow, and count it. */
+    READS_PER_TURN = 32,
+    ETHERNET = 14,
+    UDP = 8,
+    NS_PER_SECOND = 1000000000,
+};
+
+struct frame {
+    struct frame *next;
+    int64_t due;
+    int socket;
+    size_t length;
+    uint8_t bytes[]; /* A virtio header, which carries the offload state, then Ethernet. */
+};
+
+/* The delay is constant, so arrival order is departure order. */
+static struct frame *oldest, *newest;
+static size_t held_bytes;
+static int64_t delay;
+static bool corrupting;
+
+static int64_t now(void)
+{
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (int64_t)time.tv_sec * NS_PER_SECOND + time.tv_nsec;
+}
+
+/* Flips one random bit of the UDP payload and keeps the checksum valid (RFC 1624). */
+static void corrupt(struct frame *frame)
+{
+    size_t ip = sizeof(struct virtio_net_hdr) + ETHERNET;
+    size_t udp = ip + (frame->bytes[ip] >> 4 == 4 ? (frame->bytes[ip] & 15U) * 4 : 40);
+    if (frame->length <= udp + UDP)
+        return;
+    size_t offset = (size_t)random() % (frame->length - udp - UDP);
+    uint8_t *victim = &frame->bytes[udp + UDP + offset], *checksum = &frame->bytes[udp + 6];
+    unsigned shift = offset % 2 ? 0 : 8, before = (unsigned)*victim << shift;
+    *victim ^= 1U << (random() % 8);
+
+    unsigned sum = (unsigned)checksum[0] << 8 | checksum[1];
+    if (sum == 0 || frame->bytes[0] & VIRTIO_NET_HDR_F_NEEDS_CSUM)
+        return;
+    sum = (~sum & 0xffff) + (~before & 0xffff) + ((unsigned)*victim << shift);
+    while (sum >> 16)
+        sum = (sum & 0xffff) + (sum >> 16);
+    sum = sum == 0xffff ? sum : ~sum;
+    checksum[0] = (uint8_t)(sum >> 8);
+    checksum[1] = (uint8_t)sum;
+}
+
+static bool take(int socket)
+{
+    static uint8_t buffer[MAX_FRAME];
+    if (held_bytes >= MAX_HELD_BYTES)
+        return false;
+    ssize_t length = recv(socket, buffer, sizeof buffer, MSG_DONTWAIT);
+    if (length <= 0)
+        return false;
+    struct frame *frame = malloc(sizeof *frame + (size_t)length);
+    if (!frame)
+        abort();
+    *frame = (struct frame){.due = now() + delay, .socket = socket, .length = (size_t)length};
+    memcpy(frame->bytes, buffer, frame->length);
+    if (corrupting)
+        corrupt(frame);
+    *(oldest ? &newest->next : &oldest) = frame;
+    newest = frame;
+    held_bytes += frame->length;
+    return true;
+}
+
+static void deliver_due(void)
+{
+    for (int64_t time = now(); oldest && oldest->due <= time;) {
+        struct frame *frame = oldest;
+        oldest = frame->next;
+        send(frame->socket, frame->bytes, frame->length, 0);
+        held_bytes -= frame->length;
+        free(frame);
+    }
+}
+
+static void wait_for_work(struct pollfd *watched, int count)
+{
+    int64_t left = oldest ? oldest->due - now() : 0;
+    if (left < 0)
+        left = 0;
+    struct timespec timeout = {left / NS_PER_SECOND, left % NS_PER_SECOND};
+    ppoll(watched, held_bytes < MAX_HELD_BYTES ? (nfds_t)count : 0, oldest ? &timeout : NULL, NULL);
+}
+
+int main(int argc, char **argv)
+{
+    if (argc < 4)
+        return 2;
+    int count = argc - 2;
+    struct pollfd *watched = calloc((size_t)count, sizeof *watched);
+    if (!watched)
+        return 1;
+    delay = strtoll(argv[1], NULL, 10);
+    corrupting = argv[2][0] == '1';
+    for (int i = 0; i < count; i++)
+        watched[i] = (struct pollfd){.fd = i ? (int)strtol(argv[i + 2], NULL, 10) : 0, .events = POLLIN};
+    srandom((unsigned)now());
+    prctl(PR_SET_TIMERSLACK, 1000);
+    setpriority(PRIO_PROCESS, 0, -10); /* A wire should not queue for the CPU. Only root is granted this. */
+    puts("ready");
+    fflush(stdout);
+
+    for (bool stopping = false, busy = false; !stopping || busy || oldest;) {
+        if (!busy || !stopping)
+            wait_for_work(watched, count);
+        if (watched[0].revents) {
+            stopping = true;
+            watched[0].fd = -1;
+        }
+        busy = false;
+        for (int i = 1; i < count; i++)
+            for (int reads = 0; reads < READS_PER_TURN && (stopping || watched[i].revents); reads++) {
+                if (!take(watched[i].fd))
+                    break;
+                busy = true;
+            }
+        deliver_due();
+    }
+    free(watched);
+    return 0;
+}

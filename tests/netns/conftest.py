@@ -1,0 +1,28 @@
+"""Fixtures for tests that run in a lab. Another folder gets them by importing them in its conftest.py."""
+
+import contextlib
+
+import pytest
+
+from mrc.lab import Lab, LabUnavailable, isolate
+
+
+@pytest.fixture
+def make_lab():
+    """Takes `Lab`'s arguments, or a preset such as `preset=Lab.unshaped`. Labs close after the test."""
+    with contextlib.ExitStack() as labs:
+
+        def make(*arguments, preset=Lab, **options):
+            try:
+                isolate()
+                return labs.enter_context(preset(*arguments, **options))
+            except LabUnavailable as reason:
+                pytest.skip(str(reason))
+
+        yield make
+
+
+@pytest.fixture
+def lab(make_lab):
+    """The reference fabric: two hosts, four planes of 500 Mb/s."""
+    return make_lab()
