@@ -1,0 +1,5 @@
+"""Every case, in the order of a whole run."""
+
+from benchmarks.case import Case
+
+CASES: list[Case] = []
