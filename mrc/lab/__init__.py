@@ -13,8 +13,10 @@ from mrc.lab._fabric import Plane
 from mrc.lab._faults import Fault, Target
 from mrc.lab._host import Host, Nic
 from mrc.lab._lab import Lab
+from mrc.lab._leaf_spine import LeafSpine
 from mrc.lab._namespace import LabError, LabUnavailable, isolate
 from mrc.lab._queue import Queue
+from mrc.lab._spine import Link, Spine
 
 __all__ = [
     "Capture",
@@ -23,9 +25,12 @@ __all__ = [
     "Lab",
     "LabError",
     "LabUnavailable",
+    "LeafSpine",
+    "Link",
     "Nic",
     "Plane",
     "Queue",
+    "Spine",
     "Target",
     "isolate",
 ]

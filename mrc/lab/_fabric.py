@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from mrc.lab._faults import Target
 from mrc.lab._host import Nic
 from mrc.lab._network import Network, Node, Port
-from mrc.lab._queue import Queue, QueueCounters, ShapedPort
+from mrc.lab._queue import Queue, QueueCounters, Queues
+from mrc.lab._spine import Spine
 
 
 @dataclass
@@ -21,7 +22,7 @@ class Site:
     mtu: int
     queue: Queue
     nics: list[Nic] = field(default_factory=list)
-    shaped: dict[Port, ShapedPort] = field(default_factory=dict)
+    shaped: dict[Port, int] = field(default_factory=dict)
 
     def add_switch(self, name: str) -> Node:
         return Node(self.network, f"p{self.index}/{name}")
@@ -32,7 +33,7 @@ class Site:
     def shape(self, port: Port, rate: int | None) -> None:
         """Give a switch port its rate and its output queue."""
         if rate is not None:
-            self.shaped[port] = ShapedPort(port, rate, self.queue)
+            self.shaped[port] = rate
 
     def attach(self, host: Node, switch: Node, ipv4: str, ipv6: str) -> Nic:
         """Cable the next host's NIC to a shaped port of `switch`."""
@@ -70,18 +71,17 @@ def _join(bridge: Port, host_port: Port) -> None:
 class Plane(Target):
     """One independent network that joins all hosts. `rate` is that of each port, in bits per second."""
 
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: Site, spines: Sequence[Spine] = ()) -> None:
         super().__init__(site.network, f"p{site.index}", [nic._port.peer.ingress for nic in site.nics])
-        self.rate, self.nics = site.rate, tuple(site.nics)
-        self._shaped = list(site.shaped.values())
+        self.rate, self.nics, self.spines = site.rate, tuple(site.nics), tuple(spines)
+        self._queues = Queues(site.network, site.shaped, site.queue)
 
     def queue_counters(self) -> QueueCounters:
         """What its queues have done to packets, summed over all ports."""
-        return QueueCounters.total(port.counters() for port in self._shaped)
+        return self._queues.counters()
 
-    def _parts(self) -> list[Target]:
-        """The switches and links inside it that can have faults."""
-        return []
+    def _parts(self) -> Sequence[Target]:
+        return self.spines
 
 
 class Fabric(ABC):

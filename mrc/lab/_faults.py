@@ -8,6 +8,7 @@ from typing import Self
 from mrc.lab import _tc
 from mrc.lab._network import Hook, Network, Port
 from mrc.lab._relay import Relay, detour_at
+from mrc.lab._settings import checked_seconds
 
 _LOOPBACK = 1  # A switch's loopback discards frames meant for others, and the filter counts them.
 _LONGEST_DELAY = 1.0
@@ -188,12 +189,6 @@ def _chance(share: float) -> list[_tc.Instruction]:
     return _tc.by_chance(share)
 
 
-def checked_seconds(seconds: float, most: float = 86400) -> float:
-    if not 0 < seconds <= most:
-        raise ValueError(f"the time must be above 0 and at most {most:g} seconds, not {seconds!r}")
-    return seconds
-
-
 class Target:
     """A part of the lab. A fault on it hits each packet that crosses it once, whichever way it goes."""
 
@@ -203,6 +198,10 @@ class Target:
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name}>"
+
+    def _parts(self) -> Sequence["Target"]:
+        """The smaller targets within it."""
+        return ()
 
     def _fault(self, kind: str, *steps: Step, repeat: bool = False) -> Fault:
         return Fault(self._network, f"{kind} on {self.name}", steps, repeat=repeat)
@@ -262,6 +261,9 @@ class TwoWay(Target):
         self.inbound = Target(network, f"{name}/inbound", [port.egress for port in ports])
         super().__init__(network, name, [*self.outbound._hooks, *self.inbound._hooks])
         self._switch_ports = ports
+
+    def _parts(self) -> Sequence[Target]:
+        return self.outbound, self.inbound
 
     def unplug(self) -> Fault:
         """Pull the cable: the interface stays up and loses its carrier."""

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from mrc.lab._capture import WHOLE_FRAMES, Capture
-from mrc.lab._faults import Fault, PortsDown, TwoWay
+from mrc.lab._faults import Fault, PortsDown, Target, TwoWay
 from mrc.lab._namespace import mount_own_sysfs, setns
 from mrc.lab._network import Counters, Node, Port
 
@@ -93,6 +93,9 @@ class Host(TwoWay):
     def capture(self, path: str | os.PathLike[str], *, snaplen: int = WHOLE_FRAMES) -> Capture:
         """Record the frames of all its NICs in one pcap file."""
         return Capture(self._node, [nic.interface for nic in self.nics], path, snaplen)
+
+    def _parts(self) -> Sequence[Target]:
+        return [*super()._parts(), *self.nics]
 
     def _end_children(self) -> None:
         for child in self._children:

@@ -6,7 +6,6 @@ import sys
 from collections.abc import Sequence
 from typing import Any, Self
 
-from mrc._units import parse_rate
 from mrc.lab import _reaper
 from mrc.lab._fabric import Fabric, SingleSwitch, Site
 from mrc.lab._faults import Fault, Target
@@ -15,22 +14,9 @@ from mrc.lab._namespace import LabUnavailable
 from mrc.lab._network import Network, Node
 from mrc.lab._offloads import disable_segmentation
 from mrc.lab._queue import Queue
+from mrc.lab._settings import Rate, bits_per_second, check_range
 
-Rate = str | float | None
-
-
-def bits_per_second(rate: Rate) -> int | None:
-    if rate is None:
-        return None
-    value = parse_rate(rate) if isinstance(rate, str) else rate
-    if not 1e4 <= value <= 1e12:
-        raise ValueError(f"a rate is between 10k and 1T bits per second, not {rate!r}")
-    return int(value)
-
-
-def check_range(name: str, value: int, least: int, most: int) -> None:
-    if not isinstance(value, int) or not least <= value <= most:
-        raise ValueError(f"{name} must be a whole number from {least} to {most}, not {value!r}")
+_FRAMING = 24
 
 
 class Lab(Target):
@@ -58,11 +44,16 @@ class Lab(Target):
         rates = [bits_per_second(each) for each in given]
         if len(rates) != planes:
             raise ValueError(f"{planes} planes need one rate or {planes}, not {len(rates)}")
+        queue = queue or Queue()
+        if queue._is_managed and (offloads or not any(rates)):
+            raise ValueError("ECN and trimming need a rate, and offloads off")
+        if queue.limit < mtu + _FRAMING:
+            raise ValueError(f"a queue of {queue.limit} bytes cannot hold a packet at MTU {mtu}")
         self.mtu = mtu
         self._network = network = Network()
         try:
             nodes = [Node(network, f"h{number}") for number in range(hosts)]
-            sites = [Site(network, n, nodes, rates[n], mtu, queue or Queue()) for n in range(planes)]
+            sites = [Site(network, n, nodes, rates[n], mtu, queue) for n in range(planes)]
             self.planes = tuple((fabric or SingleSwitch())._build(site) for site in sites)
             self.hosts = tuple(Host(node, [p.nics[n] for p in self.planes]) for n, node in enumerate(nodes))
             for host in () if offloads else self.hosts:
@@ -105,6 +96,9 @@ class Lab(Target):
         cleanup.callback(_reaper.reap, held)
         for host in self.hosts:
             cleanup.callback(host._end_children)
+
+    def _parts(self) -> Sequence[Target]:
+        return [*self.planes, *self.hosts]
 
     @property
     def faults(self) -> tuple[Fault, ...]:

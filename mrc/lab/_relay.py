@@ -1,14 +1,10 @@
 """Sends chosen packets on a detour through relay.c, which works without netem and without real root."""
 
-import functools
-import os
 import socket
-import subprocess
 import weakref
 
 from mrc.lab import _tc
-from mrc.lab._compile import compile_helper
-from mrc.lab._namespace import LabError
+from mrc.lab._helper import Helper
 from mrc.lab._network import Hook, Port
 from mrc.lab._packets import SOL_PACKET, new_overflows, open_tap
 
@@ -45,12 +41,6 @@ def detour_at(hook: Hook, slot: int) -> Detour:
     return known[slot]
 
 
-@functools.cache
-def _program() -> bytes:
-    purpose = "delay, reordering, duplication and corruption"
-    return compile_helper("relay.c", ["cc", "gcc", "clang"], [], purpose)
-
-
 class Relay:
     """One relay process, which serves all the detours of one fault."""
 
@@ -58,26 +48,8 @@ class Relay:
         self._taps = [detour.tap for detour in detours]
         self._overflows = 0
         taps = [tap.fileno() for tap in self._taps]
-        with open(os.memfd_create("relay"), "wb") as image:
-            image.write(_program())
-            image.flush()
-            self._process = subprocess.Popen(
-                ["mrc-lab-relay", *map(str, [round(delay * 1e9), int(corrupt), *taps])],
-                executable=f"/proc/self/fd/{image.fileno()}",
-                pass_fds=[image.fileno(), *taps],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                start_new_session=True,
-            )
-        assert self._process.stdout
-        if not self._process.stdout.readline():
-            self.stop()
-            raise LabError(f"the relay exited with status {self._process.returncode}")
+        self.stop = Helper("relay", [round(delay * 1e9), int(corrupt), *taps], taps).stop
 
     def overflows(self) -> int:
         self._overflows += sum(map(new_overflows, self._taps))
         return self._overflows
-
-    def stop(self) -> None:
-        # A byte rather than end of file, because a forked child may hold the pipe too.
-        self._process.communicate(b"\n")

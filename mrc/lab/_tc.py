@@ -100,11 +100,6 @@ def divert(test: Sequence[Instruction], index: int, side: int = EGRESS, *, copy:
     return attribute(4, struct.pack("H", len(code) // 8)) + attribute(5, code) + attribute(1, action)
 
 
-def run_program(descriptor: int) -> bytes:
-    """Filter options that run a loaded eBPF program, whose result is the verdict."""
-    return attribute(6, struct.pack("I", descriptor)) + attribute(8, struct.pack("I", 1))
-
-
 class Filter:
     """A filter on one side of an interface. Lower priorities run first."""
 

@@ -3,26 +3,10 @@
  * Usage: relay DELAY_NS CORRUPT SOCKET...
  * It prints a line when ready. Once stdin is readable it delivers what it holds, and exits.
  */
-#define _GNU_SOURCE
-#include <linux/virtio_net.h>
-#include <poll.h>
-#include <stdbool.h>
-#include <stdint.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/prctl.h>
-#include <sys/resource.h>
-#include <sys/socket.h>
-#include <time.h>
+#include "helper.h"
 
 enum {
-    MAX_FRAME = 1 << 17,
-    MAX_HELD_BYTES = 1 << 28, /* Beyond this the sockets overflow, and count it. */
-    READS_PER_TURN = 32,
-    ETHERNET = 14,
-    UDP = 8,
-    NS_PER_SECOND = 1000000000,
+    MAX_HELD_BYTES = 1 << 28 /* Beyond this the sockets overflow, and count it. */
 };
 
 struct frame {
@@ -30,7 +14,7 @@ struct frame {
     int64_t due;
     int socket;
     size_t length;
-    uint8_t bytes[]; /* A virtio header, which carries the offload state, then Ethernet. */
+    uint8_t bytes[];
 };
 
 /* The delay is constant, so arrival order is departure order. */
@@ -39,38 +23,23 @@ static size_t held_bytes;
 static int64_t delay;
 static bool corrupting;
 
-static int64_t now(void)
-{
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (int64_t)time.tv_sec * NS_PER_SECOND + time.tv_nsec;
-}
-
 /* Flips one random bit of the UDP payload and keeps the checksum valid (RFC 1624). */
-static void corrupt(struct frame *frame)
-{
-    size_t ip = sizeof(struct virtio_net_hdr) + ETHERNET;
-    size_t udp = ip + (frame->bytes[ip] >> 4 == 4 ? (frame->bytes[ip] & 15U) * 4 : 40);
-    if (frame->length <= udp + UDP)
+static void corrupt(struct frame *frame) {
+    size_t udp = IP_OFFSET + ip_header_size(frame->bytes + IP_OFFSET);
+    if (frame->length <= udp + UDP_HEADER)
         return;
-    size_t offset = (size_t)random() % (frame->length - udp - UDP);
-    uint8_t *victim = &frame->bytes[udp + UDP + offset], *checksum = &frame->bytes[udp + 6];
+    size_t offset = (size_t)random() % (frame->length - udp - UDP_HEADER);
+    uint8_t *victim = &frame->bytes[udp + UDP_HEADER + offset], *checksum = &frame->bytes[udp + 6];
     unsigned shift = offset % 2 ? 0 : 8, before = (unsigned)*victim << shift;
     *victim ^= 1U << (random() % 8);
 
-    unsigned sum = (unsigned)checksum[0] << 8 | checksum[1];
+    unsigned sum = load16(checksum);
     if (sum == 0 || frame->bytes[0] & VIRTIO_NET_HDR_F_NEEDS_CSUM)
         return;
-    sum = (~sum & 0xffff) + (~before & 0xffff) + ((unsigned)*victim << shift);
-    while (sum >> 16)
-        sum = (sum & 0xffff) + (sum >> 16);
-    sum = sum == 0xffff ? sum : ~sum;
-    checksum[0] = (uint8_t)(sum >> 8);
-    checksum[1] = (uint8_t)sum;
+    store_checksum(checksum, (~sum & 0xffff) + (~before & 0xffff) + ((unsigned)*victim << shift));
 }
 
-static bool take(int socket)
-{
+static bool take(int socket) {
     static uint8_t buffer[MAX_FRAME];
     if (held_bytes >= MAX_HELD_BYTES)
         return false;
@@ -90,8 +59,7 @@ static bool take(int socket)
     return true;
 }
 
-static void deliver_due(void)
-{
+static void deliver_due(void) {
     for (int64_t time = now(); oldest && oldest->due <= time;) {
         struct frame *frame = oldest;
         oldest = frame->next;
@@ -101,8 +69,7 @@ static void deliver_due(void)
     }
 }
 
-static void wait_for_work(struct pollfd *watched, int count)
-{
+static void wait_for_work(struct pollfd *watched, int count) {
     int64_t left = oldest ? oldest->due - now() : 0;
     if (left < 0)
         left = 0;
@@ -110,23 +77,18 @@ static void wait_for_work(struct pollfd *watched, int count)
     ppoll(watched, held_bytes < MAX_HELD_BYTES ? (nfds_t)count : 0, oldest ? &timeout : NULL, NULL);
 }
 
-int main(int argc, char **argv)
-{
+int main(int argc, char **argv) {
     if (argc < 4)
         return 2;
     int count = argc - 2;
     struct pollfd *watched = calloc((size_t)count, sizeof *watched);
     if (!watched)
         return 1;
-    delay = strtoll(argv[1], NULL, 10);
+    delay = number(argv[1]);
     corrupting = argv[2][0] == '1';
     for (int i = 0; i < count; i++)
-        watched[i] = (struct pollfd){.fd = i ? (int)strtol(argv[i + 2], NULL, 10) : 0, .events = POLLIN};
-    srandom((unsigned)now());
-    prctl(PR_SET_TIMERSLACK, 1000);
-    setpriority(PRIO_PROCESS, 0, -10); /* A wire should not queue for the CPU. Only root is granted this. */
-    puts("ready");
-    fflush(stdout);
+        watched[i] = (struct pollfd){.fd = i ? (int)number(argv[i + 2]) : 0, .events = POLLIN};
+    announce_ready();
 
     for (bool stopping = false, busy = false; !stopping || busy || oldest;) {
         if (!busy || !stopping)
