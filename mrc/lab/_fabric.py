@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from ipaddress import IPv6Address
 
 from mrc.lab._faults import Target
 from mrc.lab._host import Nic
@@ -28,7 +29,8 @@ class Site:
         return Node(self.network, f"p{self.index}/{name}")
 
     def addresses(self, subnet: int, number: int) -> tuple[str, str]:
-        return f"10.{self.index}.{subnet}.{number}", f"fd00:{self.index}:{subnet}::{number or ''}"
+        ipv6 = IPv6Address(f"fd00:{self.index}:{subnet}::{number}")  # Spelled as the kernel spells it.
+        return f"10.{self.index}.{subnet}.{number}", str(ipv6)
 
     def shape(self, port: Port, rate: int | None) -> None:
         """Give a switch port its rate and its output queue."""

@@ -106,14 +106,16 @@ def _become_root_of_new_namespaces() -> None:
     _raise_loopback()
 
 
-def _rehearse() -> int:
-    """Try in a child, because a half-granted namespace cannot be left. Returns an errno, or 0.
-
-    The fork also makes OpenBLAS park the threads that importing numpy started.
-    """
+def fork() -> int:
+    """`os.fork`, which also makes OpenBLAS park the threads that importing numpy started."""
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", DeprecationWarning)  # The child only makes system calls.
-        child = os.fork()
+        warnings.simplefilter("ignore", DeprecationWarning)  # Those threads hold no lock that a child needs.
+        return os.fork()
+
+
+def _rehearse() -> int:
+    """Try in a child, because a half-granted namespace cannot be left. Returns an errno, or 0."""
+    child = fork()
     if child == 0:
         status = 1
         try:
@@ -127,12 +129,26 @@ def _rehearse() -> int:
     return abs(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
 
 
-def _is_single_threaded() -> bool:
+def _shed_threads() -> bool:
+    """Park what threads can be parked, and tell whether the caller is now alone."""
+    if (child := fork()) == 0:
+        os._exit(0)
+    os.waitpid(child, 0)
     for _ in range(20):  # A thread that was just joined lingers for a moment.
         if len(os.listdir("/proc/self/task")) == 1:
             return True
         time.sleep(0.01)
     return False
+
+
+def join(pid: int, descriptor: int) -> None:
+    """Move this process for good to the network namespace that another process holds open."""
+    with open(f"/proc/{pid}/ns/user") as user, open(f"/proc/{pid}/fd/{descriptor}") as network:
+        if not os.path.samefile(user.name, "/proc/self/ns/user"):
+            _shed_threads()
+            setns(user.fileno(), NEWUSER)
+        setns(network.fileno())
+    mount_own_sysfs()
 
 
 def isolate() -> None:
@@ -149,7 +165,7 @@ def isolate() -> None:
             f"this system forbids user namespaces ({os.strerror(refusal)}): run as root, or in a container "
             "with CAP_SYS_ADMIN and CAP_NET_ADMIN"
         )
-    if not _is_single_threaded():
+    if not _shed_threads():
         raise LabUnavailable(
             "a process with threads cannot enter a user namespace: call mrc.lab.isolate() earlier, "
             "or start the program with 'mrc lab isolate -- COMMAND'"

@@ -1,5 +1,4 @@
 import os
-import select
 import socket
 import struct
 import subprocess
@@ -9,15 +8,11 @@ import time
 import pytest
 
 from mrc.lab import Lab, LabError, Queue
-from tests.lab.traffic import both_families, drain, exchange, numbered, udp_socket, works
+from tests.lab.traffic import both_families, drain, exchange, has_ended, numbered, udp_socket, works
 from tests.lab.users import without_privileges
 from tests.needs import need_tools
 
 UDP_SEGMENT, UDP_GRO = 103, 104
-
-
-def has_ended(pidfd):
-    return bool(select.select([pidfd], [], [], 10)[0])
 
 
 @both_families

@@ -1,6 +1,7 @@
 """Plain UDP traffic between lab hosts."""
 
 import contextlib
+import select
 import socket
 import time
 
@@ -58,3 +59,7 @@ def eventually(condition):
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.005)
+
+
+def has_ended(pidfd, patience=10):
+    return bool(select.select([pidfd], [], [], patience)[0])
