@@ -1,5 +1,13 @@
 """Every case, in the order of a whole run."""
 
+from benchmarks import applications, bare_loops, fabric, failures, scaling, speed
 from benchmarks.case import Case
 
-CASES: list[Case] = []
+CASES: list[Case] = [
+    *fabric.CASES,
+    *failures.CASES,
+    *speed.CASES,
+    *scaling.CASES,
+    *bare_loops.CASES,
+    *applications.CASES,
+]

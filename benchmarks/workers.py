@@ -5,12 +5,13 @@ import signal
 import time
 import traceback
 from collections.abc import Callable
-from multiprocessing.connection import Connection as Pipe
+from multiprocessing.connection import Connection
 from typing import Any, Self
 
 from benchmarks.case import RunFailed
 from mrc.lab import Host
 
+Pipe = Connection
 PATIENCE = 30.0
 """Seconds that anything may take beyond its planned time before the run counts as failed."""
 

@@ -1,0 +1,92 @@
+"""Builds and runs the C loops in bare/: sockets, io_uring and AF_XDP, with no protocol on top."""
+
+import functools
+import subprocess
+import time
+from functools import partial
+from pathlib import Path
+
+from benchmarks.case import CPU_COST, RATE, Case, Figure, RunFailed, Sample, Unavailable
+from benchmarks.traffic import MIB, busy_seconds
+from benchmarks.workers import PATIENCE, sleep_until
+from mrc.lab import Host, Lab
+
+_HERE = Path(__file__).resolve().parent
+_CSRC, _BUILD = _HERE.parent / "csrc", _HERE.parent / "build" / "benchmarks"
+_PROGRAMS = {"udp": ("sockets.c", []), "uring": ("uring.c", ["-luring"]), "xdp": ("xdp.c", [])}
+LARGE_BUFFER = 4 * MIB
+_WARM_UP, _REFUSED = 0.15, 3
+
+
+@functools.cache
+def _program(family: str) -> Path:
+    """Compiles it unless it is newer than its sources."""
+    own, libraries = _PROGRAMS[family]
+    inputs = [_HERE / "bare" / name for name in (own, "main.c", "bare.h")] + sorted(_CSRC.glob("core/crc32*"))
+    program = _BUILD / family
+    if program.exists() and all(path.stat().st_mtime < program.stat().st_mtime for path in inputs):
+        return program
+    _BUILD.mkdir(parents=True, exist_ok=True)
+    sources = [str(path) for path in inputs if path.suffix == ".c"]
+    command = ["cc", "-std=gnu11", "-O2", "-D_GNU_SOURCE", f"-I{_CSRC}", *sources, *libraries, f"-o{program}"]
+    try:
+        subprocess.run(command, check=True, capture_output=True, text=True)
+    except FileNotFoundError:
+        raise Unavailable("cc is not on PATH") from None
+    except subprocess.CalledProcessError as error:
+        reason = next((line for line in error.stderr.splitlines() if "error" in line), error.stderr)
+        raise Unavailable(f"cc cannot build {own}: {reason.replace(f'{_HERE}/', '')}") from None
+    return program
+
+
+def _identity(host: Host) -> list[str]:
+    mac = host.run(["cat", f"/sys/class/net/{host.nics[0].interface}/address"], check=True).stdout
+    return [host.ipv4, mac.strip()]
+
+
+def _answer(process: "subprocess.Popen[str]") -> str:
+    assert process.stdout and process.stderr
+    if line := process.stdout.readline():
+        return line
+    reason = process.stderr.read()
+    status = process.wait(PATIENCE)
+    raise Unavailable(reason) if status == _REFUSED else RunFailed(reason or f"exit status {status}")
+
+
+def measure(datapath: str, seconds: float, *, mtu: int, receive_buffer: int = LARGE_BUFFER) -> Sample:
+    program, payload = _program(datapath.split("-")[0]), 4096 if mtu == 9000 else 1024
+    with Lab.unshaped(mtu=mtu) as lab:
+        sender, receiver = lab.hosts
+        words = [datapath, str(payload), str(receive_buffer), sender.nics[0].interface]
+        words += _identity(sender) + _identity(receiver)
+        pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+        with (
+            receiver.popen([program, "receive", *words], text=True, **pipes) as counting,
+            sender.popen([program, "send", *words], text=True, **pipes) as sending,
+        ):
+            _answer(counting), _answer(sending)
+            begin = time.monotonic() + _WARM_UP
+            for process in counting, sending:
+                print(begin, begin + seconds, file=process.stdin, flush=True)
+            sleep_until(begin)
+            before = busy_seconds()
+            time.sleep(seconds)
+            busy = busy_seconds() - before
+            _answer(sending)
+            if not (rate := float(_answer(counting))):
+                raise RunFailed("no packet arrived")
+    return {"rate": rate, "cpu": busy / (rate * seconds / 8e9)}
+
+
+CASES = [
+    Case(
+        f"datapaths-{mtu}",
+        f"MTU {mtu}",
+        "datapaths",
+        partial(measure, mtu=mtu),
+        ("udp-loop", "uring-zero-copy", "uring-copy", "xdp-native", "xdp-generic", "xdp-zero-copy"),
+        (Figure("rate", "Goodput", RATE), Figure("cpu", "CPU time", CPU_COST)),
+        seconds=0.6,
+    )
+    for mtu in (9000, 1500)
+]
