@@ -1,11 +1,12 @@
 """Every case, in the order of a whole run."""
 
-from benchmarks import applications, bare_loops, fabric, failures, scaling, speed
+from benchmarks import applications, bare_loops, fabric, failures, scaling, speed, spines
 from benchmarks.case import Case
 
 CASES: list[Case] = [
     *fabric.CASES,
     *failures.CASES,
+    *spines.CASES,
     *speed.CASES,
     *scaling.CASES,
     *bare_loops.CASES,

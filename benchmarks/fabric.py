@@ -12,6 +12,7 @@ from mrc.lab import Fault, Lab
 
 REFERENCE = Workload(MIB, depth=16)
 WARM_UP = 0.3
+UNEQUAL = ("500M", "500M", "500M", "50M")
 EVERY_PEER = ("mrc", "mptcp", "tcp-striped", "tcp-bbr")
 
 
@@ -42,10 +43,12 @@ def steady_rates(traffic: Traffic, seconds: float, warm_up: float = WARM_UP) -> 
     return [log.rate(begin, begin + seconds) for log in logs], logs
 
 
-def _goodput(contender: str, seconds: float, *, loss: float = 0, rate: Sequence[str] = "500M") -> Sample:
+def goodput(
+    contender: str, seconds: float, *, loss: float = 0, rate: Sequence[str] = "500M", warm_up: float = WARM_UP
+) -> Sample:
     with Lab.reference(rate=rate) as lab, connected(one_flow(lab, contender)) as traffic:
         fault = lab.drop(loss) if loss else None
-        rates, logs = steady_rates(traffic, seconds)
+        rates, logs = steady_rates(traffic, seconds, warm_up)
         if fault:
             prove(fault)
         return {"share": rates[0] / capacity(lab), **resent(logs)}
@@ -64,11 +67,9 @@ def _long_rtt(contender: str, seconds: float) -> Sample:
     with Lab.reference() as lab, lab.delay(0.025) as fault, connected(one_flow(lab, contender)) as traffic:
         rates, logs = steady_rates(traffic, seconds, warm_up=1.0)
         prove(fault)
-        return {
-            "share": rates[0] / capacity(lab),
-            "overflows": fault.overflows / fault.packets,
-            **resent(logs),
-        }
+        if fault.overflows:
+            raise RunFailed(f"the lab lost {fault.overflows} packets that it should have delayed")
+        return {"share": rates[0] / capacity(lab), **resent(logs)}
 
 
 def _incast(contender: str, seconds: float) -> Sample:
@@ -100,20 +101,20 @@ def _share(target: float | None, of: str = "2 Gb/s") -> Figure:
     return Figure("share", f"Goodput, share of {of}", SHARE, Target(target) if target else None)
 
 
-def _resent(target: float | None = None) -> Figure:
+def resent_figure(target: float | None = None) -> Figure:
     return Figure("resent", "Packets resent", WASTE, Target(target) if target else None)
 
 
 CASES = [
-    Case("clean", "no faults", "fabric", _goodput, EVERY_PEER, (_share(0.94), _resent(0.01))),
+    Case("clean", "no faults", "fabric", goodput, EVERY_PEER, (_share(0.94), resent_figure(0.01))),
     *(
         Case(
             f"loss-{percent}",
             f"{percent}% loss",
             "fabric",
-            partial(_goodput, loss=percent / 100),
+            partial(goodput, loss=percent / 100),
             EVERY_PEER,
-            (_share(target), _resent()),
+            (_share(target), resent_figure()),
             seconds=1.2,
         )
         for percent, target in [(1, 0.90), (5, 0.80)]
@@ -131,9 +132,9 @@ CASES = [
         "unequal",
         "planes of 500, 500, 500 and 50 Mb/s",
         "fabric",
-        partial(_goodput, rate=["500M", "500M", "500M", "50M"]),
+        partial(goodput, rate=UNEQUAL, warm_up=1.0),  # MPTCP takes that long to settle.
         EVERY_PEER,
-        (_share(0.85, "their sum"), _resent()),
+        (_share(0.85, "their sum"), resent_figure()),
     ),
     Case(
         "long-rtt",
@@ -141,7 +142,7 @@ CASES = [
         "fabric",
         _long_rtt,
         ("mrc", "mptcp", "tcp-striped"),
-        (_share(None), _resent()),
+        (_share(None), resent_figure()),
     ),
     Case(
         "incast",
@@ -152,7 +153,7 @@ CASES = [
         (
             _share(0.85, "the link"),
             Figure("jain", "Jain's fairness index", INDEX, Target(0.95)),
-            _resent(0.03),
+            resent_figure(0.03),
             Figure("bystander", "A bystander's share of its link", SHARE, Target(0.90)),
         ),
         seconds=2.0,

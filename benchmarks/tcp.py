@@ -70,17 +70,18 @@ def _threaded(streams: list[socket.socket], memory: memoryview, workload: Worklo
         while True:
             streams[number].sendall(parts[queues[number].get()])
 
+    def post(offset: int) -> None:
+        for queue in queues:
+            queue.put(offset)
+
     for number in range(len(streams)):
         in_background(send, number)
-    return Channel(
-        lambda offset: [queue.put(offset) for queue in queues],
-        lambda _: [_read(stream, 1) for stream in streams],
-    )
+    return Channel(post, lambda _: [_read(stream, 1) for stream in streams])
 
 
 @dataclass(frozen=True)
 class Tcp(Transport):
-    """One stream on plane 0 or, if `striped`, one on each plane that carries an equal part of each message."""
+    """One stream on plane 0 or, if `striped`, one per plane that carries an equal part of each message."""
 
     congestion: str
     striped: bool = False

@@ -40,19 +40,25 @@ def _run_pair(lab: Lab, server: list[str], client: list[str], settings: dict[str
         raise RunFailed(f"{client[0]} did not finish within {PATIENCE:g} s") from None
     if done.returncode != 0 or not done.stdout.strip():
         raise RunFailed(f"{client[0]} ended with status {done.returncode}: {done.stderr[-200:]}")
-    return done.stdout.strip().splitlines()[-1].replace(",", " ").split()
+    return str(done.stdout).strip().splitlines()[-1].replace(",", " ").split()
 
 
-def ucx(lab: Lab, size: int, depth: int, seconds: float, mode: str = "-t tag_bw") -> Sample:
-    """Tagged sends are its fastest mode. It has no setting for CUBIC, so the routes ask for it."""
+def _ucx_mode(lab: Lab, mode: str, size: int, depth: int, seconds: float) -> float:
     interface = lab.hosts[0].nics[0].interface
-    for host, peer in lab.hosts, lab.hosts[::-1]:
-        run_ip(host, [f"route add {peer.ipv4} dev {interface} congctl cubic"])
     server = ["ucx_perftest", "-p", str(PORT)]
     test = f"{mode} -s {size} -O {depth} -n {round(seconds * _UCX_PACE / size)} -w {depth * 4} -f -v".split()
     settings = {"UCX_TLS": "tcp", "UCX_NET_DEVICES": interface}
     columns = _run_pair(lab, server, [*server, lab.hosts[1].ipv4, *test], settings)
-    return {"rate": float(columns[5]) * 2**20 * 8}  # The overall bandwidth, in MiB/s.
+    return float(columns[5]) * 2**20 * 8  # The overall bandwidth, in MiB/s.
+
+
+def ucx(lab: Lab, size: int, depth: int, seconds: float) -> Sample:
+    """The better of its two fastest modes. It has no setting for CUBIC, so the routes ask for it."""
+    interface = lab.hosts[0].nics[0].interface
+    for host, peer in lab.hosts, lab.hosts[::-1]:
+        run_ip(host, [f"route add {peer.ipv4} dev {interface} congctl cubic"])
+    modes = "-t tag_bw", f"-t put_bw -x tcp -d {interface} -D zcopy"
+    return {"rate": max(_ucx_mode(lab, mode, size, depth, seconds / len(modes)) for mode in modes)}
 
 
 def rxd(lab: Lab, size: int, seconds: float) -> Sample:
