@@ -1,15 +1,16 @@
 """A whole controller file, checked. Reading one touches nothing else on the host."""
 
+import itertools
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
-from ipaddress import ip_address
 
 from mrc.ctl import _section
 from mrc.ctl._congestion import Congestion, read_congestion, read_dscp
 from mrc.ctl._evs import EVProfile, read_evs
-from mrc.ctl._planes import Plane, read_planes
+from mrc.ctl._planes import MAX_PLANES, Plane, read_planes
 from mrc.ctl._section import Section, checked, integer, list_of, one_of
-from mrc.ctl._srv6 import MAX_EVS, Path, Peer
+from mrc.ctl._srv6 import MAX_EVS, Fabric, Path, Peer
 
 VERSION = 1
 MAX_SRV6_ROUTES = 65536
@@ -21,9 +22,12 @@ class Deny:
     switches: frozenset[str]
     links: frozenset[frozenset[str]]  # a link is denied in both directions
 
-    def covers(self, ev: int, path: Path) -> bool:
+    def bars(self, path: Path) -> bool:
         crosses = any(frozenset(link) in self.links for link in path.links)
-        return ev in self.evs or crosses or not self.switches.isdisjoint(path.switches)
+        return crosses or not self.switches.isdisjoint(path.switches)
+
+    def covers(self, ev: int, path: Path) -> bool:
+        return ev in self.evs or self.bars(path)
 
 
 @dataclass(frozen=True)
@@ -44,19 +48,33 @@ class Config:
         fabric, head = self.profile.ways[ev]
         return {peer: self.profile.srv6.path(head, peer) for peer in fabric.peers}
 
-    def path(self, ev: int, peer: str) -> Path | None:
-        """An EV's way to a peer given by node name or address. None if it has none."""
-        paths = self.paths(ev)
-        try:
-            address = ip_address(peer)
-        except ValueError:
-            matches = [each for each in paths if each.node == peer]
-        else:
-            matches = [each for each in paths if address in each.prefix]
-        return paths[max(matches, key=lambda each: each.prefix.prefixlen)] if matches else None
+    def routed_paths(self, fabric: Fabric, peer: Peer) -> dict[int, Path | None]:
+        """Where a plane's EVs really take packets for a peer, by EV.
+
+        One whose own path is denied borrows a sibling's, so a deny list takes effect without the help of any
+        running process. None means that the plane has no path left.
+        """
+        assert self.profile.srv6
+        own = {
+            ev: self.profile.srv6.path(head, peer)
+            for ev, (owner, head) in enumerate(self.profile.ways)
+            if owner is fabric
+        }
+        spare = itertools.cycle([path for ev, path in own.items() if not self.deny.covers(ev, path)])
+        return {ev: next(spare, None) if self.deny.bars(path) else path for ev, path in own.items()}
+
+    def plane_table(self, interface: str) -> int:
+        return self.first_table + [plane.interface for plane in self.planes].index(interface)
+
+    @property
+    def inner_table(self) -> int:
+        return self.first_table + MAX_PLANES
+
+    def ev_table(self, ev: int) -> int:
+        return self.inner_table + 1 + ev
 
     def denied_evs(self) -> frozenset[int]:
-        """The EVs that may reach nobody. One that is barred only from some peers is stopped by its routes."""
+        """The EVs that may reach nobody. One barred only from some peers is diverted by its routes."""
         return self.deny.evs | {
             ev
             for ev in range(len(self.profile.ways))
@@ -83,10 +101,23 @@ def _read_deny(section: Section, profile: EVProfile) -> Deny:
     )
 
 
-def load(path: str | os.PathLike[str]) -> Config:
-    """Read and check a file. Raises ConfigError."""
+def _read_versioned(path: str | os.PathLike[str]) -> Section:
     top = _section.read(path)
-    top.need("version", checked(integer(VERSION, VERSION), bool, str(VERSION)))
+    top.need("version", checked(integer(VERSION, VERSION), bool, f"the number {VERSION}"))
+    return top
+
+
+def _with_list(deny: Deny, path: str | os.PathLike[str], profile: EVProfile) -> Deny:
+    top = _read_versioned(path).allow(("version", "deny"), " in a deny list")
+    if profile.srv6 is None:
+        raise top.error("deny", 'needs source routes; allowed: only with profile.format "srv6"')
+    listed = _read_deny(top.table("deny").allow(("switches", "links"), " in a deny list"), profile)
+    return Deny(deny.evs, deny.switches | listed.switches, deny.links | listed.links)
+
+
+def load(path: str | os.PathLike[str], deny_lists: Sequence[str | os.PathLike[str]] = ()) -> Config:
+    """Read and check a file, and add deny lists to its own. Raises ConfigError."""
+    top = _read_versioned(path)
     top.allow(("version", "plane", "routing", "profile", "srv6", "congestion", "dscp", "deny"))
     routing = top.table("routing").allow(("first_table", "priority"))
     planes = read_planes(top)
@@ -95,13 +126,16 @@ def load(path: str | os.PathLike[str]) -> Config:
         raise top.error(
             "srv6", f"needs {routes} routes (EVs times peers); allowed: at most {MAX_SRV6_ROUTES}"
         )
+    deny = _read_deny(top.table("deny"), profile)
+    for listed in deny_lists:
+        deny = _with_list(deny, listed, profile)
     config = Config(
         file=top.file,
         planes=planes,
         profile=profile,
         congestion=read_congestion(top.table("congestion")),
         dscp=read_dscp(top.table("dscp")),
-        deny=_read_deny(top.table("deny"), profile),
+        deny=deny,
         first_table=routing.get("first_table", integer(256, 1 << 30), 49710),
         priority=routing.get("priority", integer(1, 32763), 4971),
     )

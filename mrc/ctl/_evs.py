@@ -46,8 +46,9 @@ def _in_turn(interfaces: Sequence[str], count: int) -> list[str | None]:
 def _counted_off(section: Section, interfaces: Sequence[str | None]) -> Tables:
     """Each EV has a run of ports, one per endpoint, so that one routing rule serves it in all of them."""
     endpoints = section.get("endpoints", _ENDPOINTS, _DEFAULT_ENDPOINTS)
+    # Routing rules cannot name port 65535.
     first = section.get(
-        "first_port", integer(_LOWEST_PORT, 0x10000 - endpoints * len(interfaces)), _DEFAULT_FIRST_PORT
+        "first_port", integer(_LOWEST_PORT, 0xFFFF - endpoints * len(interfaces)), _DEFAULT_FIRST_PORT
     )
     return tuple(
         tuple(EV(first + n * endpoints + slot, 0, interface) for n, interface in enumerate(interfaces))

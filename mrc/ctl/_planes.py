@@ -49,7 +49,8 @@ def _unicast(word: str) -> IPAddress:
 
 def _host_address(word: str) -> IPInterface:
     address, _length = word.split("/")  # a forgotten length would silently mean /32
-    _unicast(address)
+    if _unicast(address) in ip_network("fe80::/10"):  # a plane's rules cannot tell these apart
+        raise ValueError
     return ip_interface(word)
 
 
@@ -65,7 +66,7 @@ _INTERFACE = checked(
         bool(re.fullmatch(r"[\w.-]{1,15}", name, re.ASCII)) and name not in (".", "..", "all", "default")
     ),
 )
-_HOST_ADDRESS = text('a unicast address with its prefix length, such as "10.0.1.5/24"', _host_address)
+_HOST_ADDRESS = text('a routable address with its prefix length, such as "10.0.1.5/24"', _host_address)
 NEXT_HOP = text('a unicast address such as "10.0.1.1" or "fd00:1::1"', _unicast)
 NETWORK = text('a prefix with no host bits set, such as "10.1.0.0/16" or "fd00:2::/64"', _network)
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
-from mrc.ctl._config import load
+from mrc.ctl._config import Config, load
 from mrc.ctl._congestion import Congestion
 from mrc.ctl._evs import EV
 
@@ -46,7 +46,10 @@ class Profile:
 
 def load_profile(path: str | os.PathLike[str]) -> Profile:
     """A pure function of the file's content. Raises ConfigError, which is a ValueError."""
-    config = load(path)
+    return profile_of(load(path))
+
+
+def profile_of(config: Config) -> Profile:
     return Profile(
         file=config.file,
         interfaces=tuple(plane.interface for plane in config.planes),

@@ -3,6 +3,7 @@
 import codecs
 import json
 import os
+import re
 import tomllib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -82,7 +83,8 @@ class Section:
         self.file, self._path, self.values = file, path, values
 
     def error(self, key: str, problem: str) -> ConfigError:
-        return ConfigError(f"{self.file}: {self._path}{key}: {problem}")
+        message = f"{self.file}: {self._path}{key}: {problem}"
+        return ConfigError("".join(char if char.isprintable() else ascii(char)[1:-1] for char in message))
 
     def allow(self, keys: Sequence[str], when: str = "") -> "Section":
         for key in self.values:
@@ -125,8 +127,13 @@ def read(path: str | os.PathLike[str]) -> Section:
     wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         content = raw.decode("utf-16" if wide else "utf-8-sig")
-        return Section(file, "", tomllib.loads(content.replace("\r\n", "\n").replace("\r", "\n")))
     except UnicodeDecodeError as error:
         raise ConfigError(f"{file}: byte {error.start} is not valid text; save the file as UTF-8") from None
+    lines = re.split(r"\r\n?|\n", content)
+    try:
+        return Section(file, "", tomllib.loads("\n".join(lines)))
     except (ValueError, RecursionError) as error:
-        raise ConfigError(f"{file}: not valid TOML: {error}") from None
+        # Quoting the line in ASCII shows up a pasted no-break space or curly quote.
+        place = re.search(r"\(at line (\d+), column \d+\)$", str(error))
+        quoted = f": {lines[int(place[1]) - 1][:80]!a}" if place else ""
+        raise ConfigError(f"{file}: not valid TOML: {error}{quoted}") from None

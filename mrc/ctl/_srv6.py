@@ -1,8 +1,10 @@
 """The `[srv6]` table: the nodes that each EV visits on its way to each peer, as a uSID program."""
 
+import functools
 import itertools
 import math
 import re
+import struct
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from ipaddress import IPv6Address, IPv6Network
@@ -36,7 +38,7 @@ class Fabric:
 
 @dataclass(frozen=True)
 class Path:
-    """One EV's whole way to one peer."""
+    """A whole way from this host to a peer, or back to itself."""
 
     nodes: tuple[str, ...]  # this host, each switch in order, the peer
     program: IPv6Address
@@ -78,15 +80,45 @@ class Srv6:
     fabrics: tuple[Fabric, ...]
 
     def path(self, head: tuple[str, ...], peer: Peer) -> Path:
-        visited = (*_join(head, peer.tail), peer.node)
+        return self._through((*_join(head, peer.tail), peer.node))
+
+    def _through(self, visited: Sequence[str]) -> Path:
         return Path((self.node, *visited), program(self.block, [self.usids[name] for name in visited]))
+
+    def decode(self, address: IPv6Address) -> Path | None:
+        """The path that a program names, unless it has a uSID that this file lacks."""
+        usids = struct.unpack_from(f"!{MAX_USIDS}H", address.packed, BLOCK_BITS // 8)
+        visited = [self._names.get(usid, "") for usid in usids if usid]
+        return self._through(visited) if all(visited) and address in self.block else None
+
+    @functools.cached_property
+    def _names(self) -> dict[int, str]:
+        return {usid: name for name, usid in self.usids.items()}
+
+    @property
+    def mirror_prefix(self) -> IPv6Network:
+        return locator(self.block, 0)  # no node has that uSID
+
+    def mirrors(self, fabric: Fabric) -> dict[IPv6Address, Path]:
+        """Addresses whose packets go out to one switch and come back the same way, for `mrc map`.
+
+        Unlike a peer's answer, which takes a path of the peer's choosing, every hop of these is known.
+        """
+        tails = dict.fromkeys(peer.tail for peer in fabric.peers)
+        ways = [*fabric.heads, *(_join(head, tail) for head in fabric.heads for tail in tails)]
+        outward = dict.fromkeys(way[:depth] for way in ways for depth in range(1, MAX_USIDS // 2 + 1))
+        loops = [(*way, *reversed(way[:-1])) for way in outward]
+        return {
+            program(self.block, [0, *(self.usids[name] for name in loop)]): self._through((*loop, self.node))
+            for loop in loops
+        }
 
 
 def _read_usids(section: Section) -> dict[str, int]:
     owners: dict[int, str] = {}
     for name in section.values:
-        if not re.fullmatch(r"[\w.-]+", name):
-            raise section.error(name, "bad name; allowed: letters, digits, '.', '-' and '_'")
+        if not re.fullmatch(r"[\w./-]+", name):
+            raise section.error(name, "bad name; allowed: letters, digits, '.', '/', '-' and '_'")
         usid = section.need(name, integer(1, 0xFFFF))
         if owners.setdefault(usid, name) != name:
             raise section.error(name, f"{usid:#x} is also {owners[usid]}'s; allowed: one node for each uSID")

@@ -1,0 +1,153 @@
+"""Brings the host to what a file asks for, or back to where it was."""
+
+import contextlib
+import errno
+import signal
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from mrc._errors import Error
+from mrc.ctl._config import Config
+from mrc.ctl._items import Address, Item, Route, Setting, Vlan
+from mrc.ctl._kernel import Kernel
+from mrc.ctl._ledger import Ledger, locked
+from mrc.ctl._wanted import wanted
+
+
+class Change(NamedTuple):
+    action: str  # "add" or "remove"
+    item: Item
+
+
+def _explain(change: Change, error: OSError) -> str:
+    message, item = f"cannot {change.action} {change.item}: {error.strerror}", change.item
+    if error.errno == errno.EPERM:
+        return f"{message} (this takes root, or CAP_NET_ADMIN)"
+    if error.errno in (errno.EOPNOTSUPP, errno.EINVAL):
+        if isinstance(item, Vlan):
+            return f"{message} (VLANs need the kernel's 8021q module)"
+        if isinstance(item, Route) and (item.program or item.inner_table):
+            return f"{message} (SRv6 needs Linux 6.0 or later, with CONFIG_IPV6_SEG6_LWTUNNEL)"
+    return message
+
+
+class _Host:
+    def __init__(self, kernel: Kernel, ledger: Ledger) -> None:
+        self._kernel, self._ledger = kernel, ledger
+        ledger.drop_untrue(kernel)
+
+    def refresh(self) -> None:
+        self._kernel.refresh()
+        self._ledger.drop_untrue(self._kernel)
+
+    def owned(self) -> list[Item]:
+        """What the controller has made, in an order in which it could be made again."""
+        vlans = [link.vlan for link in self._kernel.links.values() if link.vlan and link.marked]
+        tagged = {vlan.device for vlan in vlans}
+
+        def stage(item: Item) -> int:
+            if isinstance(item, Setting | Vlan):
+                return 1 if isinstance(item, Vlan) else 2 if item.device in tagged else 0
+            if isinstance(item, Route):
+                return 5 if item.via else 4
+            return 3 if isinstance(item, Address) else 6
+
+        return sorted([*vlans, *self._ledger.entries, *self._kernel.routing], key=stage)
+
+    def stale(self, goal: Sequence[Item]) -> list[Item]:
+        owned, kept = self.owned(), set(goal)
+        doomed = {item.device for item in owned if isinstance(item, Vlan) and item not in kept}
+        for other in self._kernel.addresses:
+            if other.device in doomed and other not in owned:
+                raise Error(f"cannot remove {other.device}: someone else added {other}; remove that first")
+        # A setting goes straight to its new value, as its original one could disturb traffic on the way.
+        reset = {(item.device, item.name) for item in goal if isinstance(item, Setting)}
+        return [
+            item
+            for item in reversed(owned)
+            if item.device in doomed
+            or not (item in kept or (isinstance(item, Setting) and (item.device, item.name) in reset))
+        ]
+
+    def missing(self, goal: Sequence[Item], stale: Sequence[Item] = ()) -> list[Item]:
+        """What `goal` lacks, once `stale` is gone."""
+        kernel = self._kernel
+        doomed = {item.device for item in stale if isinstance(item, Vlan)}
+        present: set[Item | None] = {
+            *kernel.addresses,
+            *kernel.routing,
+            *(link.vlan for link in kernel.links.values()),
+        }
+        present.update(
+            s for s in goal if isinstance(s, Setting) and kernel.value(s.device, s.name) == s.value
+        )
+        return [item for item in goal if item.device in doomed or item not in present]
+
+    def _make(self, change: Change) -> None:
+        item, add = change.item, change.action == "add"
+        try:
+            if add and isinstance(item, Address | Setting):
+                self._ledger.announce(self._kernel, item)
+            if isinstance(item, Setting):
+                value = item.value if add else self._ledger.entries[item].before
+                self._kernel.set(Setting(item.device, item.name, value))
+            else:
+                self._kernel.change(item, add)
+        except OSError as error:
+            raise Error(_explain(change, error)) from None
+
+    def converge(self, goal: Sequence[Item], check: Callable[[], None]) -> list[Change]:
+        changes = [Change("remove", item) for item in self.stale(goal)]
+        for change in changes:
+            check()
+            self._make(change)
+        if changes:
+            self.refresh()  # The kernel drops what depended on them.
+        for item in self.missing(goal):
+            check()
+            changes.append(Change("add", item))
+            self._make(changes[-1])
+        self._kernel.refresh_devices()
+        self._ledger.drop_untrue(self._kernel)
+        self._ledger.save()
+        return changes
+
+
+@contextlib.contextmanager
+def _deferred_signals() -> Iterator[Callable[[], None]]:
+    """Gives a function that raises if a signal came, so that none strikes in mid-change or mid-rollback."""
+    caught: list[int] = []
+
+    def check() -> None:
+        if caught:
+            raise Error("interrupted")
+
+    with contextlib.ExitStack() as undo:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+                undo.callback(signal.signal, number, signal.signal(number, lambda n, _: caught.append(n)))
+        yield check
+
+
+def apply(config: Config | None, state: Path, *, dry_run: bool = False) -> list[Change]:
+    """Make the controller's part of the network match `config`, or remove it. All or nothing."""
+    with contextlib.nullcontext() if dry_run else locked(state), Kernel.open() as kernel:
+        ledger = Ledger(state)
+        host = _Host(kernel, ledger)
+        goal = wanted(config, kernel, ledger) if config else []
+        before, stale = host.owned(), host.stale(goal)
+        if dry_run:
+            added = [Change("add", item) for item in host.missing(goal, stale)]
+            return [Change("remove", item) for item in stale] + added
+        with _deferred_signals() as check:
+            try:
+                return host.converge(goal, check)
+            except (Error, OSError) as error:
+                try:
+                    host.refresh()
+                    host.converge(before, lambda: None)
+                except (Error, OSError) as second:
+                    raise Error(f"{error}; undoing the earlier changes failed too: {second}") from None
+                raise Error(f"{error}; everything is as it was") from None
