@@ -6,7 +6,7 @@ import time
 from functools import partial
 from pathlib import Path
 
-from benchmarks.case import CPU_COST, RATE, Case, Figure, RunFailed, Sample, Unavailable
+from benchmarks.case import CPU_COST, RATE, Case, Figure, RunFailed, Sample, Target, Unavailable
 from benchmarks.traffic import MIB, busy_seconds
 from benchmarks.workers import PATIENCE, sleep_until
 from mrc.lab import Host, Lab
@@ -78,15 +78,17 @@ def measure(datapath: str, seconds: float, *, mtu: int, receive_buffer: int = LA
     return {"rate": rate, "cpu": busy / (rate * seconds / 8e9)}
 
 
+_RIVALS = ("uring-zero-copy", "uring-copy", "xdp-native", "xdp-generic")
+
 CASES = [
     Case(
         f"datapaths-{mtu}",
         f"MTU {mtu}",
         "datapaths",
         partial(measure, mtu=mtu),
-        ("udp-loop", "uring-zero-copy", "uring-copy", "xdp-native", "xdp-generic", "xdp-zero-copy"),
-        (Figure("rate", "Goodput", RATE), Figure("cpu", "CPU time", CPU_COST)),
-        seconds=0.6,
+        ("udp-loop", *_RIVALS, "xdp-zero-copy"),
+        (Figure("rate", "Goodput", RATE, Target(0.87, of=_RIVALS)), Figure("cpu", "CPU time", CPU_COST)),
+        seconds=0.4,
     )
     for mtu in (9000, 1500)
 ]

@@ -21,13 +21,17 @@ class Row:
     winners: tuple[str, ...]
 
 
+def _listed(names: tuple[str, ...]) -> str:
+    return " and ".join(names) if len(names) == 2 else "the others"
+
+
 def _judge(target: Target, figure: Figure, result: Result, value: float | None) -> tuple[str, bool | None]:
     more = figure.unit.more_is_better
     sign = "≥" if more else "≤"
     if not target.of:
         text, bound = f"{sign} {figure.unit.show(target.bound)}", target.bound
     else:
-        peers = target.of[0] if len(target.of) == 1 else f"the best of {', '.join(target.of)}"
+        peers = target.of[0] if len(target.of) == 1 else f"the best of {_listed(target.of)}"
         text = f"{sign} {target.bound:g}x {peers}"
         rivals = [each for name in target.of if (each := result.median(name, figure.key)) is not None]
         if len(rivals) < len(target.of):
