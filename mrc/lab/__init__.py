@@ -15,11 +15,14 @@ from mrc.lab._host import Host, Nic
 from mrc.lab._lab import Lab
 from mrc.lab._leaf_spine import LeafSpine
 from mrc.lab._namespace import LabError, LabUnavailable, isolate
-from mrc.lab._queue import Queue
+from mrc.lab._network import Counters
+from mrc.lab._queue import Queue, QueueCounters
 from mrc.lab._spine import Link, Spine
+from mrc.lab._usid import UsidFabric
 
 __all__ = [
     "Capture",
+    "Counters",
     "Fault",
     "Host",
     "Lab",
@@ -30,7 +33,9 @@ __all__ = [
     "Nic",
     "Plane",
     "Queue",
+    "QueueCounters",
     "Spine",
     "Target",
+    "UsidFabric",
     "isolate",
 ]

@@ -41,7 +41,7 @@ def packets(count, opcode=WRITE_MIDDLE):
 
 @both_families
 def test_marks_rise_with_the_depth_of_the_queue(make_lab, family):
-    lab = make_lab(2, 1, rate="10M", queue=Queue(limit=200_000, ecn=(20_000, 60_000)))
+    lab = make_lab(2, 1, rate="2M", queue=Queue(limit=100_000, ecn=(15_000, 30_000)))
     got = send_and_read(lab, family, packets(150))
     marks = [traffic_class == CE for _, traffic_class in got]
     counters = lab.planes[0].queue_counters()
