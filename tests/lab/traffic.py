@@ -7,14 +7,15 @@ import time
 
 import pytest
 
+from mrc.lab._packets import enlarge_buffers
+
 both_families = pytest.mark.parametrize("family", ["ipv4", "ipv6"])
 
 
 def udp_socket(host, family="ipv4", port=0):
     with host.enter():
         made = socket.socket(socket.AF_INET if family == "ipv4" else socket.AF_INET6, socket.SOCK_DGRAM)
-    for option in socket.SO_RCVBUF, socket.SO_SNDBUF:
-        made.setsockopt(socket.SOL_SOCKET, option, 4 << 20)
+    enlarge_buffers(made)
     made.bind(("", port))
     return made
 
