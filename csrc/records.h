@@ -179,7 +179,6 @@ enum mrc_path_state {
 
 enum mrc_plane_state {
     MRC_PLANE_UP,
-    MRC_PLANE_PROBING, /* it answers, but its packet size is not known yet */
     MRC_PLANE_SILENT,
     MRC_PLANE_LINK_DOWN,
     MRC_PLANE_DRAINED

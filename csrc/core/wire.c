@@ -190,10 +190,10 @@ bool mrc_wire_decode(struct mrc_packet *packet, const uint8_t *data, size_t size
 static void encode_base(uint8_t *data, const struct mrc_packet *packet, uint32_t pad) {
     mrc_put32(data, (uint32_t)packet->opcode << 24 | pad << 20 | DEFAULT_PARTITION);
     mrc_put24(data + 4, 0, packet->dqp);
-    mrc_put24(data + 8,
-              (uint8_t)((packet->ack_request ? ACK_REQUEST_BIT : 0) |
-                        (packet->retransmit ? RETRANSMIT_BIT : 0)),
-              packet->psn);
+    mrc_put24(
+        data + 8,
+        (uint8_t)((packet->ack_request ? ACK_REQUEST_BIT : 0) | (packet->retransmit ? RETRANSMIT_BIT : 0)),
+        packet->psn);
 }
 
 /* spdcid is always the requester's number and dpdcid the responder's, whichever of them sends. */

@@ -26,7 +26,7 @@ void mrc_config_defaults(struct mrc_config *config);
 /* NULL if out of memory. */
 struct mrc_engine *mrc_engine_create(const struct mrc_config *config, mrc_random_source *random, void *owner);
 
-/* Ends every connection without telling its peer, fails all work and forgets all regions. Handles stay
+/* Ends every connection without telling its peer, fails all work and forgets all regions. Held handles stay
  * valid until mrc_engine_destroy. */
 void mrc_engine_halt(struct mrc_engine *engine);
 void mrc_engine_destroy(struct mrc_engine *engine);
@@ -58,6 +58,10 @@ bool mrc_engine_transmit(struct mrc_engine *engine, struct mrc_transmit *transmi
 /* Takes back the burst that was built last, which the host refused. No other call may come between. */
 void mrc_engine_send_failed(struct mrc_engine *engine, const struct mrc_transmit *transmit,
                             enum mrc_send_failure failure);
+
+/* The host stalled around sending the burst that was built last, so its send time is not to be trusted.
+ * Only mrc_engine_set_time may come between. */
+void mrc_engine_send_delayed(struct mrc_engine *engine, const struct mrc_transmit *transmit);
 
 /* Starts dialling up to MRC_MAX_PLANES routes to one endpoint. MRC_OK, MRC_E_LIMIT or MRC_E_MEMORY. */
 int mrc_engine_connect(struct mrc_engine *engine, const struct mrc_route *routes, const uint16_t *ports,

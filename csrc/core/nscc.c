@@ -1,0 +1,217 @@
+#include "core/nscc.h"
+
+#include <math.h>
+
+/* The specification's constants are for 100 Gb/s and 12 microseconds. */
+static const double REFERENCE_BDP = 150000, REFERENCE_DELAY = 12000;
+static const double MIN_CEILING = 0.125, OVERFLOW_DECREASE = 0.7;
+
+static double least(double a, double b) {
+    return a < b ? a : b;
+}
+
+static double most(double a, double b) {
+    return a > b ? a : b;
+}
+
+static double configured_bdp(const struct mrc_nscc *nscc) {
+    return (double)nscc->profile->link_rate / 8e9 * (double)nscc->base_rtt;
+}
+
+static double max_window(const struct mrc_nscc *nscc) {
+    const struct mrc_congestion *profile = nscc->profile;
+    if (!profile->link_rate)
+        return (double)profile->max_window;
+    /* Hosts answer late by up to the target, so that much more must fit in flight. */
+    double round_trip = most(1.5 * (double)nscc->base_rtt, (double)(nscc->base_rtt + mrc_nscc_target(nscc)));
+    return least((double)profile->max_window, (double)profile->link_rate / 8e9 * round_trip);
+}
+
+static void set_window(struct mrc_nscc *nscc, double window) {
+    nscc->window = most(nscc->mtu, least(window, max_window(nscc)));
+}
+
+/* The specification's `a`. A measured rate is this flow's share rather than the link's, so it counts by its
+ * square root: in proportion, larger flows would grow faster for ever. */
+static double scale(const struct mrc_nscc *nscc) {
+    if (nscc->profile->link_rate)
+        return most(configured_bdp(nscc), REFERENCE_DELAY) / REFERENCE_BDP;
+    double bdp = nscc->rate * (double)(nscc->base_rtt + mrc_nscc_target(nscc));
+    return most(0.25, sqrt(bdp / REFERENCE_BDP));
+}
+
+/* Small windows aim for a longer queue. That pulls competing flows towards equal shares without ECN. */
+static double target_delay(const struct mrc_nscc *nscc) {
+    double stretch = least(4, most(1, sqrt(32 * nscc->mtu / nscc->window)));
+    return (double)mrc_nscc_target(nscc) * stretch * nscc->ceiling;
+}
+
+void mrc_nscc_init(struct mrc_nscc *nscc, const struct mrc_congestion *profile, uint64_t mtu,
+                   uint64_t base_rtt, uint64_t now) {
+    *nscc = (struct mrc_nscc){.profile = profile,
+                              .mtu = (double)mtu,
+                              .ceiling = 1,
+                              .base_rtt = mrc_max(base_rtt, 1),
+                              .epoch_start = now,
+                              .starting = true};
+    set_window(nscc, most((double)profile->initial_window, 1.5 * configured_bdp(nscc)));
+}
+
+static void decrease(struct mrc_nscc *nscc, double window, uint64_t now) {
+    set_window(nscc, window);
+    nscc->decreased_at = now;
+    nscc->starting = false;
+    nscc->calm_bytes = 0;
+    nscc->saved_window = 0;
+}
+
+/* A decrease shows in the feedback only a whole round trip later, queue included. */
+static bool may_decrease(const struct mrc_nscc *nscc, uint64_t now) {
+    return (double)(now - nscc->decreased_at) >= (double)nscc->base_rtt + nscc->average_delay;
+}
+
+/* A window that the sender does not use proves nothing. The factor lets a lone burst reach full size. */
+static bool may_grow(const struct mrc_nscc *nscc) {
+    return 5 * (double)mrc_max(nscc->peak_in_flight, nscc->previous_peak) >= nscc->window;
+}
+
+/* Ends the epoch if it is over. True if quick adapt then acted. */
+static bool end_epoch(struct mrc_nscc *nscc, uint64_t now, uint64_t in_flight) {
+    uint64_t elapsed = now - nscc->epoch_start, length = nscc->base_rtt + mrc_nscc_target(nscc);
+    if (elapsed < length)
+        return false;
+    double achieved = (double)nscc->achieved;
+    double gate = nscc->profile->link_rate ? max_window(nscc) / 8 : nscc->window / 8;
+    /* A far longer epoch held a pause or idle time, so what it achieved says nothing. */
+    bool adapts = nscc->wants_quick_adapt && achieved < gate && elapsed < 4 * length;
+    if (adapts) {
+        decrease(nscc, least(achieved, nscc->window), now);
+        nscc->ignore_bytes = in_flight;
+    } else if (may_grow(nscc)) {
+        set_window(nscc, nscc->window + 0.15 * nscc->mtu * scale(nscc));
+    }
+    nscc->rate = most(achieved / (double)elapsed, nscc->rate * 0.9);
+    nscc->ceiling = least(1, nscc->ceiling * 1.01);
+    nscc->previous_peak = nscc->peak_in_flight;
+    nscc->peak_in_flight = in_flight;
+    nscc->achieved = 0;
+    nscc->epoch_start = now;
+    nscc->wants_quick_adapt = false;
+    return adapts;
+}
+
+/* Delay that stays although we send next to nothing is not ours to drain: the route has grown longer, or
+ * a loss-based flow keeps the queue full. Either way it is the new base. */
+static void track_base(struct mrc_nscc *nscc, uint64_t now, uint64_t rtt) {
+    nscc->base_rtt = mrc_min(nscc->base_rtt, rtt);
+    if (nscc->window > 3 * nscc->mtu || (double)(rtt - nscc->base_rtt) < target_delay(nscc) / 2) {
+        nscc->floored_since = 0;
+    } else if (!nscc->floored_since) {
+        nscc->floored_since = now;
+        nscc->floored_rtt = rtt;
+    } else {
+        nscc->floored_rtt = mrc_min(nscc->floored_rtt, rtt);
+        if (now - nscc->floored_since > mrc_max(32 * mrc_nscc_target(nscc), 4 * nscc->floored_rtt)) {
+            nscc->base_rtt = nscc->floored_rtt;
+            nscc->floored_since = 0;
+            nscc->average_delay = 0;
+            nscc->starting = true;
+        }
+    }
+}
+
+/* True if the penalty forbids an increase. */
+static bool apply_penalty(struct mrc_nscc *nscc, const struct mrc_nscc_feedback *feedback) {
+    if (feedback->penalty) {
+        if (nscc->saved_window == 0)
+            nscc->saved_window = nscc->window;
+        double used = least(nscc->window, (double)(feedback->in_flight + feedback->bytes));
+        set_window(nscc, used - feedback->penalty * (double)feedback->bytes / 128);
+        return true;
+    }
+    if (feedback->restore && nscc->saved_window > 0) {
+        set_window(nscc, most(nscc->window, nscc->saved_window));
+        nscc->saved_window = 0;
+    }
+    return false;
+}
+
+static void increase(struct mrc_nscc *nscc, double bytes, double delay, double target) {
+    double a = scale(nscc), step;
+    bool calm = delay < target / (nscc->starting ? 4 : 8);
+    nscc->calm_bytes = calm ? nscc->calm_bytes + (uint64_t)bytes : 0;
+    if (calm && nscc->starting)
+        step = bytes;
+    else if ((double)nscc->calm_bytes > nscc->window)
+        step = bytes * least(1, 0.25 * a);
+    else if (delay < target)
+        step = 4 * a * nscc->mtu * (target - delay) / target * bytes / nscc->window;
+    else
+        step = 5 * a * nscc->mtu * bytes / nscc->window;
+    set_window(nscc, nscc->window + least(step, bytes));
+}
+
+void mrc_nscc_acknowledged(struct mrc_nscc *nscc, const struct mrc_nscc_feedback *feedback) {
+    uint64_t now = feedback->now;
+    bool ignoring = nscc->ignore_bytes > 0;
+    nscc->achieved += feedback->bytes;
+    nscc->ignore_bytes = mrc_excess(nscc->ignore_bytes, feedback->bytes);
+    bool penalised = apply_penalty(nscc, feedback);
+    if (feedback->marked)
+        nscc->marked_at = now;
+    if (!feedback->rtt)
+        return;
+
+    track_base(nscc, now, feedback->rtt);
+    double bytes = (double)feedback->bytes, delay = (double)(feedback->rtt - nscc->base_rtt);
+    double target = target_delay(nscc), weight = least(0.5, most(bytes / nscc->window, 1.0 / 32));
+    nscc->average_delay += weight * (least(delay, 4 * target) - nscc->average_delay);
+
+    /* Where no switch marks, delay alone has to say that a queue is building. */
+    bool switches_mark = nscc->marked_at && now - nscc->marked_at < 16 * mrc_nscc_target(nscc);
+    bool marked = feedback->marked || delay >= (switches_mark ? 2 * target : target);
+    if (ignoring && marked)
+        return;
+    nscc->wants_quick_adapt |= delay > 4 * target;
+    if (end_epoch(nscc, now, feedback->in_flight))
+        return;
+    if (!marked) {
+        if (!penalised && may_grow(nscc))
+            increase(nscc, bytes, delay, target);
+        return;
+    }
+    nscc->calm_bytes = 0;
+    if (delay >= target && nscc->average_delay > target && may_decrease(nscc, now)) {
+        double excess = (nscc->average_delay - target) / (nscc->average_delay + (double)nscc->base_rtt);
+        decrease(nscc, nscc->window * most(1 - nscc->profile->gamma * excess, nscc->profile->max_md_jump),
+                 now);
+    }
+}
+
+void mrc_nscc_lost(struct mrc_nscc *nscc, uint64_t now, uint64_t bytes, uint64_t in_flight,
+                   enum mrc_loss_kind kind) {
+    bool ignoring = nscc->ignore_bytes > 0;
+    nscc->ignore_bytes = mrc_excess(nscc->ignore_bytes, bytes);
+    double target = target_delay(nscc);
+    if (ignoring || (kind == MRC_LOSS_ISOLATED && nscc->average_delay < target))
+        return;
+    if (kind == MRC_LOSS_TRIMMED) {
+        nscc->wants_quick_adapt = true;
+        if (end_epoch(nscc, now, in_flight))
+            return;
+    }
+    if (kind == MRC_LOSS_ISOLATED || kind == MRC_LOSS_TRIMMED) {
+        set_window(nscc, nscc->window - (double)bytes);
+    } else if (may_decrease(nscc, now)) {
+        decrease(nscc, nscc->window * OVERFLOW_DECREASE, now);
+    } else {
+        return;
+    }
+    /* The queue overflowed below the target, so aim beneath the delay at which it did. */
+    if (kind == MRC_LOSS_CLUSTERED || kind == MRC_LOSS_TRIMMED) {
+        double step = kind == MRC_LOSS_TRIMMED ? 0.98 : 0.75;
+        nscc->ceiling = most(MIN_CEILING, nscc->ceiling * step);
+        nscc->starting = false;
+        nscc->calm_bytes = 0;
+    }
+}

@@ -1,0 +1,53 @@
+/* NSCC, the congestion window of one plane of one connection. docs/protocol.md lists what differs from
+ * hardware, and why. Sizes are nominal bytes and times are nanoseconds. */
+#ifndef MRC_NSCC_H
+#define MRC_NSCC_H
+
+#include "core/base.h"
+
+struct mrc_nscc {
+    const struct mrc_congestion *profile;
+    double window, mtu;
+    double saved_window; /* from before the receiver's penalty; 0 if none */
+    double average_delay;
+    double ceiling; /* the share of the target that a shallow buffer can hold */
+    double rate;    /* delivered bytes per nanosecond, a decaying maximum */
+    uint64_t base_rtt;
+    uint64_t epoch_start, achieved, peak_in_flight, previous_peak;
+    uint64_t calm_bytes;   /* acknowledged in a row with next to no delay */
+    uint64_t ignore_bytes; /* in flight at the last quick adapt, and not yet accounted for */
+    uint64_t decreased_at, marked_at;
+    uint64_t floored_since, floored_rtt;
+    bool starting, wants_quick_adapt;
+};
+
+struct mrc_nscc_feedback {
+    uint64_t now, bytes, in_flight;
+    uint64_t rtt; /* 0 if there is no valid sample */
+    uint8_t penalty;
+    bool marked, restore;
+};
+
+enum mrc_loss_kind {
+    MRC_LOSS_ISOLATED,  /* as likely a bad cable as a full queue */
+    MRC_LOSS_SILENT,    /* a whole burst: a full queue or a dead path */
+    MRC_LOSS_CLUSTERED, /* a run within a burst, or a high rate of loss: a full queue */
+    MRC_LOSS_TRIMMED
+};
+
+void mrc_nscc_init(struct mrc_nscc *nscc, const struct mrc_congestion *profile, uint64_t mtu,
+                   uint64_t base_rtt, uint64_t now);
+void mrc_nscc_acknowledged(struct mrc_nscc *nscc, const struct mrc_nscc_feedback *feedback);
+void mrc_nscc_lost(struct mrc_nscc *nscc, uint64_t now, uint64_t bytes, uint64_t in_flight,
+                   enum mrc_loss_kind kind);
+
+/* The target delay before any scaling by the window, which is also the plane's scale of timing noise. */
+static inline uint64_t mrc_nscc_target(const struct mrc_nscc *nscc) {
+    return mrc_max(nscc->profile->target_delay_ns, nscc->base_rtt / 4);
+}
+
+static inline void mrc_nscc_sent(struct mrc_nscc *nscc, uint64_t in_flight) {
+    nscc->peak_in_flight = mrc_max(nscc->peak_in_flight, in_flight);
+}
+
+#endif

@@ -1,0 +1,324 @@
+#include "engine/connection.h"
+
+#include "core/health.h"
+#include "core/recovery.h"
+#include "engine/discovery.h"
+#include "engine/handshake.h"
+#include "engine/liveness.h"
+#include "message/outbox.h"
+
+#include <stdlib.h>
+
+enum {
+    FIRST_ID = 256 /* RoCE and MRC reserve low numbers */
+};
+
+static const uint64_t OWN_PAUSE = 200 * MRC_MILLISECOND;
+
+/* The kernel picks an engine thread from the low byte of a packet's queue pair. */
+static uint32_t draw_id(struct mrc_engine *engine) {
+    const struct mrc_config *config = &engine->context.config;
+    for (;;) {
+        uint32_t id;
+        engine->random(engine->owner, &id, sizeof id);
+        id &= MRC_PSN_MASK;
+        if (id >= FIRST_ID && (id & 0xFF) % config->shard_count == config->shard &&
+            !mrc_engine_find(engine, id))
+            return id;
+    }
+}
+
+int mrc_connection_create(struct mrc_engine *engine, struct mrc_connection **result) {
+    if (engine->by_id.count >= MRC_MAX_CONNECTIONS)
+        return MRC_E_LIMIT;
+    struct mrc_connection *connection = calloc(1, sizeof *connection);
+    uint32_t id = draw_id(engine);
+    if (!connection || !mrc_table_insert(&engine->by_id, id, connection)) {
+        free(connection);
+        return MRC_E_MEMORY;
+    }
+    struct {
+        uint64_t tag, salt, psn;
+    } drawn;
+    engine->random(engine->owner, &drawn, sizeof drawn);
+    engine->random(engine->owner, connection->handshake.nonce, MRC_NONCE_SIZE);
+    int32_t first_psn = engine->context.config.first_psn;
+    connection->engine = engine;
+    connection->tag = drawn.tag | 1;
+    connection->handshake.first_psn =
+        (first_psn < 0 ? (uint32_t)drawn.psn : (uint32_t)first_psn) & MRC_PSN_MASK;
+    connection->handshake.retry_at = MRC_NEVER;
+    connection->paths.context = &engine->context;
+    connection->paths.id = id;
+    mrc_channel_init(&connection->channel, &connection->sender, &connection->paths, &engine->regions,
+                     &engine->completions, drawn.salt);
+    mrc_list_init(&connection->watchers);
+    mrc_link_before(&engine->members, &connection->member);
+    mrc_connection_touch(connection);
+    *result = connection;
+    return MRC_OK;
+}
+
+static struct mrc_peer *join_peer(struct mrc_engine *engine, const struct mrc_offer *offer) {
+    uint64_t key = offer->instance + offer->shard;
+    struct mrc_peer *peer = mrc_table_find(&engine->peers, key);
+    if (!peer) {
+        peer = calloc(1, sizeof *peer);
+        if (!peer || !mrc_table_insert(&engine->peers, key, peer)) {
+            free(peer);
+            return NULL;
+        }
+        peer->key = key;
+        peer->budget.buffer = offer->receive_buffer;
+        mrc_list_init(&peer->connections);
+    }
+    peer->references++;
+    return peer;
+}
+
+static void offer_turn(struct mrc_engine *engine, struct mrc_peer *peer) {
+    if (!mrc_linked(&peer->ready) && !mrc_list_empty(&peer->connections) &&
+        mrc_budget_has_room(&peer->budget))
+        mrc_link_before(&engine->ready_peers, &peer->ready);
+}
+
+static void leave_peer(struct mrc_connection *connection) {
+    struct mrc_peer *peer = connection->peer;
+    connection->peer = NULL;
+    if (!peer)
+        return;
+    if (--peer->references) {
+        offer_turn(connection->engine, peer);
+        return;
+    }
+    mrc_unlink(&peer->ready);
+    free(mrc_table_remove(&connection->engine->peers, peer->key));
+}
+
+static void stop_waiting(struct mrc_connection *connection) {
+    if (connection->in_backlog)
+        connection->engine->backlog_count--;
+    else if (mrc_linked(&connection->waiting))
+        connection->engine->half_open_count--;
+    connection->in_backlog = false;
+    mrc_unlink(&connection->waiting);
+}
+
+void mrc_connection_trust(struct mrc_connection *connection) {
+    struct mrc_engine *engine = connection->engine;
+    const struct mrc_offer *offer = &connection->peer_offer;
+    if (!mrc_paths_init(&connection->paths) || !(connection->peer = join_peer(engine, offer))) {
+        mrc_connection_end(connection, MRC_END_MEMORY, MRC_END_QUIETLY);
+        return;
+    }
+    mrc_sender_init(&connection->sender, &connection->paths, &connection->peer->budget,
+                    connection->handshake.first_psn, offer->mpr,
+                    (uint32_t)mrc_min(offer->immediate_limit, MRC_IMMEDIATE_LIMIT));
+    mrc_receiver_init(&connection->receiver, &connection->paths, offer->first_psn);
+    connection->phase = MRC_DISCOVERING;
+    mrc_unlink(&connection->challenged);
+    mrc_liveness_heard(connection);
+    if (!connection->dialled) {
+        connection->handshake.rtt = engine->context.now - connection->handshake.sent_at;
+        connection->handshake.deadline = engine->context.now + engine->context.config.peer_timeout_ns;
+        stop_waiting(connection);
+        mrc_link_before(&engine->backlog, &connection->waiting);
+        engine->backlog_count++;
+        connection->in_backlog = true;
+    }
+    mrc_discovery_start(connection);
+}
+
+struct mrc_connection *mrc_engine_accept(struct mrc_engine *engine) {
+    if (!mrc_engine_has_backlog(engine))
+        return NULL;
+    struct mrc_connection *connection = MRC_CONNECTION_OF(engine->backlog.next, waiting);
+    stop_waiting(connection);
+    connection->held = true;
+    return connection;
+}
+
+static void wake_watchers(struct mrc_connection *connection) {
+    MRC_EACH(link, &connection->watchers) {
+        struct mrc_op *op = mrc_queued_op(link);
+        if (op->kind == MRC_OP_ENDED ? connection->phase == MRC_ENDED : connection->phase >= MRC_ESTABLISHED)
+            mrc_completions_finish(&connection->engine->completions, op,
+                                   op->kind == MRC_OP_ENDED || connection->established ? MRC_OK
+                                                                                       : MRC_E_ENDED);
+    }
+}
+
+void mrc_connection_establish(struct mrc_connection *connection) {
+    connection->phase = MRC_ESTABLISHED;
+    connection->established = true;
+    connection->liveness.ticked_at = mrc_connection_now(connection);
+    wake_watchers(connection);
+}
+
+void mrc_connection_end(struct mrc_connection *connection, enum mrc_ending ending,
+                        enum mrc_end_manner manner) {
+    struct mrc_engine *engine = connection->engine;
+    if (connection->phase == MRC_ENDED || (connection->phase == MRC_FAREWELL && manner == MRC_END_TELLING))
+        return;
+    bool tells = manner == MRC_END_TELLING && mrc_connection_is_live(connection);
+    if (!connection->ending) {
+        connection->ending = ending;
+        connection->ended_by_peer = manner == MRC_END_BY_PEER;
+    }
+    connection->phase = tells ? MRC_FAREWELL : MRC_ENDED;
+    connection->liveness.farewell_at = engine->context.now;
+    mrc_channel_end(&connection->channel);
+    mrc_sender_free(&connection->sender);
+    mrc_unlink(&connection->answering);
+    mrc_unlink(&connection->ready);
+    mrc_unlink(&connection->challenged);
+    leave_peer(connection);
+    if (!tells) {
+        mrc_table_remove(&engine->by_id, connection->paths.id);
+        if (mrc_table_find(&engine->by_dialler_tag, connection->peer_tag) == connection)
+            mrc_table_remove(&engine->by_dialler_tag, connection->peer_tag);
+        mrc_timers_cancel(&engine->timers, &connection->timer);
+        if (!connection->in_backlog)
+            stop_waiting(connection);
+    }
+    wake_watchers(connection);
+    mrc_connection_touch(connection);
+}
+
+void mrc_connection_destroy(struct mrc_connection *connection) {
+    MRC_ASSERT(connection->phase == MRC_ENDED);
+    stop_waiting(connection);
+    mrc_unlink(&connection->member);
+    mrc_unlink(&connection->touched);
+    mrc_channel_free(&connection->channel);
+    mrc_paths_free(&connection->paths);
+    free(connection);
+}
+
+static uint64_t next_deadline(const struct mrc_connection *connection) {
+    if (connection->phase < MRC_DISCOVERING)
+        return mrc_min(connection->handshake.retry_at, connection->handshake.deadline);
+    uint64_t deadline = mrc_liveness_deadline(connection);
+    if (connection->phase == MRC_FAREWELL)
+        return deadline;
+    if (connection->liveness.linger_until)
+        deadline = mrc_min(deadline, connection->liveness.linger_until);
+    deadline = mrc_min(deadline, connection->discovery.round_at);
+    deadline = mrc_min(deadline, mrc_health_deadline(&connection->paths));
+    return mrc_min(deadline, mrc_recovery_deadline(&connection->sender));
+}
+
+static void do_work(struct mrc_connection *connection) {
+    struct mrc_engine *engine = connection->engine;
+    struct mrc_channel *channel = &connection->channel;
+    uint64_t linger_until = connection->liveness.linger_until;
+    if (connection->phase == MRC_ESTABLISHED) {
+        mrc_recovery_run(&connection->sender);
+        mrc_outbox_fill(channel);
+    }
+    if (channel->failure || connection->sender.out_of_memory) {
+        mrc_connection_end(connection, channel->failure ? channel->failure : MRC_END_MEMORY, MRC_END_TELLING);
+        return;
+    }
+    if (linger_until && (channel->sending_count == 0 || engine->context.now >= linger_until)) {
+        mrc_connection_end(connection, MRC_END_CLOSED, MRC_END_TELLING);
+        return;
+    }
+    if ((mrc_receiver_has_answers(&connection->receiver) || connection->paths.probe_count) &&
+        !mrc_linked(&connection->answering))
+        mrc_link_before(&engine->answering, &connection->answering);
+    if (mrc_sender_has_work(&connection->sender) && !mrc_linked(&connection->ready))
+        mrc_link_before(&connection->peer->connections, &connection->ready);
+    offer_turn(engine, connection->peer);
+}
+
+void mrc_connection_settle(struct mrc_connection *connection) {
+    if (mrc_connection_is_live(connection))
+        do_work(connection);
+    mrc_unlink(&connection->touched);
+    if (connection->phase == MRC_ENDED) {
+        if (!connection->held && !connection->in_backlog)
+            mrc_connection_destroy(connection);
+        return;
+    }
+    uint64_t deadline = next_deadline(connection);
+    /* First packets and farewells should not wait for a turn of the timers. */
+    if (deadline <= mrc_connection_now(connection) && connection->phase != MRC_ESTABLISHED)
+        mrc_connection_run_timers(connection);
+    else
+        mrc_connection_arm(connection, deadline);
+}
+
+/* While this process was stopped it could hear nothing, which is no fault of the peer's. */
+static void forgive_own_pause(struct mrc_connection *connection) {
+    uint64_t now = mrc_connection_now(connection), late = mrc_excess(now, connection->timer.due);
+    if (!connection->timer.position || late < OWN_PAUSE)
+        return;
+    struct mrc_liveness *liveness = &connection->liveness;
+    liveness->heard_at = mrc_min(now, liveness->heard_at + late);
+    liveness->unreachable_at = 0;
+    connection->sender.progress_at = mrc_min(now, connection->sender.progress_at + late);
+}
+
+void mrc_connection_run_timers(struct mrc_connection *connection) {
+    forgive_own_pause(connection);
+    mrc_timers_cancel(&connection->engine->timers, &connection->timer);
+    mrc_connection_touch(connection);
+    if (connection->phase < MRC_DISCOVERING) {
+        mrc_handshake_run_timers(connection);
+        return;
+    }
+    mrc_liveness_run_timers(connection);
+    if (mrc_connection_is_live(connection)) {
+        mrc_discovery_run_timers(connection);
+        mrc_health_run_timers(&connection->paths);
+    }
+}
+
+static int watch(struct mrc_connection *connection, struct mrc_op *op) {
+    if (!mrc_completions_reserve(&connection->engine->completions, op))
+        return op->status = MRC_E_MEMORY;
+    op->status = MRC_PENDING;
+    mrc_link_before(&connection->watchers, &op->queue);
+    wake_watchers(connection);
+    return MRC_OK;
+}
+
+static bool is_watcher(const struct mrc_op *op) {
+    return op->kind == MRC_OP_OPENED || op->kind == MRC_OP_ENDED;
+}
+
+int mrc_connection_post(struct mrc_connection *connection, struct mrc_op *op) {
+    mrc_connection_touch(connection);
+    if (is_watcher(op))
+        return watch(connection, op);
+    if (connection->liveness.linger_until && op->kind <= MRC_OP_SEND)
+        return mrc_op_refuse(op, MRC_E_ENDED);
+    return mrc_channel_post(&connection->channel, op);
+}
+
+int mrc_connection_cancel(struct mrc_connection *connection, struct mrc_op *op) {
+    mrc_connection_touch(connection);
+    if (!is_watcher(op))
+        return mrc_channel_cancel(&connection->channel, op);
+    if (op->status == MRC_PENDING)
+        mrc_completions_finish(&connection->engine->completions, op, MRC_E_CANCELLED);
+    return MRC_OK;
+}
+
+void mrc_connection_close(struct mrc_connection *connection, uint64_t linger_ns) {
+    struct mrc_liveness *liveness = &connection->liveness;
+    if (linger_ns == 0 || !mrc_connection_is_live(connection)) {
+        mrc_connection_end(connection, linger_ns ? MRC_END_CLOSED : MRC_END_ABORTED, MRC_END_TELLING);
+        return;
+    }
+    uint64_t until = mrc_connection_now(connection) + mrc_min(linger_ns, MRC_NEVER / 2);
+    liveness->linger_until = liveness->linger_until ? mrc_min(liveness->linger_until, until) : until;
+    mrc_connection_touch(connection);
+}
+
+void mrc_connection_release(struct mrc_connection *connection) {
+    connection->held = false;
+    if (connection->phase == MRC_ENDED)
+        mrc_connection_destroy(connection);
+}

@@ -1,0 +1,184 @@
+#include "engine/discovery.h"
+
+#include "core/address.h"
+#include "core/health.h"
+#include "engine/candidates.h"
+#include "engine/connection.h"
+#include "engine/courier.h"
+
+enum {
+    SETTLE_ROUNDS = 4, /* how long better pairs get to answer */
+    QUICK_ROUNDS = 12,
+    SHORTFALLS = 3,
+    BYTES_BEFORE_PAIR = 10
+};
+
+void mrc_discovery_ping(struct mrc_connection *connection, const struct mrc_candidate *candidate,
+                        uint8_t attempt, uint16_t payload) {
+    if (candidate->nic != MRC_NO_NIC && !connection->engine->context.nics[candidate->nic].up)
+        return;
+    uint8_t body[MRC_PING_SIZE] = {[BYTES_BEFORE_PAIR] =
+                                       (uint8_t)(candidate - connection->discovery.candidates)};
+    mrc_put64(body, mrc_connection_now(connection));
+    mrc_put16(body + 8, payload);
+    mrc_courier_tell(connection,
+                     (struct mrc_setup){.type = MRC_PING,
+                                        .attempt = attempt,
+                                        .body = body,
+                                        .body_size = sizeof body,
+                                        .padded_size = payload ? mrc_write_packet_size(payload, true) : 0},
+                     &candidate->route);
+}
+
+static void ping_size(struct mrc_connection *connection, const struct mrc_candidate *candidate,
+                      uint16_t payload) {
+    mrc_discovery_ping(connection, candidate, mrc_spraying_attempt(connection->discovery.attempt++), payload);
+}
+
+/* An address that has never answered gets small pings only. */
+static void probe(struct mrc_connection *connection, const struct mrc_candidate *candidate) {
+    if (!candidate->answered) {
+        mrc_discovery_ping(connection, candidate, connection->discovery.rounds, 0);
+        return;
+    }
+    ping_size(connection, candidate, candidate->max_payload);
+    for (uint16_t payload = candidate->max_payload; payload >= mrc_max(candidate->payload, MRC_MIN_PAYLOAD);
+         payload /= 2)
+        ping_size(connection, candidate, payload);
+}
+
+/* Loss alone never shrinks packets: that takes smaller ones passing, time after time, where larger ones fail.
+ */
+static bool is_measured(const struct mrc_candidate *candidate) {
+    return candidate->payload >= candidate->max_payload || candidate->shortfalls >= SHORTFALLS;
+}
+
+static void adopt(struct mrc_connection *connection, struct mrc_candidate *candidate) {
+    struct mrc_paths *paths = &connection->paths;
+    candidate->plane = paths->plane_count;
+    struct mrc_plane *plane =
+        mrc_paths_add_plane(paths, &candidate->route, candidate->nic, candidate->peer_port_number,
+                            candidate->payload, candidate->rtt);
+    plane->stats.max_payload = candidate->max_payload;
+    if (candidate->payload < candidate->max_payload)
+        mrc_paths_log(paths, MRC_EVENT_PAYLOAD_REDUCED, candidate->plane, candidate->payload);
+    if (connection->established)
+        mrc_paths_log(paths, MRC_EVENT_PLANE_UP, candidate->plane, 0);
+}
+
+/* Takes the measured pairs in order of rank. Until the rounds settle, none passes over a better one. */
+static void choose_planes(struct mrc_connection *connection) {
+    struct mrc_discovery *discovery = &connection->discovery;
+    bool settled = discovery->rounds > SETTLE_ROUNDS, waiting = false;
+    for (unsigned rank = 0; rank < MRC_RANK_NONE && (settled || !waiting); rank++)
+        for (unsigned index = 0; index < discovery->count; index++) {
+            struct mrc_candidate *candidate = &discovery->candidates[index];
+            if (candidate->rank != rank || !mrc_candidate_is_wanted(connection, candidate))
+                continue;
+            if (is_measured(candidate))
+                adopt(connection, candidate);
+            else
+                waiting |=
+                    candidate->nic == MRC_NO_NIC || connection->engine->context.nics[candidate->nic].up;
+        }
+    if (connection->paths.plane_count == 0 || (waiting && !settled))
+        return;
+    if (!waiting || discovery->rounds >= QUICK_ROUNDS)
+        discovery->round_at = MRC_NEVER;
+    if (connection->phase == MRC_DISCOVERING)
+        mrc_connection_establish(connection);
+}
+
+void mrc_discovery_run_timers(struct mrc_connection *connection) {
+    struct mrc_discovery *discovery = &connection->discovery;
+    uint64_t now = mrc_connection_now(connection);
+    if (now < discovery->round_at)
+        return;
+    for (unsigned index = 0; index < discovery->count; index++) {
+        const struct mrc_candidate *candidate = &discovery->candidates[index];
+        bool dialled_family =
+            mrc_address_is_v4(&candidate->route.remote) == mrc_address_is_v4(&connection->route.remote);
+        if (mrc_candidate_is_wanted(connection, candidate) && !is_measured(candidate) &&
+            (dialled_family || discovery->rounds > 0))
+            probe(connection, candidate);
+    }
+    uint64_t interval = mrc_max(4 * connection->engine->context.config.congestion.target_delay_ns,
+                                2 * mrc_min(connection->handshake.rtt, 250 * MRC_MILLISECOND));
+    discovery->round_at =
+        now + (discovery->rounds < QUICK_ROUNDS ? interval : mrc_max(interval, MRC_SECOND / 4));
+    discovery->rounds = discovery->rounds == UINT8_MAX ? QUICK_ROUNDS : (uint8_t)(discovery->rounds + 1);
+    choose_planes(connection);
+}
+
+void mrc_discovery_start(struct mrc_connection *connection) {
+    mrc_candidates_update(connection);
+    connection->discovery.rounds = 0;
+    connection->discovery.round_at = mrc_connection_now(connection);
+    mrc_connection_touch(connection);
+}
+
+void mrc_discovery_retry(struct mrc_connection *connection) {
+    struct mrc_discovery *discovery = &connection->discovery;
+    for (unsigned step = 0; step < discovery->count; step++) {
+        discovery->cursor = (uint8_t)((discovery->cursor + 1) % discovery->count);
+        const struct mrc_candidate *candidate = &discovery->candidates[discovery->cursor];
+        if (mrc_candidate_is_wanted(connection, candidate)) {
+            discovery->rounds = (uint8_t)(QUICK_ROUNDS + (discovery->attempt++ & 1));
+            probe(connection, candidate);
+            return;
+        }
+        if (candidate->plane != MRC_NO_PLANE && candidate->payload < candidate->max_payload) {
+            ping_size(connection, candidate, (uint16_t)(2 * candidate->payload));
+            return;
+        }
+    }
+}
+
+void mrc_discovery_handle_ping(struct mrc_connection *connection, const struct mrc_setup *ping,
+                               const struct mrc_datagram *datagram) {
+    struct mrc_candidate *candidate = mrc_candidates_find(&connection->discovery, &datagram->route);
+    if (!candidate && !(candidate = mrc_candidates_learn(connection, &datagram->route)))
+        return;
+    if (!candidate->verified && connection->discovery.round_at == MRC_NEVER &&
+        mrc_candidate_is_wanted(connection, candidate))
+        probe(connection, candidate);
+    candidate->verified = true;
+    mrc_courier_tell(
+        connection,
+        (struct mrc_setup){
+            .type = MRC_PONG, .attempt = ping->attempt, .body = ping->body, .body_size = MRC_PING_SIZE},
+        &datagram->route);
+}
+
+void mrc_discovery_handle_pong(struct mrc_connection *connection, const struct mrc_setup *pong,
+                               const struct mrc_datagram *datagram) {
+    struct mrc_candidate *candidate = mrc_candidates_find(&connection->discovery, &datagram->route);
+    uint64_t sent_at = mrc_get64(pong->body), now = mrc_connection_now(connection);
+    uint16_t payload = mrc_get16(pong->body + 8);
+    if (!candidate || sent_at > now || payload > candidate->max_payload || (payload & (payload - 1)) != 0 ||
+        (payload && payload < MRC_MIN_PAYLOAD))
+        return;
+    uint64_t rtt = mrc_clamp(mrc_excess(datagram->arrived_at, sent_at), 1, MRC_SECOND);
+    candidate->rtt = candidate->answered ? mrc_min(candidate->rtt, rtt) : rtt;
+    if (!candidate->answered && mrc_candidate_is_wanted(connection, candidate))
+        ping_size(connection, candidate, candidate->max_payload);
+    candidate->answered = candidate->verified = true;
+    bool larger = payload > candidate->payload;
+    if (larger) {
+        candidate->payload = payload;
+        candidate->shortfalls = 0;
+    }
+    candidate->shortfalls += payload && payload == candidate->payload && candidate->shortfalls < SHORTFALLS;
+    if (candidate->plane == MRC_NO_PLANE) {
+        choose_planes(connection);
+        return;
+    }
+    struct mrc_plane *plane = &connection->paths.planes[candidate->plane];
+    if (larger)
+        mrc_paths_set_payload(&connection->paths, plane, payload);
+    /* An idle connection sends no probes, so this is how its planes come back. */
+    if (!mrc_health_is_active(&connection->paths)) {
+        plane->peer_down_until = 0;
+        mrc_health_revive(&connection->paths, plane);
+    }
+}

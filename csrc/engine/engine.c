@@ -1,0 +1,171 @@
+/* An engine's own life, and changes that reach all of its connections. */
+#include "engine/connection.h"
+#include "engine/courier.h"
+#include "engine/discovery.h"
+#include "engine/node.h"
+#include "message/lookup.h"
+#include "message/read.h"
+
+#include <stdlib.h>
+
+enum {
+    MIN_MPR = 8
+};
+
+static const double PENALTY_FROM = 0.6; /* of the receive buffer; one sender alone stays below it */
+
+void mrc_config_defaults(struct mrc_config *config) {
+    *config = (struct mrc_config){.peer_timeout_ns = 10 * MRC_SECOND,
+                                  .first_psn = -1,
+                                  .paths = 128,
+                                  .ev_count = 160,
+                                  .burst = MRC_MAX_BURST,
+                                  .mpr = UINT8_MAX,
+                                  .shard_count = 1,
+                                  .dscp = {.control = 48, .trimmed = 49, .trimmed_last_hop = 50},
+                                  .congestion = {.target_delay_ns = 2 * MRC_MILLISECOND,
+                                                 .initial_window = 64 * MRC_KIB,
+                                                 .max_window = 64 * MRC_KIB * MRC_KIB,
+                                                 .gamma = 0.8,
+                                                 .max_md_jump = 0.5}};
+}
+
+struct mrc_engine *mrc_engine_create(const struct mrc_config *config, mrc_random_source *random,
+                                     void *owner) {
+    MRC_ASSERT(config->paths >= 1 && config->paths <= config->ev_count && config->ev_count <= MRC_MAX_EVS);
+    MRC_ASSERT(config->burst >= 1 && config->burst <= MRC_MAX_BURST && config->mpr >= 1);
+    MRC_ASSERT(config->shard < config->shard_count && config->congestion.target_delay_ns > 0);
+    struct mrc_engine *engine = calloc(1, sizeof *engine);
+    if (!engine)
+        return NULL;
+    engine->context.config = *config;
+    engine->context.mpr = config->mpr;
+    engine->context.now = 1;
+    engine->random = random;
+    engine->owner = owner;
+    random(owner, engine->cookie_key, sizeof engine->cookie_key);
+    random(owner, &engine->context.shuffle_state, sizeof engine->context.shuffle_state);
+    random(owner, &engine->peers.salt, sizeof engine->peers.salt);
+    engine->by_dialler_tag.salt = engine->peers.salt;
+    struct mrc_link *lists[] = {&engine->members,     &engine->touched,   &engine->answering,
+                                &engine->ready_peers, &engine->half_open, &engine->backlog,
+                                &engine->challenges,  &engine->datagrams};
+    for (size_t index = 0; index < sizeof lists / sizeof(struct mrc_link *); index++)
+        mrc_list_init(lists[index]);
+    return engine;
+}
+
+void mrc_engine_halt(struct mrc_engine *engine) {
+    engine->context.config.listening = false;
+    MRC_EACH(link, &engine->members)
+        mrc_connection_end(MRC_CONNECTION_OF(link, member), MRC_END_CLOSED, MRC_END_QUIETLY);
+    MRC_EACH(link, &engine->members) {
+        struct mrc_connection *connection = MRC_CONNECTION_OF(link, member);
+        if (!connection->held)
+            mrc_connection_destroy(connection);
+    }
+    mrc_courier_clear(engine);
+    mrc_regions_free(&engine->regions);
+}
+
+void mrc_engine_destroy(struct mrc_engine *engine) {
+    if (!engine)
+        return;
+    mrc_engine_halt(engine);
+    MRC_EACH(link, &engine->members)
+        mrc_connection_destroy(MRC_CONNECTION_OF(link, member));
+    mrc_table_free(&engine->by_id);
+    mrc_table_free(&engine->by_dialler_tag);
+    mrc_table_free(&engine->peers);
+    mrc_ring_free(&engine->completions.watches);
+    free(engine);
+}
+
+void mrc_engine_close_all(struct mrc_engine *engine, uint64_t linger_ns) {
+    engine->context.config.listening = false;
+    MRC_EACH(link, &engine->members)
+        mrc_connection_close(MRC_CONNECTION_OF(link, member), linger_ns);
+}
+
+void mrc_engine_set_time(struct mrc_engine *engine, uint64_t now) {
+    engine->context.now = mrc_max(engine->context.now, now);
+}
+
+void mrc_engine_set_pressure(struct mrc_engine *engine, double fullness, bool overflowed) {
+    struct mrc_context *context = &engine->context;
+    uint64_t calm = 50 * context->config.congestion.target_delay_ns;
+    double excess = overflowed || fullness > 1 ? 1 : (fullness - PENALTY_FROM) / (1 - PENALTY_FROM);
+    context->penalty = excess > 0 ? (uint8_t)(excess * 64) : 0;
+    if (context->penalty)
+        engine->penalised_at = context->now;
+    context->restores_windows = context->now - engine->penalised_at > calm;
+    if (overflowed && context->now - engine->mpr_changed_at > calm / 10) {
+        context->mpr = (uint8_t)mrc_clamp(context->mpr / 2, MIN_MPR, context->config.mpr);
+        engine->mpr_changed_at = context->now;
+    } else if (context->restores_windows && context->now - engine->mpr_changed_at > calm) {
+        context->mpr = (uint8_t)mrc_min(2 * (uint64_t)context->mpr, context->config.mpr);
+        engine->mpr_changed_at = context->now;
+    }
+}
+
+static void refresh_connections(struct mrc_engine *engine, bool rediscover) {
+    MRC_EACH(link, &engine->members) {
+        struct mrc_connection *connection = MRC_CONNECTION_OF(link, member);
+        if (!mrc_connection_is_live(connection))
+            continue;
+        if (rediscover)
+            mrc_discovery_start(connection);
+        mrc_paths_refresh(&connection->paths);
+        mrc_node_refresh_port_status(connection);
+        mrc_connection_touch(connection);
+    }
+}
+
+void mrc_engine_set_nic(struct mrc_engine *engine, unsigned slot, const struct mrc_nic *nic) {
+    MRC_ASSERT(slot < MRC_MAX_NICS && nic->prefix <= 128);
+    engine->context.drained[slot] &= engine->context.nics[slot].device == nic->device;
+    engine->context.nics[slot] = *nic;
+    refresh_connections(engine, true);
+}
+
+void mrc_engine_deny(struct mrc_engine *engine, unsigned ev, bool denied) {
+    if (ev >= engine->context.config.ev_count)
+        return;
+    engine->context.denied[ev] = denied;
+    refresh_connections(engine, false);
+}
+
+void mrc_engine_drain(struct mrc_engine *engine, uint32_t device, bool drained) {
+    for (unsigned slot = 0; slot < MRC_MAX_NICS; slot++)
+        if (engine->context.nics[slot].device == device)
+            engine->context.drained[slot] = drained;
+    refresh_connections(engine, false);
+}
+
+int mrc_engine_register(struct mrc_engine *engine, uint32_t key, void *data, uint64_t size, uint8_t access,
+                        const void *name, size_t name_size) {
+    int status = mrc_regions_add(&engine->regions, key, data, size, access, name, name_size);
+    if (status != MRC_OK || name_size == 0)
+        return status;
+    MRC_EACH(link, &engine->members) {
+        struct mrc_connection *connection = MRC_CONNECTION_OF(link, member);
+        if (connection->channel.peer_awaits_name && mrc_connection_is_live(connection)) {
+            mrc_lookup_announce(&connection->channel);
+            mrc_connection_touch(connection);
+        }
+    }
+    return MRC_OK;
+}
+
+void mrc_engine_deregister(struct mrc_engine *engine, uint32_t key) {
+    bool readable = mrc_regions_find(&engine->regions, key, MRC_ACCESS_READ);
+    mrc_regions_remove(&engine->regions, key);
+    MRC_EACH(link, &engine->members) {
+        struct mrc_connection *connection = MRC_CONNECTION_OF(link, member);
+        if (!readable || !connection->channel.sending_count)
+            continue;
+        mrc_read_forget_region(&connection->channel, key);
+        if (connection->channel.failure)
+            mrc_connection_end(connection, connection->channel.failure, MRC_END_TELLING);
+    }
+}

@@ -1,0 +1,336 @@
+#include "engine/handshake.h"
+
+#include "core/address.h"
+#include "core/siphash.h"
+#include "engine/candidates.h"
+#include "engine/connection.h"
+#include "engine/courier.h"
+
+static const uint64_t COOKIE_EPOCH = 16 * MRC_SECOND;
+static const uint64_t LONGEST_RETRY = 100 * MRC_MILLISECOND;
+static const uint64_t REFUSAL_GRACE = 250 * MRC_MILLISECOND; /* for the other addresses of a refusing peer */
+
+static void send_offer(struct mrc_connection *connection, enum mrc_setup_type type, uint8_t attempt,
+                       const struct mrc_route *route) {
+    const struct mrc_context *context = &connection->engine->context;
+    struct mrc_offer offer = {.instance = context->config.instance,
+                              .first_psn = connection->handshake.first_psn,
+                              .receive_buffer = context->config.receive_buffer,
+                              .immediate_limit = MRC_IMMEDIATE_LIMIT,
+                              .mpr = context->mpr,
+                              .shard = context->config.shard,
+                              .authenticated = context->config.authenticated};
+    memcpy(offer.nonce, connection->handshake.nonce, MRC_NONCE_SIZE);
+    mrc_offer_addresses(&offer, context, route);
+    uint8_t body[MRC_COOKIE_SIZE + MRC_MAX_OFFER_SIZE];
+    memcpy(body, connection->handshake.cookie, MRC_COOKIE_SIZE);
+    size_t size = MRC_COOKIE_SIZE + mrc_offer_encode(&offer, body + MRC_COOKIE_SIZE);
+    connection->handshake.sent_at = context->now;
+    mrc_courier_tell(connection,
+                     (struct mrc_setup){.type = type, .attempt = attempt, .body = body, .body_size = size},
+                     route);
+}
+
+static bool read_offer(struct mrc_offer *offer, const struct mrc_setup *setup) {
+    return mrc_offer_decode(offer, setup->body + MRC_COOKIE_SIZE, setup->body_size - MRC_COOKIE_SIZE);
+}
+
+static void send_proof(struct mrc_connection *connection, uint8_t attempt, const struct mrc_route *route) {
+    mrc_courier_tell(connection,
+                     (struct mrc_setup){.type = MRC_PROOF,
+                                        .attempt = attempt,
+                                        .body = connection->handshake.our_proof,
+                                        .body_size = MRC_PROOF_SIZE},
+                     route);
+}
+
+static void ask_for_proofs(struct mrc_connection *connection) {
+    connection->phase = MRC_PROVING;
+    mrc_link_before(&connection->engine->challenges, &connection->challenged);
+    connection->engine->context.wants_attention = true;
+}
+
+static uint64_t cookie_for(const struct mrc_engine *engine, const struct mrc_setup *setup,
+                           const struct mrc_datagram *datagram, uint64_t age) {
+    const uint8_t *address = datagram->route.remote.bytes;
+    uint64_t words[] = {mrc_get64(address), mrc_get64(address + 8), setup->own_port, setup->source_tag,
+                        engine->context.now / COOKIE_EPOCH - age};
+    return mrc_siphash(engine->cookie_key, words, sizeof words / sizeof *words);
+}
+
+/* Makes room by dropping the oldest stranger, and a connection that came and went with nothing to read. */
+static bool make_room(struct mrc_engine *engine) {
+    if (engine->half_open_count >= MRC_MAX_BACKLOG)
+        mrc_connection_end(MRC_CONNECTION_OF(engine->half_open.next, waiting), MRC_END_FULL, MRC_END_QUIETLY);
+    if (engine->backlog_count < MRC_MAX_BACKLOG)
+        return true;
+    MRC_EACH(link, &engine->backlog) {
+        struct mrc_connection *queued = MRC_CONNECTION_OF(link, waiting);
+        const struct mrc_channel *channel = &queued->channel;
+        if (queued->phase == MRC_ENDED && channel->inbox.by_tag.count == 0 &&
+            channel->notifications.first == channel->notifications.end) {
+            mrc_connection_destroy(queued);
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Returns the reason for refusing, if there is one. */
+static enum mrc_ending handle_connect(struct mrc_engine *engine, const struct mrc_setup *setup,
+                                      const struct mrc_datagram *datagram) {
+    uint64_t cookie = mrc_get64(setup->body);
+    struct mrc_offer offer;
+    if (cookie != cookie_for(engine, setup, datagram, 0) &&
+        cookie != cookie_for(engine, setup, datagram, 1)) {
+        engine->stats.unknown_packets++;
+        return MRC_OPEN;
+    }
+    struct mrc_connection *connection = mrc_table_find(&engine->by_dialler_tag, setup->source_tag);
+    if (!connection) {
+        if (!read_offer(&offer, setup))
+            return MRC_END_PROTOCOL;
+        if (offer.authenticated != engine->context.config.authenticated)
+            return MRC_END_SECRET_MISMATCH;
+        if (!make_room(engine) || mrc_connection_create(engine, &connection) != MRC_OK)
+            return MRC_END_FULL;
+        if (!mrc_table_insert(&engine->by_dialler_tag, setup->source_tag, connection)) {
+            mrc_connection_end(connection, MRC_END_MEMORY, MRC_END_QUIETLY);
+            return MRC_END_MEMORY;
+        }
+        connection->phase = MRC_HALF_OPEN;
+        connection->peer_offer = offer;
+        connection->peer_tag = setup->source_tag;
+        connection->paths.peer_id = setup->sqp;
+        connection->paths.peer_port = setup->own_port;
+        connection->route = datagram->route;
+        connection->handshake.deadline = engine->context.now + engine->context.config.peer_timeout_ns;
+        mrc_link_before(&engine->half_open, &connection->waiting);
+        engine->half_open_count++;
+        if (offer.authenticated)
+            ask_for_proofs(connection);
+    }
+    if (connection->phase < MRC_DISCOVERING)
+        send_offer(connection, MRC_ACCEPT, setup->attempt, &datagram->route);
+    return MRC_OPEN;
+}
+
+void mrc_handshake_handle_request(struct mrc_engine *engine, const struct mrc_setup *setup,
+                                  const struct mrc_datagram *datagram) {
+    const struct mrc_context *context = &engine->context;
+    enum mrc_ending refusal = MRC_OPEN;
+    if (!mrc_address_is_usable(&datagram->route.remote) || !mrc_address_is_usable(&datagram->route.local) ||
+        !mrc_may_use(context, &datagram->route.local)) {
+        engine->stats.unknown_packets++;
+    } else if (setup->version != MRC_SETUP_VERSION) {
+        refusal = MRC_END_VERSION;
+    } else if (mrc_setup_is_translated(setup, datagram, context->config.port)) {
+        refusal = MRC_END_TRANSLATED;
+    } else if (!context->config.listening) {
+        refusal = MRC_END_NOT_LISTENING;
+    } else if (setup->type == MRC_CONNECT) {
+        refusal = handle_connect(engine, setup, datagram);
+    } else {
+        uint8_t cookie[MRC_COOKIE_SIZE];
+        mrc_put64(cookie, cookie_for(engine, setup, datagram, 0));
+        mrc_courier_answer(engine,
+                           (struct mrc_setup){.type = MRC_COOKIE, .body = cookie, .body_size = sizeof cookie},
+                           setup, datagram);
+    }
+    if (refusal) {
+        engine->stats.refused_connections++;
+        mrc_courier_answer(engine, (struct mrc_setup){.type = MRC_REFUSE, .reason = refusal}, setup,
+                           datagram);
+    }
+}
+
+int mrc_engine_connect(struct mrc_engine *engine, const struct mrc_route *routes, const uint16_t *ports,
+                       size_t count, uint64_t timeout_ns, struct mrc_connection **result) {
+    if (count == 0 || count > MRC_MAX_PLANES)
+        return MRC_E_LIMIT;
+    int status = mrc_connection_create(engine, result);
+    if (status != MRC_OK)
+        return status;
+    struct mrc_connection *connection = *result;
+    struct mrc_handshake *handshake = &connection->handshake;
+    memcpy(handshake->routes, routes, count * sizeof *routes);
+    memcpy(handshake->ports, ports, count * sizeof *ports);
+    handshake->route_count = (uint8_t)count;
+    handshake->retry_at = engine->context.now;
+    handshake->deadline = engine->context.now + mrc_min(timeout_ns, MRC_NEVER / 2);
+    handshake->refusal = MRC_END_NO_ANSWER;
+    connection->dialled = connection->held = true;
+    connection->route = routes[0];
+    connection->paths.peer_port = ports[0];
+    /* Until the answer names the real one, this only picks the listener's engine thread. */
+    connection->paths.peer_id = connection->paths.id >> 8;
+    return MRC_OK;
+}
+
+static bool is_dialled(const struct mrc_handshake *handshake, const struct mrc_setup *setup,
+                       const struct mrc_datagram *datagram) {
+    for (unsigned index = 0; index < handshake->route_count; index++)
+        if (mrc_address_equal(&handshake->routes[index].remote, &datagram->route.remote) &&
+            handshake->ports[index] == setup->own_port)
+            return true;
+    return false;
+}
+
+static void handle_refusal(struct mrc_connection *connection, enum mrc_ending reason) {
+    struct mrc_handshake *handshake = &connection->handshake;
+    handshake->refusal = reason;
+    /* An endpoint that is closing, or only dials, may be replaced by a listener before the deadline. */
+    if (reason == MRC_END_NOT_LISTENING)
+        return;
+    if (connection->phase == MRC_DIALLING && handshake->route_count > 1)
+        handshake->deadline = mrc_min(handshake->deadline, mrc_connection_now(connection) + REFUSAL_GRACE);
+    else
+        mrc_connection_end(connection, reason, MRC_END_BY_PEER);
+}
+
+static void handle_answer(struct mrc_connection *connection, const struct mrc_setup *setup,
+                          const struct mrc_datagram *datagram) {
+    struct mrc_handshake *handshake = &connection->handshake;
+    if (mrc_setup_is_translated(setup, datagram, connection->engine->context.config.port)) {
+        handle_refusal(connection, MRC_END_TRANSLATED);
+        return;
+    }
+    if (!is_dialled(handshake, setup, datagram) ||
+        (setup->type == MRC_COOKIE && handshake->answered_cookie) ||
+        (setup->type == MRC_ACCEPT && !read_offer(&connection->peer_offer, setup)))
+        return;
+    connection->route = datagram->route;
+    connection->paths.peer_port = setup->own_port;
+    if (setup->type == MRC_COOKIE) {
+        memcpy(handshake->cookie, setup->body, MRC_COOKIE_SIZE);
+        handshake->has_cookie = handshake->answered_cookie = true;
+        send_offer(connection, MRC_CONNECT, setup->attempt, &connection->route);
+        return;
+    }
+    connection->peer_tag = setup->source_tag;
+    connection->paths.peer_id = setup->sqp;
+    handshake->rtt = mrc_connection_now(connection) - handshake->sent_at;
+    handshake->attempts = 0;
+    handshake->refusal = MRC_END_NO_ANSWER;
+    if (connection->peer_offer.authenticated != connection->engine->context.config.authenticated)
+        mrc_connection_end(connection, MRC_END_SECRET_MISMATCH, MRC_END_QUIETLY);
+    else if (connection->peer_offer.authenticated)
+        ask_for_proofs(connection);
+    else
+        mrc_connection_trust(connection);
+}
+
+/* In constant time. Only the first proof received is ever compared, so a challenge allows one guess. */
+static bool proof_is_right(const struct mrc_handshake *handshake) {
+    uint8_t difference = 0;
+    for (size_t index = 0; index < MRC_PROOF_SIZE; index++)
+        difference |= handshake->expected_proof[index] ^ handshake->received_proof[index];
+    return difference == 0;
+}
+
+static void judge_proof(struct mrc_connection *connection, uint8_t attempt, const struct mrc_route *route) {
+    struct mrc_handshake *handshake = &connection->handshake;
+    if (!handshake->has_proofs || !handshake->has_received_proof)
+        return;
+    if (proof_is_right(handshake)) {
+        if (!connection->dialled)
+            send_proof(connection, attempt, route);
+        if (connection->phase == MRC_PROVING)
+            mrc_connection_trust(connection);
+    } else if (connection->dialled) {
+        mrc_connection_end(connection, MRC_END_WRONG_SECRET, MRC_END_QUIETLY);
+    } else {
+        connection->engine->stats.refused_connections += handshake->refusal != MRC_END_WRONG_SECRET;
+        handshake->refusal = MRC_END_WRONG_SECRET;
+        mrc_courier_tell(
+            connection,
+            (struct mrc_setup){.type = MRC_REFUSE, .reason = MRC_END_WRONG_SECRET, .attempt = attempt},
+            route);
+    }
+}
+
+void mrc_handshake_handle(struct mrc_connection *connection, const struct mrc_setup *setup,
+                          const struct mrc_datagram *datagram) {
+    struct mrc_handshake *handshake = &connection->handshake;
+    if (setup->type == MRC_REFUSE && connection->dialled && setup->reason != MRC_OPEN) {
+        handle_refusal(connection, setup->reason);
+    } else if (connection->phase == MRC_DIALLING) {
+        if (setup->type == MRC_COOKIE || setup->type == MRC_ACCEPT)
+            handle_answer(connection, setup, datagram);
+    } else if (setup->type == MRC_PROOF && connection->engine->context.config.authenticated) {
+        if (!handshake->has_received_proof)
+            memcpy(handshake->received_proof, setup->body, MRC_PROOF_SIZE);
+        handshake->has_received_proof = true;
+        judge_proof(connection, setup->attempt, &datagram->route);
+    } else if (setup->type == MRC_RESET && connection->dialled) {
+        mrc_connection_end(connection, MRC_END_RESET, MRC_END_BY_PEER);
+    }
+}
+
+uint32_t mrc_engine_take_challenge(struct mrc_engine *engine, uint8_t *transcript, bool *dialled) {
+    struct mrc_link *link = mrc_list_pop(&engine->challenges);
+    if (!link)
+        return 0;
+    const struct mrc_connection *connection = MRC_CONNECTION_OF(link, challenged);
+    size_t half = MRC_TRANSCRIPT_SIZE / 2;
+    uint8_t *ours = transcript + (connection->dialled ? 0 : half);
+    uint8_t *theirs = transcript + (connection->dialled ? half : 0);
+    memcpy(ours, connection->handshake.nonce, MRC_NONCE_SIZE);
+    mrc_put64(ours + MRC_NONCE_SIZE, connection->tag);
+    memcpy(theirs, connection->peer_offer.nonce, MRC_NONCE_SIZE);
+    mrc_put64(theirs + MRC_NONCE_SIZE, connection->peer_tag);
+    *dialled = connection->dialled;
+    return connection->paths.id;
+}
+
+void mrc_engine_supply_proofs(struct mrc_engine *engine, uint32_t id, const uint8_t *ours,
+                              const uint8_t *theirs) {
+    struct mrc_connection *connection = mrc_engine_find(engine, id);
+    if (!connection || connection->phase != MRC_PROVING || connection->handshake.has_proofs)
+        return;
+    struct mrc_handshake *handshake = &connection->handshake;
+    memcpy(handshake->our_proof, ours, MRC_PROOF_SIZE);
+    memcpy(handshake->expected_proof, theirs, MRC_PROOF_SIZE);
+    handshake->has_proofs = true;
+    if (connection->dialled)
+        handshake->retry_at = engine->context.now;
+    judge_proof(connection, 0, &connection->route);
+    mrc_connection_touch(connection);
+}
+
+static void send_hellos(struct mrc_connection *connection, uint8_t attempt) {
+    static const uint8_t no_cookie[MRC_COOKIE_SIZE];
+    struct mrc_handshake *handshake = &connection->handshake;
+    struct mrc_setup hello = {.type = MRC_HELLO,
+                              .attempt = attempt,
+                              .dqp = connection->paths.peer_id,
+                              .sqp = connection->paths.id,
+                              .source_tag = connection->tag,
+                              .body = no_cookie,
+                              .body_size = sizeof no_cookie};
+    for (unsigned index = 0; index < handshake->route_count; index++)
+        mrc_courier_send(connection->engine, &hello, &handshake->routes[index], handshake->ports[index]);
+    handshake->answered_cookie = false;
+    if (handshake->has_cookie)
+        send_offer(connection, MRC_CONNECT, attempt, &connection->route);
+}
+
+void mrc_handshake_run_timers(struct mrc_connection *connection) {
+    struct mrc_handshake *handshake = &connection->handshake;
+    const struct mrc_context *context = &connection->engine->context;
+    if (context->now >= handshake->deadline) {
+        mrc_connection_end(connection, connection->dialled ? handshake->refusal : MRC_END_NO_ANSWER,
+                           MRC_END_QUIETLY);
+        return;
+    }
+    if (context->now < handshake->retry_at)
+        return;
+    uint8_t attempt = (uint8_t)handshake->attempts;
+    if (connection->phase == MRC_DIALLING)
+        send_hellos(connection, attempt);
+    else if (handshake->has_proofs)
+        send_proof(connection, attempt, &connection->route);
+    uint64_t interval = 5 * context->config.congestion.target_delay_ns
+                        << mrc_min(handshake->attempts++ / 2, 16);
+    handshake->retry_at = context->now + mrc_min(interval, LONGEST_RETRY);
+}

@@ -1,0 +1,175 @@
+#include "engine/liveness.h"
+
+#include "core/health.h"
+#include "core/recovery.h"
+#include "engine/candidates.h"
+#include "engine/connection.h"
+#include "engine/courier.h"
+#include "engine/discovery.h"
+#include "engine/node.h"
+
+enum {
+    FAREWELLS = 8
+};
+
+static const uint64_t BUSY_KEEPALIVE = 400 * MRC_MILLISECOND;
+static const uint64_t KEEPALIVE_PER_CONNECTION = 2500 * MRC_MICROSECOND; /* 400 pings a second in all */
+static const uint64_t UNREACHABLE_GRACE = 150 * MRC_MILLISECOND;
+static const uint64_t TICK = 100 * MRC_MILLISECOND;
+
+static uint64_t keepalive_interval(const struct mrc_connection *connection) {
+    const struct mrc_engine *engine = connection->engine;
+    bool awaited = connection->channel.pending_count || !mrc_list_empty(&connection->watchers);
+    uint64_t interval = awaited ? 0 : engine->by_id.count * KEEPALIVE_PER_CONNECTION;
+    return mrc_clamp(interval, BUSY_KEEPALIVE, engine->context.config.peer_timeout_ns / 4 + 1);
+}
+
+static uint64_t ping_due(const struct mrc_connection *connection) {
+    const struct mrc_liveness *liveness = &connection->liveness;
+    uint64_t interval = keepalive_interval(connection);
+    if (liveness->unreachable_at)
+        return liveness->pinged_at + UNREACHABLE_GRACE / 4;
+    if (liveness->pinged_at > liveness->heard_at)
+        return liveness->pinged_at + mrc_min(interval, BUSY_KEEPALIVE) / 2 + 1;
+    /* On a grid, so that many idle connections share each wake-up. The dialler goes first, and its ping then
+     * serves both ends. */
+    uint64_t grid = interval / 8 + 1, due = liveness->heard_at + interval + (connection->dialled ? 0 : grid);
+    return due - due % grid;
+}
+
+static void ping(struct mrc_connection *connection) {
+    struct mrc_liveness *liveness = &connection->liveness;
+    const struct mrc_discovery *discovery = &connection->discovery;
+    bool again = liveness->pinged_at > liveness->heard_at || liveness->unreachable_at;
+    liveness->pinged_at = mrc_connection_now(connection);
+    liveness->cursor++;
+    for (unsigned index = 0; index < discovery->count; index++) {
+        const struct mrc_candidate *candidate = &discovery->candidates[index];
+        if (candidate->plane == MRC_NO_PLANE)
+            continue;
+        bool silent = connection->paths.planes[candidate->plane].stats.state == MRC_PLANE_SILENT;
+        if (again || silent || candidate->plane == liveness->cursor % connection->paths.plane_count)
+            mrc_discovery_ping(connection, candidate, again ? liveness->cursor : 0, 0);
+    }
+}
+
+void mrc_liveness_unreachable(struct mrc_connection *connection) {
+    mrc_connection_touch(connection);
+    if (connection->phase == MRC_DIALLING && connection->handshake.refusal == MRC_END_NO_ANSWER)
+        connection->handshake.refusal = MRC_END_UNREACHABLE;
+    else if (connection->phase == MRC_FAREWELL)
+        connection->liveness.farewells = (uint8_t)mrc_max(connection->liveness.farewells, FAREWELLS - 2);
+    else if (connection->phase == MRC_ESTABLISHED && !connection->liveness.unreachable_at)
+        connection->liveness.unreachable_at = mrc_connection_now(connection);
+}
+
+static void tell_placed(struct mrc_connection *connection, enum mrc_setup_type type, uint8_t attempt,
+                        const struct mrc_route *route) {
+    uint8_t body[4];
+    mrc_put24(body, 0, connection->receiver.expected - 1);
+    mrc_courier_tell(connection,
+                     (struct mrc_setup){.type = type,
+                                        .reason = type == MRC_CLOSE ? connection->ending : 0,
+                                        .attempt = attempt,
+                                        .body = body,
+                                        .body_size = sizeof body},
+                     route);
+}
+
+void mrc_liveness_handle(struct mrc_connection *connection, const struct mrc_setup *setup,
+                         const struct mrc_datagram *datagram) {
+    if (setup->type == MRC_RESET) {
+        /* Another endpoint may own an address that the peer only seemed to have. */
+        const struct mrc_candidate *candidate = mrc_candidates_find(&connection->discovery, &datagram->route);
+        if (candidate && candidate->verified)
+            mrc_connection_end(connection, MRC_END_RESET, MRC_END_BY_PEER);
+        return;
+    }
+    if (setup->type == MRC_CLOSED && connection->phase != MRC_FAREWELL)
+        return;
+    if (mrc_connection_is_live(connection))
+        mrc_recovery_confirm(&connection->sender, mrc_get24(setup->body));
+    if (setup->type == MRC_CLOSE)
+        tell_placed(connection, MRC_CLOSED, setup->attempt, &datagram->route);
+    mrc_connection_end(connection, setup->reason ? setup->reason : MRC_END_CLOSED, MRC_END_BY_PEER);
+}
+
+static void say_goodbye(struct mrc_connection *connection) {
+    struct mrc_liveness *liveness = &connection->liveness;
+    if (liveness->farewells >= FAREWELLS) {
+        mrc_connection_end(connection, connection->ending, MRC_END_QUIETLY);
+        return;
+    }
+    uint64_t rtt = mrc_min(connection->handshake.rtt, 100 * MRC_MILLISECOND);
+    for (unsigned index = 0; index < connection->paths.plane_count; index++)
+        tell_placed(connection, MRC_CLOSE, liveness->farewells, &connection->paths.planes[index].stats.route);
+    if (connection->paths.plane_count == 0)
+        tell_placed(connection, MRC_CLOSE, liveness->farewells, &connection->route);
+    uint64_t backoff = 5 * connection->engine->context.config.congestion.target_delay_ns
+                       << liveness->farewells++ / 2;
+    liveness->farewell_at = mrc_connection_now(connection) + rtt + backoff;
+}
+
+static enum mrc_ending diagnose(const struct mrc_connection *connection) {
+    const struct mrc_liveness *liveness = &connection->liveness;
+    uint64_t now = mrc_connection_now(connection),
+             timeout = connection->engine->context.config.peer_timeout_ns;
+    if (connection->phase == MRC_DISCOVERING)
+        return now >= connection->handshake.deadline ? MRC_END_NO_PLANE : MRC_OPEN;
+    if (liveness->unreachable_at &&
+        now >= liveness->unreachable_at + UNREACHABLE_GRACE + 2 * connection->handshake.rtt)
+        return MRC_END_UNREACHABLE;
+    if (now >= liveness->heard_at + timeout)
+        return MRC_END_SILENT;
+    if (!mrc_sender_is_idle(&connection->sender) && now >= connection->sender.progress_at + 2 * timeout)
+        return MRC_END_STALLED;
+    return MRC_OPEN;
+}
+
+static void keep_house(struct mrc_connection *connection) {
+    connection->liveness.ticked_at = mrc_connection_now(connection);
+    mrc_discovery_retry(connection);
+    mrc_node_refresh_port_status(connection);
+    if (mrc_health_is_active(&connection->paths))
+        return;
+    mrc_sender_trim(&connection->sender);
+    if (mrc_receiver_is_idle(&connection->receiver))
+        mrc_channel_trim(&connection->channel);
+}
+
+static uint64_t tick_due(const struct mrc_connection *connection) {
+    /* An idle connection's ticks ride on the wake-ups for its keepalives. */
+    return connection->liveness.ticked_at +
+           (mrc_health_is_active(&connection->paths) ? TICK : keepalive_interval(connection) / 2);
+}
+
+void mrc_liveness_run_timers(struct mrc_connection *connection) {
+    struct mrc_liveness *liveness = &connection->liveness;
+    uint64_t now = mrc_connection_now(connection);
+    if (connection->phase == MRC_FAREWELL) {
+        if (now >= liveness->farewell_at)
+            say_goodbye(connection);
+        return;
+    }
+    enum mrc_ending ending = diagnose(connection);
+    if (ending) {
+        bool peer_listens = ending == MRC_END_NO_PLANE || ending == MRC_END_STALLED;
+        mrc_connection_end(connection, ending, peer_listens ? MRC_END_TELLING : MRC_END_QUIETLY);
+    } else if (connection->phase == MRC_ESTABLISHED) {
+        if (now >= ping_due(connection))
+            ping(connection);
+        if (now >= tick_due(connection))
+            keep_house(connection);
+    }
+}
+
+uint64_t mrc_liveness_deadline(const struct mrc_connection *connection) {
+    const struct mrc_liveness *liveness = &connection->liveness;
+    if (connection->phase == MRC_FAREWELL)
+        return liveness->farewell_at;
+    if (connection->phase == MRC_DISCOVERING)
+        return connection->handshake.deadline;
+    uint64_t deadline = mrc_min(ping_due(connection),
+                                liveness->heard_at + connection->engine->context.config.peer_timeout_ns);
+    return mrc_health_is_active(&connection->paths) ? mrc_min(deadline, tick_due(connection)) : deadline;
+}

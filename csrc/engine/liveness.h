@@ -1,0 +1,22 @@
+/* Keeping a connection alive, noticing that its peer is not, and saying goodbye. */
+#ifndef MRC_LIVENESS_H
+#define MRC_LIVENESS_H
+
+#include "engine/state.h"
+
+static inline void mrc_liveness_heard(struct mrc_connection *connection) {
+    connection->liveness.heard_at = mrc_connection_now(connection);
+    connection->liveness.unreachable_at = 0;
+}
+
+/* ICMP is easily forged and may come from one misrouted plane, so it only starts a quick check. */
+void mrc_liveness_unreachable(struct mrc_connection *connection);
+
+/* CLOSE, CLOSED or RESET. */
+void mrc_liveness_handle(struct mrc_connection *connection, const struct mrc_setup *setup,
+                         const struct mrc_datagram *datagram);
+
+void mrc_liveness_run_timers(struct mrc_connection *connection);
+uint64_t mrc_liveness_deadline(const struct mrc_connection *connection);
+
+#endif

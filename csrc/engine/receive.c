@@ -1,0 +1,223 @@
+/* Checks each packet that arrives, and hands it to its connection. */
+#include "core/recovery.h"
+#include "engine/candidates.h"
+#include "engine/connection.h"
+#include "engine/courier.h"
+#include "engine/discovery.h"
+#include "engine/handshake.h"
+#include "engine/liveness.h"
+#include "engine/node.h"
+#include "message/outbox.h"
+
+/* What the packets of one datagram are likely to share. */
+struct reception {
+    struct mrc_engine *engine;
+    struct mrc_arrival arrival;
+    struct mrc_icrc icrc;
+    struct mrc_connection *connection; /* of the previous packet, if it came by a verified route */
+    uint8_t trim_reason;
+};
+
+static uint32_t foreign_shard(const struct mrc_config *config, uint32_t id) {
+    unsigned shard = config->shard_count == 1 ? 0 : (id & 0xFF) % config->shard_count;
+    return shard == config->shard ? 0 : 1U << shard;
+}
+
+static void handle_tagged(struct mrc_connection *connection, const struct mrc_setup *setup,
+                          const struct mrc_datagram *datagram) {
+    mrc_connection_touch(connection);
+    /* Only a dialler that got our answer knows the tag. */
+    if (connection->phase == MRC_HALF_OPEN && (setup->type == MRC_PING || setup->type == MRC_CLOSE))
+        mrc_connection_trust(connection);
+    if (connection->phase < MRC_DISCOVERING ||
+        (setup->type == MRC_PROOF && connection->phase < MRC_FAREWELL)) {
+        mrc_handshake_handle(connection, setup, datagram);
+        return;
+    }
+    if (connection->phase == MRC_ENDED ||
+        mrc_setup_is_translated(setup, datagram, connection->engine->context.config.port))
+        return;
+    if (setup->type == MRC_CLOSE || setup->type == MRC_CLOSED || setup->type == MRC_RESET) {
+        mrc_liveness_handle(connection, setup, datagram);
+    } else if (mrc_connection_is_live(connection) && (setup->type == MRC_PING || setup->type == MRC_PONG)) {
+        mrc_liveness_heard(connection);
+        if (setup->type == MRC_PING)
+            mrc_discovery_handle_ping(connection, setup, datagram);
+        else
+            mrc_discovery_handle_pong(connection, setup, datagram);
+    }
+}
+
+static void handle_setup(struct mrc_engine *engine, const uint8_t *data, size_t size,
+                         const struct mrc_datagram *datagram) {
+    struct mrc_setup setup;
+    if (!mrc_setup_decode(&setup, data, size)) {
+        engine->stats.malformed_packets++;
+        return;
+    }
+    if (setup.type == MRC_HELLO || setup.type == MRC_CONNECT) {
+        mrc_handshake_handle_request(engine, &setup, datagram);
+        return;
+    }
+    struct mrc_connection *connection = mrc_engine_find(engine, setup.dqp);
+    if (connection && connection->tag == setup.destination_tag &&
+        (connection->phase == MRC_DIALLING || connection->peer_tag == setup.source_tag)) {
+        if (setup.version == MRC_SETUP_VERSION || setup.type == MRC_REFUSE)
+            handle_tagged(connection, &setup, datagram);
+        return;
+    }
+    engine->stats.unknown_packets++;
+    if ((setup.type == MRC_PING || setup.type == MRC_CLOSE || setup.type == MRC_PROOF) &&
+        mrc_may_use(&engine->context, &datagram->route.local))
+        mrc_courier_answer(engine, (struct mrc_setup){.type = MRC_RESET}, &setup, datagram);
+}
+
+static void end_with_nak(struct mrc_connection *connection) {
+    uint8_t data[MRC_WRITE_OVERHEAD];
+    struct mrc_transmit transmit = {.data = data};
+    mrc_receiver_transmit(&connection->receiver, &transmit);
+    mrc_courier_copy(connection->engine, &transmit);
+    bool access = connection->receiver.syndrome == MRC_SYNDROME_REMOTE_ACCESS;
+    mrc_connection_end(connection, access ? MRC_END_ACCESS : MRC_END_PROTOCOL, MRC_END_TELLING);
+}
+
+/* The order matters: window and duplicate, then key and bounds, and only then the copy. */
+static void handle_write(struct mrc_connection *connection, const struct mrc_packet *packet,
+                         const struct mrc_arrival *arrival) {
+    struct mrc_receiver *receiver = &connection->receiver;
+    struct mrc_channel *channel = &connection->channel;
+    uint64_t psn = mrc_receiver_admit(receiver, packet, arrival);
+    uint8_t *target;
+    if (psn && mrc_channel_target(channel, &packet->write, &target)) {
+        if (target)
+            memcpy(target, packet->write.payload, packet->write.payload_size);
+        mrc_receiver_placed(receiver, packet, psn, arrival);
+        struct mrc_immediate immediate;
+        while (!channel->failure && mrc_receiver_next_immediate(receiver, &immediate))
+            mrc_channel_deliver(channel, &immediate);
+    } else if (psn) {
+        mrc_receiver_refuse(receiver, psn, arrival, MRC_SYNDROME_REMOTE_ACCESS);
+    }
+    if (channel->failure)
+        mrc_connection_end(connection, channel->failure, MRC_END_TELLING);
+    else if (mrc_receiver_has_refused(receiver))
+        end_with_nak(connection);
+}
+
+static void handle_ack(struct mrc_connection *connection, const struct mrc_packet *packet) {
+    uint8_t syndrome = packet->ack.syndrome;
+    if (syndrome <= MRC_SYNDROME_ACK) {
+        if (mrc_recovery_confirm(&connection->sender, packet->psn))
+            mrc_outbox_retire(&connection->channel);
+    } else if (mrc_recovery_confirm(&connection->sender, (packet->psn - 1) & MRC_PSN_MASK)) {
+        mrc_connection_end(connection,
+                           syndrome == MRC_SYNDROME_REMOTE_ACCESS ? MRC_END_ACCESS : MRC_END_PROTOCOL,
+                           MRC_END_BY_PEER);
+    }
+}
+
+static void dispatch(struct mrc_connection *connection, const struct mrc_packet *packet,
+                     const struct mrc_arrival *arrival) {
+    if (mrc_opcode_is_write(packet->opcode))
+        handle_write(connection, packet, arrival);
+    else if (packet->opcode == MRC_PROBE)
+        mrc_receiver_probed(&connection->receiver, packet, arrival);
+    else if (packet->opcode == MRC_SACK)
+        mrc_recovery_sack(&connection->sender, packet, arrival->datagram->arrived_at);
+    else if (packet->opcode == MRC_ACK)
+        handle_ack(connection, packet);
+    else if (packet->opcode == MRC_NACK && packet->nack.reason == MRC_NACK_UNEXPECTED_EVENT)
+        mrc_connection_end(connection, MRC_END_PROTOCOL, MRC_END_BY_PEER);
+    else if (packet->opcode == MRC_NACK)
+        mrc_recovery_nack(&connection->sender, packet);
+}
+
+/* The live connection with this number, if the datagram came by one of its verified routes. */
+static struct mrc_connection *recipient(struct reception *reception, uint32_t id) {
+    struct mrc_connection *connection = reception->connection;
+    if (connection && connection->paths.id == id && mrc_connection_is_live(connection))
+        return connection;
+    connection = mrc_engine_find(reception->engine, id);
+    if (!connection || !mrc_connection_is_live(connection)) {
+        reception->engine->stats.unknown_packets++;
+        return NULL;
+    }
+    const struct mrc_candidate *candidate =
+        mrc_candidates_find(&connection->discovery, &reception->arrival.datagram->route);
+    if (!candidate || !candidate->verified) {
+        connection->paths.totals.foreign_packets++;
+        return NULL;
+    }
+    reception->arrival.plane = candidate->plane;
+    mrc_liveness_heard(connection);
+    mrc_connection_touch(connection);
+    return reception->connection = connection;
+}
+
+static uint32_t handle_packet(struct reception *reception, uint8_t *data, size_t size) {
+    struct mrc_engine *engine = reception->engine;
+    struct mrc_packet packet;
+    if (size < MRC_BTH_SIZE) {
+        engine->stats.malformed_packets++;
+        return 0;
+    }
+    uint32_t id = mrc_get24(data + 4), foreign = foreign_shard(&engine->context.config, id);
+    if (foreign && data[0] != MRC_ENDPOINT_REQUEST)
+        return foreign;
+    struct mrc_connection *connection;
+    if (data[0] == MRC_SETUP_MARKER) {
+        reception->connection = NULL;
+        handle_setup(engine, data, size, reception->arrival.datagram);
+    } else if (reception->trim_reason && mrc_opcode_is_write(data[0])) {
+        mrc_wire_decode_base(&packet, data);
+        if ((connection = recipient(reception, id)))
+            mrc_receiver_trimmed(&connection->receiver, &packet, &reception->arrival, reception->trim_reason);
+    } else if (!mrc_wire_decode(&packet, data, size) || !mrc_wire_verify(&reception->icrc, data, size)) {
+        connection = mrc_engine_find(engine, id);
+        ++*(connection ? &connection->paths.totals.corrupt_packets : &engine->stats.malformed_packets);
+    } else if (packet.opcode == MRC_ENDPOINT_REQUEST) {
+        return mrc_node_handle(engine, &packet, size, reception->arrival.datagram);
+    } else if (packet.opcode != MRC_ENDPOINT_RESPONSE && (connection = recipient(reception, id))) {
+        dispatch(connection, &packet, &reception->arrival);
+    }
+    return 0;
+}
+
+uint32_t mrc_engine_receive(struct mrc_engine *engine, const struct mrc_datagram *datagram) {
+    const struct mrc_config *config = &engine->context.config;
+    uint8_t dscp = datagram->traffic_class >> 2;
+    struct reception reception = {.engine = engine,
+                                  .arrival.datagram = datagram,
+                                  .icrc = mrc_icrc_incoming(datagram, config->port),
+                                  .trim_reason = dscp == config->dscp.trimmed ? MRC_NACK_TRIMMED
+                                                 : dscp == config->dscp.trimmed_last_hop
+                                                     ? MRC_NACK_TRIMMED_LAST_HOP
+                                                     : 0};
+    size_t stride = datagram->stride ? datagram->stride : datagram->size;
+    uint32_t shards = 0;
+    for (size_t offset = 0; offset < datagram->size; offset += stride)
+        shards |=
+            handle_packet(&reception, datagram->data + offset, mrc_min(stride, datagram->size - offset));
+    return shards;
+}
+
+uint32_t mrc_engine_port_unreachable(struct mrc_engine *engine, const uint8_t *quoted, size_t size) {
+    struct mrc_setup setup;
+    if (size < MRC_BTH_SIZE)
+        return 0;
+    if (quoted[0] != MRC_SETUP_MARKER) {
+        /* A BTH names only the peer's queue pair. */
+        MRC_EACH(link, &engine->members) {
+            struct mrc_connection *connection = MRC_CONNECTION_OF(link, member);
+            if (connection->paths.peer_id == mrc_get24(quoted + 4) && connection->phase == MRC_ESTABLISHED)
+                mrc_liveness_unreachable(connection);
+        }
+        return mrc_other_shards(&engine->context.config);
+    }
+    if (!mrc_setup_decode_names(&setup, quoted, size))
+        return 0;
+    struct mrc_connection *connection = mrc_engine_find(engine, setup.sqp);
+    if (connection && connection->tag == setup.source_tag)
+        mrc_liveness_unreachable(connection);
+    return foreign_shard(&engine->context.config, setup.sqp);
+}

@@ -1,0 +1,136 @@
+/* The state of an engine and of its connections, private to this directory. */
+#ifndef MRC_STATE_H
+#define MRC_STATE_H
+
+#include "engine/engine.h"
+#include "engine/setup.h"
+#include "engine/timers.h"
+#include "message/channel.h"
+
+enum {
+    MRC_MAX_CANDIDATES = 64,
+    MRC_MAX_QUEUED_DATAGRAMS = 4096
+};
+
+/* In the order that a connection goes through them. */
+enum mrc_phase {
+    MRC_DIALLING,
+    MRC_HALF_OPEN, /* accepted, and waiting for the dialler to show that it got the answer */
+    MRC_PROVING,
+    MRC_DISCOVERING, /* from here on the peer is trusted and its data is taken */
+    MRC_ESTABLISHED,
+    MRC_FAREWELL, /* work has failed, and the peer is being told */
+    MRC_ENDED
+};
+
+/* One engine of another endpoint: what its connections share. */
+struct mrc_peer {
+    struct mrc_budget budget;
+    struct mrc_link ready;       /* in the engine's round of peers */
+    struct mrc_link connections; /* those with something to send, in their round */
+    uint64_t key, port_status_at;
+    uint32_t references, ports_down;
+};
+
+struct mrc_handshake {
+    struct mrc_route routes[MRC_MAX_PLANES];
+    uint16_t ports[MRC_MAX_PLANES];
+    uint64_t deadline, retry_at, sent_at, rtt;
+    uint8_t cookie[MRC_COOKIE_SIZE], nonce[MRC_NONCE_SIZE];
+    uint8_t our_proof[MRC_PROOF_SIZE], expected_proof[MRC_PROOF_SIZE], received_proof[MRC_PROOF_SIZE];
+    uint32_t first_psn, attempts;
+    uint8_t route_count;
+    enum mrc_ending refusal; /* the latest reason for not getting through */
+    bool has_cookie, answered_cookie, has_proofs, has_received_proof;
+};
+
+/* A pair of addresses that might be a plane. */
+struct mrc_candidate {
+    struct mrc_route route;
+    uint64_t rtt;
+    uint16_t payload, max_payload; /* seen to pass, and allowed by both MTUs */
+    uint8_t nic, local_device, remote_device, peer_port_number;
+    uint8_t rank, plane;
+    uint8_t shortfalls; /* times that `payload` passed and nothing larger did */
+    bool answered;      /* it has answered our ping */
+    bool verified;      /* that, or the peer has pinged us by it */
+};
+
+struct mrc_discovery {
+    struct mrc_candidate candidates[MRC_MAX_CANDIDATES];
+    uint64_t round_at;
+    uint8_t count, rounds, cursor, attempt;
+};
+
+struct mrc_liveness {
+    uint64_t heard_at, pinged_at, ticked_at;
+    uint64_t unreachable_at; /* ICMP says that the port is closed, and nothing has been heard since; or 0 */
+    uint64_t linger_until;   /* close was called; or 0 */
+    uint64_t farewell_at;
+    uint8_t cursor, farewells;
+};
+
+struct mrc_connection {
+    struct mrc_engine *engine;
+    struct mrc_peer *peer;
+    struct mrc_link member, touched, answering, ready;
+    struct mrc_link waiting;    /* among the half-open, or in the backlog */
+    struct mrc_link challenged; /* its challenge has yet to be taken */
+    struct mrc_link watchers;   /* operations that wait for it to open or end */
+    struct mrc_timer timer;
+    struct mrc_route route;
+    uint64_t tag, peer_tag;
+    enum mrc_phase phase;
+    enum mrc_ending ending;
+    bool dialled, held, in_backlog, ended_by_peer, established;
+    struct mrc_paths paths;
+    struct mrc_sender sender;
+    struct mrc_channel channel;
+    struct mrc_liveness liveness;
+    struct mrc_handshake handshake;
+    struct mrc_offer peer_offer;
+    struct mrc_discovery discovery;
+    struct mrc_receiver receiver;
+};
+
+struct mrc_engine {
+    struct mrc_context context;
+    mrc_random_source *random;
+    void *owner;
+    struct mrc_regions regions;
+    struct mrc_completions completions;
+    struct mrc_table by_id, by_dialler_tag, peers;
+    struct mrc_link members; /* every connection, ended ones too */
+    struct mrc_link touched; /* those whose work and deadline need another look */
+    struct mrc_link answering, ready_peers;
+    struct mrc_link half_open, backlog, challenges;
+    struct mrc_link datagrams; /* built, and waiting to be sent */
+    uint32_t half_open_count, backlog_count, datagram_count;
+    uint64_t cookie_key[2];
+    uint64_t penalised_at, mpr_changed_at;
+    struct mrc_endpoint_stats stats;
+    struct mrc_timers timers;
+};
+
+#define MRC_CONNECTION_OF(link, member) MRC_CONTAINER(link, struct mrc_connection, member)
+
+static inline uint64_t mrc_connection_now(const struct mrc_connection *connection) {
+    return connection->engine->context.now;
+}
+
+static inline bool mrc_connection_is_live(const struct mrc_connection *connection) {
+    return connection->phase == MRC_DISCOVERING || connection->phase == MRC_ESTABLISHED;
+}
+
+/* Never in the past, since a timer that fires late is taken for a pause of this process. */
+static inline void mrc_connection_arm(struct mrc_connection *connection, uint64_t deadline) {
+    mrc_timers_arm(&connection->engine->timers, &connection->timer,
+                   mrc_max(deadline, mrc_connection_now(connection)));
+}
+
+static inline void mrc_connection_touch(struct mrc_connection *connection) {
+    if (!mrc_linked(&connection->touched))
+        mrc_link_before(&connection->engine->touched, &connection->touched);
+}
+
+#endif

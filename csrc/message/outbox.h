@@ -1,0 +1,21 @@
+/* Turns queued operations into the sender's messages, as credit and the peer's mailbox allow. */
+#ifndef MRC_OUTBOX_H
+#define MRC_OUTBOX_H
+
+#include "message/channel.h"
+
+/* Queues a copy of a record ahead of the application's work. */
+void mrc_outbox_control(struct mrc_channel *channel, const struct mrc_record *record);
+
+/* The peer has posted a receive for a message that we offered. */
+void mrc_outbox_cleared(struct mrc_channel *channel, const struct mrc_record *record);
+
+/* Finishes what the peer has confirmed. */
+void mrc_outbox_retire(struct mrc_channel *channel);
+
+/* Gives the sender enough for its next few bursts. */
+void mrc_outbox_fill(struct mrc_channel *channel);
+
+void mrc_outbox_end(struct mrc_channel *channel);
+
+#endif
