@@ -43,12 +43,20 @@ static void free_source(struct job *job) {
     job->source = NULL;
 }
 
-/* A write's region includes the guards, so that the engine's own bounds check does not protect them. */
+/* A plain write's region includes the guards, so that the engine's own bounds check does not protect them. */
+static size_t region_offset(const struct job *job) {
+    return job->kind == MRC_OP_WRITE && !job->block_count ? GUARD_SIZE : 0;
+}
+
+static size_t region_size(const struct job *job) {
+    return job->source_size + 2 * region_offset(job);
+}
+
 static void register_region(struct world *world, struct job *job) {
     bool write = job->kind == MRC_OP_WRITE;
+    uint8_t *data = write ? target_data(&job->target) - region_offset(job) : job->source;
     int status =
-        mrc_engine_register(region_engine(world, job), job->key, write ? job->target.memory : job->source,
-                            write ? job->target.size : job->source_size,
+        mrc_engine_register(region_engine(world, job), job->key, data, region_size(job),
                             write ? MRC_ACCESS_WRITE : MRC_ACCESS_READ, job->name, strlen(job->name));
     require(world, job, status == MRC_OK, "its region was refused");
     job->registered = job->was_registered = true;
@@ -68,11 +76,11 @@ static void deregister_region(struct world *world, struct job *job) {
 }
 
 static void describe_initiative(struct job *job, struct mrc_op *op) {
-    *op = (struct mrc_op){.kind = job->kind, .size = job->size, .key = job->key, .tag = job->tag};
+    *op = (struct mrc_op){.kind = job->kind, .size = job->source_size, .key = job->key, .tag = job->tag};
     op->data = job->kind == MRC_OP_READ ? target_data(&job->target) : job->source;
     op->notify = job->notify;
     op->value = job->notify ? job->value : 0;
-    op->offset = job->kind == MRC_OP_WRITE && !job->block_count ? GUARD_SIZE : 0;
+    op->offset = region_offset(job);
     if (job->block_count &&
         mrc_op_set_blocks(op, job->source_ids, job->target_ids, job->block_count, job->block_size) != MRC_OK)
         abort();
@@ -107,8 +115,7 @@ static void succeeded(struct world *world, struct job *job, const struct mrc_op 
     switch (op->kind) {
     case MRC_OP_LOOKUP:
         require(world, job, job->was_registered && op->key == job->key, "its look-up gave the wrong key");
-        require(world, job, op->size == (job->kind == MRC_OP_WRITE ? job->target.size : job->source_size),
-                "its look-up gave the wrong size");
+        require(world, job, op->size == region_size(job), "its look-up gave the wrong size");
         world->tally->lookups++;
         break;
     case MRC_OP_NOTIFICATION:
@@ -164,6 +171,11 @@ static void failed(struct world *world, struct job *job, const struct mrc_op *op
         receive_again(world, job);
         return;
     }
+    if (op->status == MRC_E_CANCELLED && job->twist == CANCELLED) {
+        world->tally->cancelled++;
+        receive_again(world, job);
+        return;
+    }
     if (op->status == MRC_E_ACCESS && job->revoked)
         world->tally->refusals++;
     else if (op->status == MRC_E_ENDED && may_end(world, job, op, taken))
@@ -191,6 +203,12 @@ static void finish(struct world *world, struct job *job, enum role role, bool ta
     free(op);
 }
 
+static void collect(struct world *world, uint32_t host) {
+    struct mrc_engine *engine = mrc_sim_engine(world->sim, host);
+    for (uint64_t watch; mrc_engine_take_finished(engine, &watch, 1);)
+        finish(world, &world->jobs[(watch - 1) / ROLES], (watch - 1) % ROLES, true);
+}
+
 static void post(struct world *world, struct job *job, enum role role) {
     struct step *step = &job->steps[role];
     step->op = allocate(sizeof *step->op);
@@ -199,14 +217,10 @@ static void post(struct world *world, struct job *job, enum role role) {
     step->op->watch = 1 + number(world, job) * ROLES + role;
     note(world, "job %u: side %u posts kind %d of %" PRIu64 " bytes", number(world, job), side_of(job, role),
          step->op->kind, job->size);
-    if (mrc_connection_post(world->sides[side_of(job, role)].connection, step->op) != MRC_OK)
+    const struct side *side = &world->sides[side_of(job, role)];
+    if (mrc_connection_post(side->connection, step->op) != MRC_OK)
         finish(world, job, role, false);
-}
-
-static void collect(struct world *world, uint32_t host) {
-    struct mrc_engine *engine = mrc_sim_engine(world->sim, host);
-    for (uint64_t watch; mrc_engine_take_finished(engine, &watch, 1);)
-        finish(world, &world->jobs[(watch - 1) / ROLES], (watch - 1) % ROLES, true);
+    collect(world, side->host);
 }
 
 static bool is_ready(const struct world *world, const struct step *step) {
@@ -248,13 +262,8 @@ static void respond(struct world *world, unsigned side) {
 static void cancel(struct world *world, struct job *job, uint32_t host) {
     struct step *step = &job->steps[RESPONDING];
     note(world, "job %u: receive cancelled", number(world, job));
-    step->op->watch = 0;
     int status = mrc_connection_cancel(world->sides[job->side ^ 1].connection, step->op);
     require(world, job, status == MRC_OK && step->op->status == MRC_E_CANCELLED, "it cannot be cancelled");
-    free(step->op);
-    step->op = NULL;
-    world->tally->cancelled++;
-    receive_again(world, job);
     collect(world, host);
 }
 

@@ -46,7 +46,7 @@ struct job {
     uint64_t block_size, block_count, *source_ids, *target_ids;
     uint64_t source_size;
     uint8_t *source; /* freed as soon as the engine has no right to it */
-    char name[16];
+    char name[24];
     struct target target;
 };
 
