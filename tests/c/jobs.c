@@ -285,7 +285,8 @@ static void tend(struct world *world, struct job *job, uint32_t host) {
 
 static void inspect(struct world *world, uint32_t host) {
     for (struct job *job = world->jobs; job < world->jobs + world->job_count; job++) {
-        if (job->steps[INITIATING].op)
+        /* A cancelled receive hands back what has landed so far, so that must be left as it is. */
+        if (job->steps[INITIATING].op && job->twist != CANCELLED)
             check(world, job, target_sample(&job->target));
         for (enum role role = 0; role < ROLES; role++) {
             const struct mrc_op *op = job->steps[role].op;

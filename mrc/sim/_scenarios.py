@@ -1,0 +1,223 @@
+"""Congestion and failure on a model of the reference fabric, each with the targets that it must meet."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from mrc.sim._faults import Fault
+from mrc.sim._network import Network, reference
+from mrc.sim._run import Result, simulate
+from mrc.sim._traffic import ENDLESS, Flow
+
+_MIB = 1 << 20
+_WARM_UP = 0.3
+_CUT = 0.5
+_ECN = (30_000, 150_000)
+
+
+@dataclass(frozen=True)
+class Figure:
+    label: str
+    value: float
+    unit: str  # "share", "seconds" or "number"
+    at_least: float | None = None
+    at_most: float | None = None
+
+    @property
+    def met(self) -> bool:
+        return (self.at_least is None or self.value >= self.at_least) and (
+            self.at_most is None or self.value <= self.at_most
+        )
+
+
+@dataclass(frozen=True)
+class Outcome:
+    result: Result
+    measured: list[Figure]
+    evidence: Sequence[str] = field(default=())  # the network's counters that prove the fault happened
+
+    @property
+    def figures(self) -> list[Figure]:
+        return [
+            *self.measured,
+            *(Figure(f"packets: {name}", self.result.counters[name], "number", 1) for name in self.evidence),
+            Figure("connections lost", len(self.result.endings), "number", at_most=0),
+        ]
+
+
+def _stream(source: int = 0, target: int = 1, depth: int = 16) -> Flow:
+    return Flow(source, target, _MIB, ENDLESS, depth)
+
+
+def _share(label: str, result: Result, span: tuple[float, float], capacity: float, target: float) -> Figure:
+    return Figure(label, float(result.goodputs(*span).sum()) / capacity, "share", target)
+
+
+def _resent(result: Result, limit: float) -> Figure:
+    return Figure("packets resent", result.resent, "share", at_most=limit)
+
+
+def _steady(
+    seed: int,
+    *,
+    target: float,
+    resent: float,
+    faults: Sequence[Fault] = (),
+    evidence: Sequence[str] = (),
+    capacity: float = 2e9,
+    warm_up: float = _WARM_UP,
+    depth: int = 16,
+    **changes: Any,
+) -> Outcome:
+    end = warm_up + 0.7
+    result = simulate(reference(**changes), [_stream(depth=depth)], faults, duration=end, seed=seed)
+    figures = [_share("goodput", result, (warm_up, end), capacity, target), _resent(result, resent)]
+    return Outcome(result, figures, evidence)
+
+
+def goodput(*, loss: float = 0, rates: Sequence[float] = (500e6,) * 4, seed: int = 1) -> float:
+    """Bits per second of the reference workload on four planes, to set beside the lab's."""
+    faults = [Fault("loss", loss), *(Fault("rate", rate, plane) for plane, rate in enumerate(rates))]
+    outcome = _steady(seed, target=0, resent=1, faults=faults, capacity=1, planes=len(rates))
+    return outcome.measured[0].value
+
+
+def _tail(seed: int) -> Outcome:
+    result = simulate(reference(), [Flow(0, 1, 64 << 10, 3000)], [Fault("loss", 0.01)], duration=5, seed=seed)
+    times = result.write_ends - result.write_starts
+    figures = [
+        Figure("writes completed", len(times), "number", 3000),
+        Figure("time of a write, p50", float(np.median(times)), "seconds"),
+        Figure("time of a write, p99", float(np.quantile(times, 0.99)), "seconds", at_most=0.005),
+    ]
+    return Outcome(result, figures, ["lost"])
+
+
+def _outage(
+    seed: int, *, pause: float = 0.025, kind: str = "silent", early: bool = False, **where: Any
+) -> Outcome:
+    """One plane of four is lost for a while. The pause allowed is a tenth of MPTCP's shortest."""
+    healed = _CUT + 0.6
+    fault = Fault(kind, lasts=healed, **where) if early else Fault(kind, at=_CUT, lasts=0.6, **where)
+    result = simulate(reference(), [_stream()], [fault], duration=healed + 1, seed=seed)
+    figures = [
+        Figure("longest pause between completions", result.longest_pause(_CUT), "seconds", at_most=pause),
+        _share("goodput of what is left", result, (_CUT + 0.1, healed), 1.5e9, 0.9),
+        _share("goodput 0.8 to 1 s after healing", result, (healed + 0.8, healed + 1), 2e9, 0.9),
+    ]
+    return Outcome(result, figures, ["black_holed"])
+
+
+def _incast(seed: int, *, evidence: Sequence[str] = (), **changes: Any) -> Outcome:
+    """The bystander leaves one of the seven senders for a host that nobody else talks to."""
+    flows = [*(_stream(source, 7) for source in range(7)), _stream(0, 8)]
+    result = simulate(reference(9, rate=250e6, **changes), flows, duration=2.5, seed=seed)
+    rates = result.goodputs(0.5, 2.5)
+    crowd, senders = rates[:-1], result.flows[:-1]
+    resent = sum(flow.packets_resent for flow in senders) / sum(flow.packets_sent for flow in senders)
+    figures = [
+        Figure("goodput into the crowded host", crowd.sum() / 1e9, "share", 0.85),
+        Figure("Jain's fairness index", crowd.sum() ** 2 / (len(crowd) * (crowd**2).sum()), "number", 0.95),
+        Figure("packets resent", resent, "share", at_most=0.03),
+        Figure("the bystander's goodput", rates[-1] / 1e9, "share", 0.9),
+    ]
+    return Outcome(result, figures, evidence)
+
+
+def _four_spines() -> tuple[Network, list[Flow]]:
+    """One plane, in which four flows from one leaf to another can just fill the four spines."""
+    network = reference(8, planes=1, hosts_per_leaf=4, spines=4, rate=2e9, uplink_rate=500e6)
+    return network, [_stream(source, source + 4) for source in range(4)]
+
+
+def _ecmp(seed: int) -> Outcome:
+    result = simulate(*_four_spines(), duration=1.5, seed=seed)
+    slowest = Figure("slowest flow, of a fair share", result.goodputs(0.5, 1.5).min() / 500e6, "share", 0.85)
+    return Outcome(result, [slowest, _resent(result, 0.03)])
+
+
+def _bad_spine(seed: int, *, fault: Fault, evidence: str) -> Outcome:
+    result = simulate(*_four_spines(), [fault], duration=_CUT + 1, seed=seed)
+    return Outcome(
+        result, [_share("goodput of what is left", result, (_CUT, _CUT + 1), 1.5e9, 0.85)], [evidence]
+    )
+
+
+def _blackout(seed: int) -> Outcome:
+    healed = 3.1
+    flow = Flow(0, 1, _MIB, 64, 16)
+    result = simulate(reference(), [flow], [Fault("silent", at=0.1, lasts=3)], duration=6, seed=seed)
+    figures = [
+        Figure("MiB delivered", result.flows[0].completed, "number", 64),
+        Figure("from healing to the last byte", result.elapsed - healed, "seconds", 0, 1.2),
+    ]
+    return Outcome(result, figures, ["black_holed"])
+
+
+def _paused(seed: int, *, host: int) -> Outcome:
+    """A process that stands still is neither congestion nor a dead path."""
+    resumed = _CUT + 0.1
+    fault = Fault("pause", host=host, at=_CUT, lasts=0.1)
+    result = simulate(reference(), [_stream()], [fault], duration=resumed + 0.1, seed=seed)
+    figures = [
+        _share("goodput in the 0.1 s after", result, (resumed, resumed + 0.1), 2e9, 0.9),
+        Figure("paths retired", result.flows[0].retired_paths, "number", at_most=0),
+        _resent(result, 0.01),
+    ]
+    return Outcome(result, figures, ["waited_for_pause"])
+
+
+def _round_trip(seconds: float) -> Callable[[int], Outcome]:
+    """No ECN. The longest needs more in flight than the usual 16 MiB, and a second to get there."""
+    wake = min(seconds / 6, 25e-6)
+    delay = (seconds - 3 * wake) / 4
+    return partial(
+        _steady, target=0.85, resent=0.03, link_delay=delay, wake=wake, depth=32, warm_up=0.3 + 20 * seconds
+    )
+
+
+def _lossy(share: float, target: float) -> Callable[[int], Outcome]:
+    return partial(
+        _steady, target=target, resent=1.5 * share, faults=[Fault("loss", share)], evidence=["lost"]
+    )
+
+
+SCENARIOS: dict[str, Callable[[int], Outcome]] = {
+    "clean": partial(_steady, target=0.94, resent=0.01),
+    "loss-1": _lossy(0.01, 0.9),
+    "loss-5": _lossy(0.05, 0.8),
+    "tail": _tail,
+    "silent-dialled": partial(_outage, plane=0),
+    "silent-other": partial(_outage, plane=2),
+    "silent-outbound": partial(_outage, plane=1, host=0, direction="up"),
+    "silent-inbound": partial(_outage, plane=1, host=0, direction="down"),
+    "silent-at-connect": partial(_outage, plane=0, early=True),
+    "link-down": partial(_outage, kind="down", plane=0, host=0, pause=0.015),
+    "peer-link-down": partial(_outage, kind="down", plane=0, host=1),
+    "unequal": partial(_steady, target=0.85, resent=0.03, capacity=1.55e9, faults=[Fault("rate", 50e6, 3)]),
+    "unequal-delay": partial(_steady, target=0.9, resent=0.01, faults=[Fault("delay", 0.005, 3)]),
+    "reordering": partial(
+        _steady, target=0.9, resent=0.03, faults=[Fault("reorder", 0.1, by=0.001)], evidence=["reordered"]
+    ),
+    "incast": _incast,
+    "incast-ecn": partial(_incast, ecn=_ECN, evidence=["marked"]),
+    "incast-trim": partial(_incast, ecn=_ECN, trim=True, queue=200_000, evidence=["marked", "trimmed"]),
+    "ecmp": _ecmp,
+    "spine-lossy": partial(_bad_spine, fault=Fault("loss", 0.2, spine=1, at=_CUT), evidence="lost"),
+    "spine-flaps": partial(
+        _bad_spine, fault=Fault("silent", spine=1, at=_CUT, lasts=0.1, every=0.2), evidence="black_holed"
+    ),
+    "spine-reboots": partial(
+        _bad_spine, fault=Fault("silent", spine=1, at=_CUT, lasts=0.8), evidence="black_holed"
+    ),
+    "blackout": _blackout,
+    "paused-sender": partial(_paused, host=0),
+    "paused-receiver": partial(_paused, host=1),
+    "rtt-20us": _round_trip(20e-6),
+    "rtt-1ms": _round_trip(1e-3),
+    "rtt-10ms": _round_trip(10e-3),
+    "rtt-50ms": _round_trip(50e-3),
+}
