@@ -119,9 +119,19 @@ static void ride_out_storm(struct world *world) {
         advance(world, below(world, 5 * MRC_SECOND));
 }
 
+static bool has_lost_peer(const struct world *world, unsigned side) {
+    struct mrc_connection_info info = {0};
+    for (unsigned end = side & ~1U; end <= (side | 1) && !info.ending; end++)
+        if (world->sides[end].connection)
+            mrc_connection_get_info(world->sides[end].connection, &info);
+    return info.ending != MRC_OPEN;
+}
+
 static void finish_and_close(struct world *world) {
     heal(world);
-    if (!await(world, all_finished, RECOVERY_LIMIT))
+    /* Where a peer has left and every farewell was lost, it takes the timeout to find out. */
+    if (!await(world, all_finished, RECOVERY_LIMIT) &&
+        !(has_lost_peer(world, first_unfinished(world)->side) && await(world, all_finished, 2 * PATIENCE)))
         fail(world, "job %td is stuck although a path works", first_unfinished(world) - world->jobs);
     for (unsigned index = 0; index < world->side_count; index++) {
         struct side *side = &world->sides[index];

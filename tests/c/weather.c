@@ -130,6 +130,8 @@ void heal(struct world *world) {
     apply(world, everywhere(MRC_SIM_SET_CORRUPTION, 0, 0));
     if (one_in(world, 2))
         return;
+    /* A packet keeps the size that it was cut to, so the last plane has to carry what the others did. */
+    apply(world, everywhere(MRC_SIM_SET_PATH_MTU, 0, 0));
     struct mrc_sim_change change = everywhere(MRC_SIM_SET_BLACK_HOLE, 0, true);
     apply(world, change);
     change.plane = (int32_t)below(world, config->planes);
