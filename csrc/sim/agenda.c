@@ -6,8 +6,13 @@ enum {
     FAN_OUT = 4 /* half as deep as a binary heap, which matters once it outgrows the cache */
 };
 
+/* As one wide number, which compiles to no branch: the outcome is unpredictable. */
+static unsigned __int128 rank(const struct mrc_agenda_entry *entry) {
+    return (unsigned __int128)entry->time << 64 | entry->serial;
+}
+
 static bool earlier(const struct mrc_agenda_entry *a, const struct mrc_agenda_entry *b) {
-    return a->time != b->time ? a->time < b->time : a->serial < b->serial;
+    return rank(a) < rank(b);
 }
 
 bool mrc_agenda_add(struct mrc_agenda *agenda, uint64_t time, uint8_t kind, void *subject) {
@@ -33,8 +38,7 @@ struct mrc_agenda_entry mrc_agenda_take(struct mrc_agenda *agenda) {
     for (size_t child = 1; child < agenda->count; child = hole * FAN_OUT + 1) {
         size_t best = child, end = mrc_min(child + FAN_OUT, agenda->count);
         while (++child < end)
-            if (earlier(&entries[child], &entries[best]))
-                best = child;
+            best += (child - best) & -(size_t)earlier(&entries[child], &entries[best]);
         if (!earlier(&entries[best], &last))
             break;
         entries[hole] = entries[best];
