@@ -77,7 +77,7 @@ void mrc_health_delivered(struct mrc_paths *paths, struct mrc_plane *plane, stru
     if (stamp <= plane->newest_delivered)
         return;
     plane->newest_delivered = stamp;
-    plane->silent_bursts = plane->missed_probes = 0;
+    plane->silent_bursts = plane->missed_probes = plane->refusals = 0;
     paths->newest_delivered = mrc_max(paths->newest_delivered, stamp);
     paths->reported_until =
         mrc_max(paths->reported_until, mrc_min(stamp + plane->rtt.smoothed, paths->context->now));

@@ -49,6 +49,7 @@ struct mrc_plane {
     uint16_t last_silent_ev;
     uint8_t nic, peer_port_number;
     uint8_t silent_bursts, missed_probes, answers, backoff, tail_probes;
+    uint8_t refusals; /* sends that the host has refused since anything was delivered */
     bool silent;
     bool evacuate; /* what it has in flight must be sent elsewhere */
 };

@@ -275,7 +275,7 @@ void mrc_connection_run_timers(struct mrc_connection *connection) {
     }
 }
 
-static int watch(struct mrc_connection *connection, struct mrc_op *op) {
+static int add_watcher(struct mrc_connection *connection, struct mrc_op *op) {
     if (!mrc_completions_reserve(&connection->engine->completions, op))
         return op->status = MRC_E_MEMORY;
     op->status = MRC_PENDING;
@@ -291,10 +291,20 @@ static bool is_watcher(const struct mrc_op *op) {
 int mrc_connection_post(struct mrc_connection *connection, struct mrc_op *op) {
     mrc_connection_touch(connection);
     if (is_watcher(op))
-        return watch(connection, op);
+        return add_watcher(connection, op);
     if (connection->liveness.linger_until && op->kind <= MRC_OP_SEND)
         return mrc_op_refuse(op, MRC_E_ENDED);
     return mrc_channel_post(&connection->channel, op);
+}
+
+int mrc_connection_watch(struct mrc_connection *connection, struct mrc_op *op, uint64_t watch) {
+    if (op->status != MRC_PENDING || op->watch)
+        return op->status;
+    op->watch = watch;
+    if (mrc_completions_reserve(&connection->engine->completions, op))
+        return MRC_PENDING;
+    op->watch = 0;
+    return MRC_E_MEMORY;
 }
 
 int mrc_connection_cancel(struct mrc_connection *connection, struct mrc_op *op) {

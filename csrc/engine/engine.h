@@ -120,6 +120,10 @@ int mrc_connection_post(struct mrc_connection *connection, struct mrc_op *op);
 int mrc_op_set_blocks(struct mrc_op *op, const uint64_t *source_ids, const uint64_t *target_ids,
                       uint64_t count, uint64_t block_size);
 
+/* Has a posted operation reported by mrc_engine_take_finished, if it is still pending. Returns its status, or
+ * MRC_E_MEMORY. */
+int mrc_connection_watch(struct mrc_connection *connection, struct mrc_op *op, uint64_t watch);
+
 /* Withdraws a receive, notification, look-up or wait. What it had taken, even if it has finished, goes back
  * to the front of its queue. Writes, reads and sends carry on. MRC_OK or MRC_E_MEMORY. */
 int mrc_connection_cancel(struct mrc_connection *connection, struct mrc_op *op);

@@ -76,7 +76,9 @@ size_t mrc_engine_list(const struct mrc_engine *engine, uint32_t *ids, size_t ca
     size_t count = 0;
     MRC_EACH(link, &engine->members) {
         const struct mrc_connection *connection = MRC_CONNECTION_OF(link, member);
-        if (connection->phase != MRC_ENDED && count < capacity)
+        if (count == capacity)
+            break;
+        if (connection->phase != MRC_ENDED)
             ids[count++] = connection->paths.id;
     }
     return count;

@@ -5,7 +5,8 @@
 #include "engine/courier.h"
 
 enum {
-    TIMERS_PER_TURN = 256
+    TIMERS_PER_TURN = 256,
+    MAX_REFUSALS = 8 /* a queue that stays full this long is not draining */
 };
 
 static bool transmit_answer(struct mrc_engine *engine, struct mrc_transmit *transmit) {
@@ -65,8 +66,10 @@ void mrc_engine_send_failed(struct mrc_engine *engine, const struct mrc_transmit
     struct mrc_plane *plane = &connection->paths.planes[transmit->plane];
     uint64_t target = engine->context.config.congestion.target_delay_ns;
     mrc_sender_take_back(&connection->sender, transmit);
-    plane->blocked_until = engine->context.now + (failure == MRC_SEND_BLOCKED ? target / 20 + 1 : 5 * target);
-    if (failure == MRC_SEND_UNREACHABLE)
+    plane->refusals += plane->refusals < MAX_REFUSALS;
+    plane->blocked_until = engine->context.now +
+                           (failure == MRC_SEND_BLOCKED ? (target / 40 + 1) << plane->refusals : 5 * target);
+    if (failure == MRC_SEND_UNREACHABLE || (failure == MRC_SEND_BLOCKED && plane->refusals == MAX_REFUSALS))
         mrc_health_silence(&connection->paths, plane);
     else if (failure == MRC_SEND_TOO_BIG)
         shrink_payload(connection, plane, transmit->stride);
