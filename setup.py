@@ -2,4 +2,4 @@
 
 from setuptools import setup
 
-setup(cffi_modules=["mrc/_build.py:builder", "mrc/sim/_build.py:builder"])
+setup(cffi_modules=["mrc/_build.py:sockets", "mrc/_build.py:simulator"])

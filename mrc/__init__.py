@@ -1,1 +1,54 @@
 """Multipath Reliable Connection over ordinary UDP sockets."""
+
+import logging as _logging
+import typing as _typing
+
+from mrc._connection import Connection, Notification
+from mrc._endpoint import Endpoint
+from mrc._errors import BufferTooSmall, ConnectError, ConnectionClosed, Error, PeerLost, RemoteAccessError
+from mrc._events import Event
+from mrc._operation import Transfer
+from mrc._region import Region, RemoteRegion
+from mrc._stats import ConnectionStats, EndpointStats, Histogram, PathStats, PlaneStats
+
+if _typing.TYPE_CHECKING:
+    from mrc import aio as aio
+    from mrc._collectives import Group
+else:
+
+    def __getattr__(name: str) -> object:
+        """These load on first use, as numpy and asyncio take longer to import than all the rest."""
+        import importlib
+
+        if name == "Group":
+            return importlib.import_module("mrc._collectives").Group
+        if name == "aio":
+            return importlib.import_module("mrc.aio")
+        if name == "__version__":
+            return importlib.import_module("importlib.metadata").version("mrc-transport")
+        raise AttributeError(f"module 'mrc' has no attribute {name!r}")
+
+
+__all__ = [
+    "BufferTooSmall",
+    "ConnectError",
+    "Connection",
+    "ConnectionClosed",
+    "ConnectionStats",
+    "Endpoint",
+    "EndpointStats",
+    "Error",
+    "Event",
+    "Group",
+    "Histogram",
+    "Notification",
+    "PathStats",
+    "PeerLost",
+    "PlaneStats",
+    "Region",
+    "RemoteAccessError",
+    "RemoteRegion",
+    "Transfer",
+]
+
+_logging.getLogger("mrc").addHandler(_logging.NullHandler())

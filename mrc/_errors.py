@@ -19,3 +19,11 @@ class ConnectionClosed(Error, ConnectionError):
 
 class RemoteAccessError(Error):
     """The peer has no such region, or the region does not allow the access."""
+
+
+class BufferTooSmall(Error, ValueError):
+    """The next message does not fit `into`. It is still there, and is `nbytes` long."""
+
+    def __init__(self, message: str, nbytes: int = 0) -> None:
+        super().__init__(message)
+        self.nbytes = nbytes

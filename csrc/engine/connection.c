@@ -308,6 +308,11 @@ int mrc_connection_watch(struct mrc_connection *connection, struct mrc_op *op, u
 }
 
 int mrc_connection_cancel(struct mrc_connection *connection, struct mrc_op *op) {
+    /* Python marks an operation pending just before posting it, and may be interrupted in between. */
+    if (op->status == MRC_PENDING && !mrc_linked(&op->pending) && !mrc_linked(&op->queue)) {
+        op->status = MRC_E_CANCELLED;
+        return MRC_OK;
+    }
     mrc_connection_touch(connection);
     if (!is_watcher(op))
         return mrc_channel_cancel(&connection->channel, op);
