@@ -1,6 +1,6 @@
 """Every case, in the order of a whole run."""
 
-from benchmarks import applications, bare_loops, fabric, failures, scaling, speed, spines
+from benchmarks import applications, bare_loops, fabric, failures, scaling, simulator, speed, spines
 from benchmarks.case import Case
 
 CASES: list[Case] = [
@@ -11,4 +11,5 @@ CASES: list[Case] = [
     *scaling.CASES,
     *bare_loops.CASES,
     *applications.CASES,
+    *simulator.CASES,
 ]

@@ -15,9 +15,10 @@ from benchmarks.tcp import in_background
 from benchmarks.traffic import KIB, Bytes, Channel, Flow, Transport
 
 BLOCK = 32 * KIB
+Peers = list[tuple[mrc.Connection, mrc.RemoteRegion]]
 
 
-def accept_forever(endpoint: "mrc.Endpoint") -> None:
+def accept_forever(endpoint: mrc.Endpoint) -> None:
     connections = []
     while True:
         connections.append(endpoint.accept())
@@ -35,17 +36,14 @@ class Writes(Transport):
         endpoint.register(memory, name="memory", access="r" if self.pulls else "w")
         in_background(accept_forever, endpoint)
 
-    def _dial(self, flow: Flow) -> list[tuple["mrc.Connection", "mrc.RemoteRegion"]]:
-        endpoint = mrc.Endpoint(**self.options)
+    def _dial(self, endpoint: mrc.Endpoint, flow: Flow) -> Peers:
         connections = [endpoint.connect((flow.server.ipv4, flow.port)) for _ in range(self.connections)]
         return [(connection, connection.region("memory")) for connection in connections]
 
     def connect(self, flow: Flow, memory: memoryview) -> Channel:
-        return self._channel(self._dial(flow), memory, flow.workload.size)
+        return self._channel(self._dial(mrc.Endpoint(**self.options), flow), memory, flow.workload.size)
 
-    def _channel(
-        self, peers: list[tuple["mrc.Connection", "mrc.RemoteRegion"]], memory: memoryview, size: int
-    ) -> Channel:
+    def _channel(self, peers: Peers, memory: memoryview, size: int) -> Channel:
         turns = itertools.cycle(peers)
 
         def post(offset: int) -> object:
@@ -67,14 +65,17 @@ class WatchedWrites(Writes):
     """A thread reads every counter and event once a second, as a monitoring agent would."""
 
     def connect(self, flow: Flow, memory: memoryview) -> Channel:
-        peers, costs = self._dial(flow), []
-        connection = peers[0][0]
+        endpoint = mrc.Endpoint(**self.options)
+        peers, costs = self._dial(endpoint, flow), []
 
         def watch() -> None:
+            seen = 0
             while True:
                 began = time.thread_time()
-                stats = connection.stats()
-                list(stats.planes), list(stats.paths), list(connection.events())
+                for connection, _ in peers:
+                    stats = connection.stats()
+                    list(stats.planes), list(stats.paths)
+                seen = max((event.serial for event in endpoint.events(seen)), default=seen)
                 costs.append(time.thread_time() - began)
                 time.sleep(1)
 
@@ -95,7 +96,7 @@ class Blocks(Writes):
     pulls: bool = False
 
     def connect(self, flow: Flow, memory: memoryview) -> Channel:
-        [(connection, remote)] = self._dial(flow)
+        [(connection, remote)] = self._dial(mrc.Endpoint(**self.options), flow)
         sources, targets = _shuffles(len(memory))
 
         def post(_: int) -> object:
