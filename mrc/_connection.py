@@ -113,8 +113,7 @@ class Connection:
 
     def abort(self) -> None:
         """Fails pending work at once. Afterwards none of its buffers is touched."""
-        self._link.start_closing(0)
-        self._link.engine.sweep()
+        self._link.abort()
 
     def _ended(self) -> Transfer[None]:
         op, _ = self._link.question(lib.MRC_OP_ENDED)

@@ -1,7 +1,8 @@
 """The socket by which an operator inspects and steers a running endpoint.
 
-It is a Unix socket in the abstract namespace, so it leaves no file behind and is seen only from the endpoint's
-own network namespace. A request is one line of JSON, and so is its answer. Only the same user or root is served.
+It is a Unix socket in the abstract namespace, so it leaves no file behind and is seen only from the
+endpoint's own network namespace. A request is one line of JSON, and so is its answer. Only the same user or
+root is served.
 """
 
 import contextlib

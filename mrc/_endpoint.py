@@ -5,7 +5,7 @@ import os
 import select
 import time
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent import futures
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -105,7 +105,11 @@ class BaseEndpoint:
         except BaseException:
             engine.close(0)
             raise
-        weakref.finalize(self, self._service.close_soon).atexit = False
+        weakref.finalize(self, self._finalizer()).atexit = False
+
+    def _finalizer(self) -> Callable[[], None]:
+        """What closes an endpoint that nothing refers to any more. It must not block."""
+        return self._service.close_soon
 
     @property
     def port(self) -> int:
@@ -114,7 +118,7 @@ class BaseEndpoint:
 
     @property
     def address(self) -> str:
-        """A string for a peer's `connect` that lists every plane. Loopback appears only if there is no other."""
+        """A string for a peer's `connect` that lists every plane, and loopback only if there is none."""
         nics = sorted(self._engine.nics(), key=lambda nic: not nic.up)
         hosts = [nic.address for nic in nics if not nic.address.is_loopback] or [nic.address for nic in nics]
         return ",".join(format_address(host, self.port) for host in hosts or ["127.0.0.1"])
@@ -150,7 +154,7 @@ class BaseEndpoint:
 
 
 class Endpoint(BaseEndpoint):
-    """With a port (0 picks one) it accepts connections; without, it only dials. docs/api.md has the options."""
+    """With a port (0 picks one) it accepts connections; without, it only dials."""
 
     _BLOCKING = True
 
@@ -166,7 +170,7 @@ class Endpoint(BaseEndpoint):
         except Error:
             raise dial.failed(link) from None
         except BaseException:
-            link.start_closing(0)
+            link.abort()
             raise
         link.identify()
         return Connection(link)

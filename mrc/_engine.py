@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from mrc._address import format_address
 from mrc._events import EventLog
-from mrc._native import OK, PENDING, CData, IPAddress, check, ffi, lib, read_address
+from mrc._native import OK, PENDING, CData, IPAddress, check, ffi, lib, owning, read_address
 from mrc._stats import ConnectionStats, EndpointStats, read_connection_stats, read_endpoint_stats
 from mrc._timeouts import nanoseconds, slices
 
@@ -71,7 +71,7 @@ class Engine:
         self.signals = ffi.new("struct mrc_signals *")
         if error := lib.mrc_endpoint_open(options, handle, self.signals):
             raise _open_error(error, options)
-        self.handle = ffi.gc(handle[0], lib.mrc_endpoint_release)
+        self.handle = owning(handle[0], lib.mrc_endpoint_release)
         config = options.config
         self.port: int = config.port
         self.instance: int = config.instance

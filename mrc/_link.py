@@ -9,7 +9,7 @@ from mrc._endings import ending_error
 from mrc._engine import Engine
 from mrc._errors import BufferTooSmall, Error, RemoteAccessError
 from mrc._memory import pin
-from mrc._native import OK, PENDING, CData, check, failure, ffi, lib, read_address
+from mrc._native import OK, PENDING, CData, check, failure, ffi, lib, owning, read_address
 from mrc._operation import Receive, Transfer
 from mrc._options import whole_number
 from mrc._region import RemoteRegion, encode_name
@@ -35,7 +35,7 @@ _ROOM_SLICE_NS = 1_000_000
 
 class Link:
     def __init__(self, owner: object, engine: Engine, handle: CData, *, blocking: bool) -> None:
-        self.handle = ffi.gc(handle, lib.mrc_release)
+        self.handle = owning(handle, lib.mrc_release)
         self.engine = engine
         self.pins = engine.pins
         self.peer = ""
@@ -63,6 +63,13 @@ class Link:
 
     def start_closing(self, linger: float) -> None:
         lib.mrc_close(self.handle, nanoseconds(linger))
+
+    def abort(self) -> None:
+        self.start_closing(0)
+        self.engine.sweep()
+
+    def not_done(self, op: CData, duration: float) -> TimeoutError:
+        return TimeoutError(f"{self.describe(op)} {self.peer} is not done after {duration:g} s")
 
     def describe(self, op: CData) -> str:
         return _ACTIONS.get(op.kind, "the connection to")
@@ -147,7 +154,7 @@ class Link:
         offset = operator.index(offset)
         if not 0 <= offset <= remote.nbytes - len(memory):
             raise ValueError(
-                f"{len(memory)} bytes at offset {offset} are out of range for a region of {remote.nbytes} bytes"
+                f"{len(memory)} bytes at offset {offset} are out of range for a {remote.nbytes}-byte region"
             )
         op.offset = offset
         self.post(op, memory)

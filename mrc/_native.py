@@ -1,6 +1,8 @@
 """The C extension, and conversions of what every part of it takes and gives."""
 
 import ipaddress
+import weakref
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import mrc._core as _core
@@ -14,6 +16,17 @@ lib: Any = _core.lib
 
 OK: int = lib.MRC_OK
 PENDING: int = lib.MRC_PENDING
+
+
+def owning(pointer: CData, release: Callable[[CData], None]) -> CData:
+    """A copy of `pointer` that calls `release` once nothing can use it.
+
+    `ffi.gc` would not do: in a reference cycle it releases before other finalizers have run, and they
+    may still use the pointer. The collector does not track a plain pointer, so this one goes last.
+    """
+    owner = ffi.cast(ffi.typeof(pointer), pointer)
+    weakref.finalize(owner, release, pointer).atexit = False
+    return owner
 
 
 def read_address(address: CData) -> IPAddress:

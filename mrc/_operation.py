@@ -27,7 +27,7 @@ def wait_for(link: "Link", op: CData, timeout: Timeout) -> None:
             if (status := _wait(link.handle, op, wait_ns)) != PENDING:
                 break
     if status == PENDING:
-        raise TimeoutError(f"{link.describe(op)} {link.peer} is not done after {duration:g} s")
+        raise link.not_done(op, duration)
     if status == lib.MRC_E_FORKED:
         raise failure(status, "wait")
 
@@ -115,7 +115,7 @@ class Receive(Transfer[T_co]):
             return bool(self._op.status == lib.MRC_E_CANCELLED)
 
     def __del__(self) -> None:
-        # Nobody can take the result any more. A message for a buffer still lands, unless its wait was given up.
+        # Nobody can take the result now. A message for a buffer still lands, unless its wait was given up.
         if self._result is _UNCOLLECTED and (self._abandoned or self._op.kind == _RECEIVE):
             lib.mrc_cancel(self._link.handle, self._op)
             self.done()

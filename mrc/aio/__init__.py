@@ -1,0 +1,11 @@
+"""The interface of `mrc` on asyncio, with the same names.
+
+What blocks there is awaited here. A data call starts its work when called, and returns an awaitable. It runs
+on any event loop, driven by descriptors.
+"""
+
+from mrc.aio._connection import Connection
+from mrc.aio._endpoint import Endpoint
+from mrc.aio._transfer import Transfer
+
+__all__ = ["Connection", "Endpoint", "Transfer"]
