@@ -1,20 +1,31 @@
 """`mrc ctl`: set up this host's planes from a file, and steer running processes."""
 
 import argparse
+import contextlib
 import json
+import re
+import sys
 from collections.abc import Callable
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from mrc._command import UsageError
-from mrc.ctl import _config
-from mrc.ctl._section import ConfigError
+from mrc._command import FAILED, UsageError
+from mrc._control import Client, list_endpoints
+from mrc._errors import Error
+from mrc.ctl import _config, _live
+from mrc.ctl._live import Record
+from mrc.ctl._section import ConfigError, printable
+from mrc.ctl._srv6 import MAX_EVS
 
 _REPORT_VERSION = 1
 
 
 def _report(arguments: argparse.Namespace, fields: dict[str, Any], lines: list[str]) -> int:
-    print(json.dumps({"version": _REPORT_VERSION, **fields}) if arguments.json else "\n".join(lines))
+    if arguments.json:
+        print(json.dumps({"version": _REPORT_VERSION, **fields}), flush=True)
+    elif lines:
+        print("\n".join(map(printable, lines)), flush=True)
     return 0
 
 
@@ -68,6 +79,75 @@ def _show(arguments: argparse.Namespace) -> int:
     return _report(arguments, fields, lines)
 
 
+def _ask(arguments: argparse.Namespace, client: Client) -> Record:
+    verb = arguments.verb
+    if verb in ("deny", "allow"):
+        return _live.deny(client, sorted({ev for run in arguments.evs for ev in run}), verb == "deny")
+    if verb in ("drain", "undrain"):
+        return _live.drain(client, arguments.interfaces, verb == "drain")
+    return _live.evs(client) if verb == "evs" else _live.summary(client)
+
+
+def _describe(name: str, record: Record) -> list[str]:
+    def listed(items: list[object]) -> str:
+        return ",".join(map(str, items)) or "none"
+
+    if "evs" not in record:
+        facts = "; ".join(f"{key} {listed(record[key])}" for key in ("planes", "denied", "drained"))
+        return [f"{name}: connections {record['connections']}; {facts}"]
+    if not record["evs"]:
+        return [f"{name}: no connections"]
+    row = "{ev:>4} {source_port:>6}  {state:<11} {sent:>12} {lost:>9}  {planes}".format
+    heading = row(ev="EV", source_port="port", state="state", sent="sent", lost="lost", planes="planes")
+    return [f"{name}:", heading, *(row(**{**ev, "planes": listed(ev["planes"])}) for ev in record["evs"])]
+
+
+def _each_endpoint(arguments: argparse.Namespace) -> int:
+    """One that fails does not keep the rest from being reached."""
+    listing = arguments.verb == "list"
+    endpoints = (
+        list_endpoints() if listing else _live.select(arguments.pid, arguments.port, many=arguments.all)
+    )
+    records, lines = [], [] if endpoints else ["no endpoints in this network namespace"]
+    errors: list[str] = []
+    for endpoint in endpoints:
+        try:
+            with _live.talking_to(endpoint) as client:
+                record = _ask(arguments, client)
+            lines += _describe(_live.name_of(endpoint), record)
+        except Error as error:
+            record = {"error": str(error)}
+            # Other users' processes belong in a listing, and are no failure of it.
+            (lines if listing else errors).append(f"{_live.name_of(endpoint)}: {error}")
+        records.append({"pid": endpoint.pid, "port": endpoint.port, **record})
+    _report(arguments, {"endpoints": records, **({"error": "; ".join(errors)} if errors else {})}, lines)
+    for message in () if arguments.json else errors:
+        print(f"mrc: {printable(message)}", file=sys.stderr)
+    return FAILED if errors else 0
+
+
+def _events(arguments: argparse.Namespace) -> int:
+    endpoints = _live.select(arguments.pid, arguments.port, many=arguments.all)
+    with contextlib.suppress(KeyboardInterrupt):
+        for event in _live.events(endpoints, arguments.follow):
+            when = datetime.fromtimestamp(event["time"]).isoformat(" ", "milliseconds")
+            parts = [
+                "{} pid {pid} port {port}: {kind} {interface} to {remote}".format(when, **event),
+                "" if event["ev"] is None else f"EV {event['ev']}",
+                event["detail"],
+                f"after {event['missed']} missed events" if event["missed"] else "",
+            ]
+            _report(arguments, event, [", ".join(filter(None, parts))])
+    return 0
+
+
+def _ev_range(word: str) -> range:
+    match = re.fullmatch(r"([0-9]{1,3})(?:-([0-9]{1,3}))?", word)
+    if match is None or not int(match[1]) <= int(match[2] or match[1]) < MAX_EVS:
+        raise argparse.ArgumentTypeError(f"{word!r} is no EV from 0 to {MAX_EVS - 1}, or range such as 4-7")
+    return range(int(match[1]), int(match[2] or match[1]) + 1)
+
+
 def configure(parser: argparse.ArgumentParser) -> None:
     verbs = parser.add_subparsers(dest="verb", required=True, metavar="VERB")
 
@@ -98,6 +178,23 @@ def configure(parser: argparse.ArgumentParser) -> None:
             metavar="DIR",
             help="where earlier values are recorded (default %(default)s)",
         )
+
+    add("list", _each_endpoint, "list the running endpoints of this network namespace")
+    evs = add("evs", _each_endpoint, "show the state of a running process's EVs")
+    deny = add("deny", _each_endpoint, "stop a running process from sending on some EVs")
+    allow = add("allow", _each_endpoint, "undo deny")
+    drain = add("drain", _each_endpoint, "move a running process's traffic off some planes")
+    undrain = add("undrain", _each_endpoint, "undo drain")
+    events = add("events", _events, "print the changes to a running process's paths and planes")
+    events.add_argument("-f", "--follow", action="store_true", help="go on until Ctrl-C or the process ends")
+    for verb in deny, allow:
+        verb.add_argument("evs", nargs="+", type=_ev_range, metavar="EV", help="a number, or a range: 4-7")
+    for verb in drain, undrain:
+        verb.add_argument("interfaces", nargs="+", metavar="INTERFACE")
+    for verb in evs, deny, allow, drain, undrain, events:
+        verb.add_argument("--pid", type=int, help="the process, if several are running")
+        verb.add_argument("-p", "--port", type=int, help="the endpoint with this UDP port")
+        verb.add_argument("--all", action="store_true", help="every process")
 
 
 def run(arguments: argparse.Namespace) -> int:

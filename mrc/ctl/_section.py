@@ -21,6 +21,10 @@ class ConfigError(Error, ValueError):
     """A controller file is unreadable, or asks for something impossible."""
 
 
+def printable(line: str) -> str:
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in line)
+
+
 @dataclass(frozen=True)
 class Kind(Generic[T]):
     """A kind of value: its description for people, and a conversion that raises ValueError."""
@@ -83,8 +87,7 @@ class Section:
         self.file, self._path, self.values = file, path, values
 
     def error(self, key: str, problem: str) -> ConfigError:
-        message = f"{self.file}: {self._path}{key}: {problem}"
-        return ConfigError("".join(char if char.isprintable() else ascii(char)[1:-1] for char in message))
+        return ConfigError(printable(f"{self.file}: {self._path}{key}: {problem}"))
 
     def allow(self, keys: Sequence[str], when: str = "") -> "Section":
         for key in self.values:

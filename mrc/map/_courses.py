@@ -1,0 +1,138 @@
+"""Works out which paths there are to probe."""
+
+import contextlib
+import time
+from collections.abc import Callable, Sequence
+from ipaddress import IPv6Address, ip_address
+from typing import TYPE_CHECKING, NamedTuple
+
+from mrc._command import UsageError
+from mrc._errors import Error
+from mrc.ctl._config import Config
+from mrc.ctl._evs import EV
+from mrc.ctl._items import Route
+from mrc.ctl._planes import IPAddress
+from mrc.ctl._profile import Profile
+from mrc.ctl._srv6 import Fabric, Peer, Srv6
+from mrc.map._prober import Course, Prober
+from mrc.map._wire import End
+
+if TYPE_CHECKING:
+    from mrc import Connection
+
+_QUIET_SECONDS = 0.3  # without a new plane, after which a connection has probably found them all
+
+
+class Pair(NamedTuple):
+    """A plane to a peer."""
+
+    peer: str
+    interface: str
+    local: IPAddress
+    target: End
+
+
+def claiming(
+    profile: Profile | None, prober: Prober, build: Callable[[Sequence[EV] | None], list[Course]]
+) -> list[Course]:
+    """Build on the first of the profile's EV tables that no endpoint is using."""
+
+    def attempt(table: Sequence[EV] | None) -> list[Course]:
+        with contextlib.ExitStack() as undo:
+            undo.callback(prober.close_sockets)
+            courses = build(table)
+            undo.pop_all()
+        return courses
+
+    return profile.claim(attempt) if profile else attempt(None)
+
+
+def pairs_of(connection: "Connection", peer: str) -> list[Pair]:
+    planes = connection.stats().planes
+    while True:
+        time.sleep(_QUIET_SECONDS)
+        known, planes = len(planes), connection.stats().planes
+        if len(planes) <= known:
+            break
+    port = int(connection.peer.rpartition(":")[2])
+    return [Pair(peer, p.interface, ip_address(p.local), End(ip_address(p.remote), port)) for p in planes]
+
+
+def hashed(prober: Prober, pairs: Sequence[Pair], table: Sequence[EV] | None, per_plane: int) -> list[Course]:
+    """Paths that switches pick by hashing: the profile's EVs, or else so many fresh source ports."""
+    courses = []
+    for peer, interface, local, target in pairs:
+        if table is None:
+            sockets = [prober.socket(local.version, 0, number) for number in range(per_plane)]
+            courses += [Course(interface, local, each, target, peer) for each in sockets]
+        for number, ev in enumerate(table or ()):
+            if ev.interface in (None, interface):
+                bound = prober.socket(local.version, ev.source_port)
+                courses.append(Course(interface, local, bound, target, peer, number, ev.flow_label))
+    return courses
+
+
+def srv6_targets(config: Config, srv6: Srv6, hosts: Sequence[str]) -> dict[Peer, list[IPv6Address]]:
+    """The addresses to probe, for hosts given by node name or address. None given means all."""
+    peers = [peer for fabric in srv6.fabrics for peer in fabric.peers]
+    single = [peer for peer in peers if peer.prefix.num_addresses == 1]
+    targets: dict[Peer, list[IPv6Address]] = {} if hosts else {p: [p.prefix.network_address] for p in single}
+    for host in hosts:
+        found = {peer: peer.prefix.network_address for peer in single if peer.node == host}
+        with contextlib.suppress(ValueError):
+            found = found or {peer: IPv6Address(host) for peer in peers if IPv6Address(host) in peer.prefix}
+        if not found:
+            raise UsageError(f"{config.file} has no address for {host}; give a peer's node name or address")
+        for peer, address in found.items():
+            targets.setdefault(peer, []).append(address)
+    return targets
+
+
+class SourceRoutes:
+    """The programs as the kernel holds them, which a deny list may have made differ from the file's."""
+
+    def __init__(self, config: Config, srv6: Srv6) -> None:
+        from mrc.ctl._kernel import Kernel  # pyroute2 is slow to load, and only this needs it
+
+        self._config, self._srv6 = config, srv6
+        with Kernel.open() as kernel:
+            self._routes = {(r.table, str(r.to)): r for r in kernel.routing if isinstance(r, Route)}
+            self._local = {a.device: a.address.ip for a in kernel.addresses if a.address.version == 6}
+        self.barred: set[tuple[str, str]] = set()  # the interfaces and peers with no path left to probe
+
+    def _not_applied(self) -> Error:
+        file = self._config.file
+        return Error(f"this host's routes are not those of {file}; run 'mrc ctl apply {file}' as root")
+
+    def _mirrors(self, prober: Prober, fabric: Fabric) -> list[Course]:
+        interface, courses = fabric.interface, []
+        bound = prober.socket(6, 0)
+        for address, path in self._srv6.mirrors(fabric).items():
+            route = self._routes.get((self._config.plane_table(interface), f"{address}/128"))
+            if route is None or route.program != path.program or interface not in self._local:
+                raise self._not_applied()
+            target = End(address, bound.getsockname()[1])
+            courses.append(Course(interface, self._local[interface], bound, target, None, path=path))
+        return courses
+
+    def courses(
+        self, prober: Prober, table: Sequence[EV], targets: dict[Peer, list[IPv6Address]], port: int
+    ) -> list[Course]:
+        courses = [course for fabric in self._srv6.fabrics for course in self._mirrors(prober, fabric)]
+        seen = set()
+        for number, (fabric, _) in enumerate(self._config.profile.ways):
+            bound, interface = prober.socket(6, table[number].source_port), fabric.interface
+            for peer in filter(targets.__contains__, fabric.peers):
+                route = self._routes.get((self._config.ev_table(number), str(peer.prefix)))
+                if route and not route.program:
+                    self.barred.add((interface, peer.node))
+                    continue
+                path = self._srv6.decode(route.program) if route and route.program else None
+                if path is None:
+                    raise self._not_applied()
+                for address in targets[peer]:
+                    if (path, address) not in seen:  # Neighbours are one path away, whatever the EV.
+                        seen.add((path, address))
+                        local, target = self._local[interface], End(address, port)
+                        courses.append(Course(interface, local, bound, target, peer.node, number, path=path))
+        return courses
