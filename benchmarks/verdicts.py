@@ -34,12 +34,14 @@ def _judge(target: Target, figure: Figure, result: Result, value: float | None) 
         peers = target.of[0] if len(target.of) == 1 else f"the best of {_listed(target.of)}"
         text = f"{sign} {target.bound:g}x {peers}"
         rivals = [each for name in target.of if (each := result.median(name, figure.key)) is not None]
-        if len(rivals) < len(target.of):
+        if not rivals:
             return text, None
         best = max(rivals) if more else min(rivals)
         bound = target.bound * best
         if value is not None and best > 0:
             text += f" (is {value / best:.2f}x)"
+        if len(rivals) < len(target.of):
+            return text, None
     return text, None if value is None else value >= bound if more else value <= bound
 
 
