@@ -1,0 +1,5 @@
+import sys
+
+from mrc.perf import main
+
+sys.exit(main())

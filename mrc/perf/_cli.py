@@ -1,0 +1,159 @@
+"""The command line: it picks a mode, runs it and prints what comes back."""
+
+import argparse
+import contextlib
+import importlib
+import json
+import signal
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+
+from mrc._command import FAILED, Parser, UsageError, run_command
+from mrc.perf import _options, _text
+from mrc.perf._client import run_client
+from mrc.perf._messages import Plan
+from mrc.perf._report import Json, interval_json, report_json
+from mrc.perf._run import Interval, Outcome
+from mrc.perf._server import Server
+
+_EPILOG = """other modes, each with its own --help:
+  mrc-perf lat -c HOST      round-trip times
+  mrc-perf all_reduce       a collective, as in nccl-tests; also all_gather, reduce_scatter and others
+  mrc-perf demo             on one machine: cut a plane in the middle of a transfer
+
+K, M and G are binary in sizes. If MRC_SECRET is set, both ends must have the same."""
+_print_lock = threading.Lock()
+
+
+def _say(*lines: str) -> None:
+    with _print_lock:
+        print(*lines, sep="\n", flush=True)
+
+
+def _complain(message: str) -> None:
+    with _print_lock:
+        print(f"mrc-perf: {message}", file=sys.stderr, flush=True)
+
+
+@contextlib.contextmanager
+def _endpoint_errors_as_usage() -> Iterator[None]:
+    """The library rejects a bad address, interface or MRC_ variable with a ValueError."""
+    try:
+        yield
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+
+
+def _test(arguments: argparse.Namespace, plan: Plan, period: float) -> int:
+    intervals: list[Json] = []
+
+    def report(interval: Interval) -> None:
+        figures = interval_json(plan, interval)
+        if arguments.json:
+            intervals.append(figures)
+        else:
+            _say(*_text.interval_lines(plan, figures))
+
+    def announce(peer: str) -> None:
+        if not arguments.json:
+            _say(_text.heading(plan, peer), *([] if plan.latency else [_text.columns(plan)]))
+
+    with _endpoint_errors_as_usage():
+        address = _options.chosen_address(arguments.client, arguments)
+        options = _options.chosen_endpoint(arguments)
+        outcome = run_client(
+            plan, address, options, timeout=arguments.timeout, period=period, announce=announce, report=report
+        )
+    document = report_json(outcome, intervals)
+    if arguments.json:
+        _say(json.dumps(document, indent=2))
+    else:
+        if lines := _text.summary_lines(plan, document):
+            _say(*["-" * len(_text.columns(plan))] * bool(period), *lines)
+        if outcome.error:
+            _complain(outcome.error)
+    return FAILED if outcome.error else 0
+
+
+def _serve(arguments: argparse.Namespace) -> int:
+    def report(outcome: Outcome) -> None:
+        document, plan = report_json(outcome), outcome.plan
+        with contextlib.suppress(BrokenPipeError):  # Losing the log's reader is no reason to fail a client.
+            if arguments.json:
+                _say(json.dumps(document))
+                return
+            _say("", f"Test for {outcome.peer}", *_text.summary_lines(plan, document))
+        if outcome.error:
+            _complain(outcome.error)
+
+    with _endpoint_errors_as_usage():
+        port, options = _options.chosen_port(arguments), _options.chosen_endpoint(arguments)
+        server = Server(port, options, _options.chosen_limits(arguments), report, _complain)
+    with contextlib.suppress(KeyboardInterrupt):
+        listening = f"Server listening on UDP port {server.endpoint.port}"
+        print(listening, file=sys.stderr if arguments.json else sys.stdout, flush=True)
+        server.serve(arguments.one_off)
+    return FAILED if arguments.one_off and server.failures else 0
+
+
+def _throughput(arguments: argparse.Namespace) -> int:
+    _options.check_role(arguments)
+    if arguments.server:
+        return _serve(arguments)
+    period = 1.0 if arguments.interval is None else arguments.interval
+    return _test(arguments, _options.throughput_plan(arguments), period)
+
+
+def _latency(arguments: argparse.Namespace) -> int:
+    return _test(arguments, _options.latency_plan(arguments), 0)
+
+
+def _parser(mode: str) -> Parser:
+    parser = Parser(
+        prog=f"mrc-perf {mode}".strip(),
+        allow_abbrev=False,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    if not mode:
+        parser.description, parser.epilog = "Measure goodput between two hosts.", _EPILOG
+        parser.usage = "%(prog)s (-s | -c HOST) [options]"
+        _options.configure_throughput(parser)
+        parser.set_defaults(run=_throughput)
+    elif mode == "lat":
+        parser.description = "Measure round trips to a host that runs mrc-perf -s."
+        _options.configure_latency(parser)
+        parser.set_defaults(run=_latency)
+    elif mode == "demo":
+        demo = importlib.import_module("mrc.perf._demo")
+        demo.configure(parser)
+        parser.set_defaults(run=demo.run)
+    elif mode in (collectives := importlib.import_module("mrc.perf._collectives")).NAMES:
+        collectives.configure(parser, mode)
+        parser.set_defaults(run=collectives.run)
+    else:
+        parser.prog = "mrc-perf"
+        parser.add_argument("mode", choices=["lat", "demo", *collectives.NAMES])
+    return parser
+
+
+@contextlib.contextmanager
+def _terminate_as_interrupt() -> Iterator[None]:
+    """So that `timeout` and service managers get a summary too."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run mrc-perf and return its exit status."""
+    words = list(sys.argv[1:] if argv is None else argv)
+    mode = words[0] if words and not words[0].startswith("-") else ""
+    parser = _parser(mode)
+    with _terminate_as_interrupt():
+        return run_command(parser, words if parser.prog == "mrc-perf" else words[1:])

@@ -1,0 +1,120 @@
+"""How a server collects the streams of a test that is about to start."""
+
+import contextlib
+import queue
+import secrets
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from mrc import Connection, Endpoint, Error
+from mrc.perf import _tcp
+from mrc.perf._control import Control, Failed
+from mrc.perf._link import Link, MrcLink
+from mrc.perf._messages import Join, Ready, Request
+from mrc.perf._streams import Memory
+
+_POLL_SECONDS = 0.1
+_JOIN_SECONDS = 2.0
+
+Joins = queue.Queue[tuple[Join, Connection]]
+
+
+class Lobby:
+    """Hands connections to the test whose cookie they know."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._waiting: dict[str, Joins] = {}
+
+    def enter(self, join: Join, connection: Connection) -> None:
+        with self._lock:
+            if join.cookie not in self._waiting or self._waiting[join.cookie].full():
+                raise Failed(f"{connection.peer} tried to join a test that is not starting")
+            self._waiting[join.cookie].put((join, connection))
+
+    @contextlib.contextmanager
+    def expect(self, cookie: str, count: int) -> Iterator[Joins]:
+        joins = self._waiting[cookie] = Joins(count)
+        try:
+            yield joins
+        finally:
+            with self._lock:
+                del self._waiting[cookie]
+            while not joins.empty():
+                joins.get()[1].abort()
+
+
+class Gathering:
+    """What it opens for the test is closed by `cleanup`."""
+
+    def __init__(
+        self,
+        request: Request,
+        control: Control,
+        memory: Memory,
+        cleanup: contextlib.ExitStack,
+        stopping: threading.Event,
+    ) -> None:
+        self._plan, self._dialled, self._control = request.plan, request.dialled, control
+        self._memory, self._cleanup, self._stopping = memory, cleanup, stopping
+        self._cookie = secrets.token_hex(16)
+        self._count = len(request.plan.streams)
+
+    def _collect(self, port: int, tokens: list[str], next_link: Callable[[], tuple[int, Link]]) -> list[Link]:
+        self._control.send(Ready(self._cookie, port, tokens))
+        links: dict[int, Link] = {}
+        deadline = time.monotonic() + self._plan.setup_seconds
+        while len(links) < self._count:
+            if time.monotonic() > deadline or self._control.has_news() or self._stopping.is_set():
+                raise Failed("the streams did not connect")
+            with contextlib.suppress(TimeoutError, queue.Empty):
+                index, link = next_link()
+                if index in links or index >= self._count:
+                    raise Failed(f"the test has no place for stream {index}")
+                links[index] = link
+        return [links[index] for index in range(self._count)]
+
+    def over_tcp(self, port: int) -> list[Link]:
+        # The client's word alone must not open a port on an address that the server was told to leave out.
+        ours = [plane.local for plane in self._control.connection.stats().planes]
+        if self._dialled not in ours:
+            raise Failed(f"for --tcp, dial one of {', '.join(ours)}")
+
+        def next_link() -> tuple[int, Link]:
+            index, stream = _tcp.accept(listener, self._cookie, _POLL_SECONDS)
+            self._cleanup.enter_context(stream)
+            return index, _tcp.TcpLink(self._plan, stream, self._memory.targets.get(index))
+
+        with _tcp.listen(self._dialled, port, self._plan) as listener:
+            return self._collect(listener.getsockname()[1], [""] * self._count, next_link)
+
+    def over_mrc(self, shared: Endpoint, options: dict[str, Any], lobby: Lobby) -> list[Link]:
+        plan, endpoint = self._plan, shared
+        spraying: dict[str, Any] = {
+            name: value for name, value in {"paths": plan.paths, "burst": plan.burst}.items() if value
+        }
+        if spraying and (plan.reverse or plan.latency):
+            # The server sends, and only a new endpoint can spray as the client asks.
+            endpoint = self._cleanup.enter_context(Endpoint(0, **options | spraying))
+        tokens = [""] * self._count
+        for index, target in self._memory.targets.items():
+            tokens[index] = self._cleanup.enter_context(endpoint.register(target)).token.hex()
+
+        def next_link() -> tuple[int, Link]:
+            if endpoint is not shared:
+                self._let_in(endpoint.accept(timeout=_POLL_SECONDS), lobby)
+            join, connection = joins.get(timeout=_POLL_SECONDS)
+            self._cleanup.callback(connection.abort)
+            return join.stream, MrcLink(plan, connection, join.token)
+
+        with lobby.expect(self._cookie, self._count) as joins:
+            return self._collect(endpoint.port, tokens, next_link)
+
+    @staticmethod
+    def _let_in(connection: Connection, lobby: Lobby) -> None:
+        try:
+            lobby.enter(Control(connection).receive(Join, timeout=_JOIN_SECONDS), connection)
+        except Error:
+            connection.abort()
