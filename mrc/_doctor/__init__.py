@@ -1,0 +1,1 @@
+"""What `mrc doctor` looks at, how two hosts probe each other, and what the results mean."""

@@ -1,0 +1,173 @@
+"""The doctor's conversation with `mrc-perf -s`: surveys, routes, and then rounds of probes."""
+
+import contextlib
+import ipaddress
+import time
+from dataclasses import dataclass, field
+
+from mrc import Endpoint
+from mrc._doctor.probes import Arrival, Probe, Prober, Sockets
+from mrc._doctor.survey import Route, Survey, find_routes, take_survey
+from mrc.perf._control import Control, Failed, peer_host
+from mrc.perf._messages import Examine
+
+MAX_ROUND = 256
+_LONGEST_VISIT = 120.0
+_ANSWER_SECONDS = 20.0
+
+
+@dataclass(frozen=True)
+class Introduction:
+    survey: Survey
+    sockets: Sockets
+
+
+@dataclass(frozen=True)
+class Routes:
+    routes: list[list[Route]]
+
+
+@dataclass(frozen=True)
+class Round:
+    """`secrets` came in the server's earlier probes."""
+
+    probes: list[Probe]
+    secrets: list[str]
+
+
+@dataclass(frozen=True)
+class Sent:
+    errors: list[int]
+
+
+@dataclass(frozen=True)
+class Collect:
+    pass
+
+
+@dataclass(frozen=True)
+class Collected:
+    arrivals: list[Arrival]
+
+
+@dataclass(frozen=True)
+class Goodbye:
+    pass
+
+
+@dataclass
+class Passage:
+    """What became of a probe in one direction: how it arrived, or the errno that kept it from leaving."""
+
+    arrival: Arrival | None = None
+    error: int = 0
+
+
+@dataclass
+class Fate:
+    out: Passage = field(default_factory=Passage)
+    back: Passage = field(default_factory=Passage)
+
+    @property
+    def passed(self) -> bool:
+        return bool(self.out.arrival and self.back.arrival)
+
+
+def near_address(control: Control) -> str:
+    """Ours, on the plane where the connection was made."""
+    planes, far = control.connection.stats().planes, peer_host(control.connection)
+    return str(next((plane for plane in planes if plane.remote == far), planes[0]).local)
+
+
+def _introduce(
+    control: Control, endpoint: Endpoint, on_server: bool, cleanup: contextlib.ExitStack, timeout: float
+) -> tuple[Survey, Introduction, Prober]:
+    on_loopback = ipaddress.ip_address(peer_host(control.connection)).is_loopback
+    ours = take_survey(endpoint, on_loopback)
+    prober = Prober(ours.nics, on_server, cleanup)
+    control.send(Introduction(ours, prober.sockets))
+    theirs = control.receive(Introduction, timeout=timeout)
+    try:
+        theirs.survey.check()
+        if any(nic.ip.ip.is_loopback != on_loopback for nic in theirs.survey.nics):
+            raise ValueError("loopback is spoken to on loopback only")
+        prober.aim(theirs.survey.nics, theirs.sockets)
+    except ValueError as error:
+        raise Failed(f"{control.connection.peer} sent a bad survey: {error}") from None
+    return ours, theirs, prober
+
+
+def answer(control: Control, endpoint: Endpoint, patience: float, seconds: float) -> None:
+    """The server's part. It waits `patience` for each message, and stays for `seconds` at most."""
+    deadline = time.monotonic() + min(seconds, _LONGEST_VISIT)
+    with contextlib.ExitStack() as cleanup:
+        ours, theirs, prober = _introduce(control, endpoint, True, cleanup, patience)
+        control.send(Routes(find_routes(ours, theirs.survey)))
+        while time.monotonic() < deadline:
+            request: object = control.receive(Round, Collect, Goodbye, timeout=patience)
+            if isinstance(request, Round):
+                prober.trust(request.secrets)
+                control.send(Sent([prober.send(probe) for probe in request.probes]))
+            elif isinstance(request, Collect):
+                control.send(Collected(prober.collect()))
+            else:
+                return
+            control.flush(patience)
+    raise Failed("the examination took too long")
+
+
+@dataclass(frozen=True)
+class End:
+    """One of the two hosts. `name` is empty for this one; `routes` are by own NIC, then by the other's."""
+
+    name: str
+    survey: Survey
+    routes: list[list[Route]]
+    source_ports: list[int]
+
+
+class Visit:
+    """The doctor's part. `cleanup` closes its sockets."""
+
+    def __init__(self, control: Control, endpoint: Endpoint, cleanup: contextlib.ExitStack) -> None:
+        self._control = control
+        control.send(Examine())
+        ours, theirs, self._prober = _introduce(control, endpoint, False, cleanup, _ANSWER_SECONDS)
+        self.client = End("", ours, find_routes(ours, theirs.survey), self._prober.sockets.source_ports)
+        routes = control.receive(Routes, timeout=_ANSWER_SECONDS).routes
+        if [len(row) for row in routes] != [len(ours.nics)] * len(theirs.survey.nics):
+            raise Failed(f"{control.connection.peer} sent the wrong number of routes")
+        self.server = End(peer_host(control.connection), theirs.survey, routes, theirs.sockets.source_ports)
+        self._fates: list[Fate] = []  # by serial
+        self._secrets: set[str] = set()
+
+    def _round(self, fates: dict[Probe, Fate], probes: list[Probe], seconds: float) -> None:
+        control = self._control
+        control.send(Round(probes, sorted(self._secrets)))
+        ours = [self._prober.send(probe) for probe in probes]
+        theirs = control.receive(Sent, timeout=_ANSWER_SECONDS).errors
+        for probe, out, back in zip(probes, ours, theirs, strict=False):
+            fates[probe].out.error, fates[probe].back.error = out, back
+        self._fates += [fates[probe] for probe in probes]
+        time.sleep(seconds)
+        control.send(Collect())
+        arrivals = control.receive(Collected, timeout=_ANSWER_SECONDS).arrivals
+        self._prober.trust([arrival.secret for arrival in arrivals])
+        for arrival in arrivals:
+            if arrival.serial < len(self._fates):
+                self._fates[arrival.serial].out.arrival = arrival
+        for arrival in self._prober.collect():
+            self._fates[arrival.serial].back.arrival = arrival
+            self._secrets.add(arrival.secret)
+
+    def ask(self, probes: list[Probe], waits: tuple[float, ...]) -> dict[Probe, Fate]:
+        """Send each probe both ways until it has passed, at most once for each of the `waits`."""
+        fates = {probe: Fate() for probe in probes}
+        for seconds in waits:
+            left = [probe for probe, fate in fates.items() if not fate.passed]
+            for start in range(0, len(left), MAX_ROUND):
+                self._round(fates, left[start : start + MAX_ROUND], seconds)
+        return fates
+
+    def leave(self) -> None:
+        self._control.send(Goodbye())

@@ -1,0 +1,100 @@
+"""A whole examination, from the survey to the findings."""
+
+import contextlib
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from mrc import ConnectError, Connection, Endpoint, PlaneStats
+from mrc._doctor import findings
+from mrc._doctor.exchange import End, Visit, near_address
+from mrc._doctor.findings import FAULT, Finding
+from mrc._doctor.planes import Plane, examine
+from mrc._doctor.survey import Survey, subnet_devices, take_survey
+from mrc.perf._client import CONNECT_SECONDS
+from mrc.perf._control import Control
+
+_SETTLING_SECONDS = 2.0
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """`error` says why there was no connection."""
+
+    survey: Survey
+    planes: list[Plane]
+    findings: list[Finding]
+    error: str = ""
+
+
+def _in_order(found: list[Finding]) -> list[Finding]:
+    """Faults come last, where they are seen. An interface with two addresses is mentioned once."""
+    return sorted(dict.fromkeys(found), key=lambda finding: finding.level == FAULT)
+
+
+def _alone(endpoint: Endpoint) -> Diagnosis:
+    survey = take_survey(endpoint)
+    found = [*findings.host_findings("", survey), *findings.strict_filters(survey, subnet_devices(survey))]
+    return Diagnosis(survey, [], _in_order(found))
+
+
+def check_host(options: dict[str, Any]) -> Diagnosis:
+    """`options` are those of an endpoint, which shows what mrc would use. It talks to nobody."""
+    with Endpoint(**options) as endpoint:
+        return _alone(endpoint)
+
+
+def _is_in_use(plane: Plane, up: list[PlaneStats]) -> bool:
+    """mrc may have settled on other addresses of the same interfaces. That is no excuse for a fault here."""
+    healthy = plane.fate.passed and not any(way.translated for way in plane.ways)
+    near, far = (
+        {nic.address for nic in side.end.survey.nics if healthy and nic.name == side.nic.name}
+        | {side.nic.address}
+        for side in (plane.client, plane.server)
+    )
+    return any(each.local in near for each in up) and any(each.remote in far for each in up)
+
+
+def _mark_planes_in_use(planes: list[Plane], connection: Connection) -> None:
+    """A firewall may treat mrc's port and the probes' differently, so the connection has a say too."""
+    deadline = time.monotonic() + _SETTLING_SECONDS
+    while True:
+        up = [plane for plane in connection.stats().planes if plane.state == "up"]
+        for plane in planes:
+            plane.in_use = _is_in_use(plane, up)
+        if all(plane.in_use for plane in planes if plane.fate.passed) or time.monotonic() > deadline:
+            return
+        time.sleep(0.05)
+
+
+def _pair_findings(ends: tuple[End, End], planes: list[Plane], port: int) -> list[Finding]:
+    paired = [{plane.client.nic.name for plane in planes}, {plane.server.nic.name for plane in planes}]
+    spare = [
+        {nic.name: nic for nic in end.survey.nics if nic.name not in names}
+        for end, names in zip(ends, paired, strict=True)
+    ]
+    found: list[Finding] = []
+    for end, names, ours, theirs in zip(ends, paired, spare, reversed(spare), strict=True):
+        # A routed plane loses its routes with its link. Its other end, left without a partner, gives it away.
+        found += findings.host_findings(end.name, end.survey, names | set(ours if theirs else ()))
+        found += [findings.unpaired(end.name, nic) for nic in ours.values() if nic.up and nic.carrier]
+    return found + [finding for plane in planes for finding in findings.plane_findings(plane, port)]
+
+
+def check_pair(address: str, options: dict[str, Any], timeout: float | None) -> Diagnosis:
+    """`options` are the endpoint's."""
+    with Endpoint(**options) as endpoint, contextlib.ExitStack() as cleanup:
+        try:
+            control = Control(endpoint.connect(address, timeout=timeout or CONNECT_SECONDS))
+        except ConnectError as error:
+            alone = _alone(endpoint)
+            found = [*alone.findings, findings.unreachable(alone.survey, address, str(error))]
+            return Diagnosis(alone.survey, [], found, str(error))
+        cleanup.callback(control.finish)
+        visit = Visit(control, endpoint, cleanup)
+        planes = examine(visit, near_address(control))
+        _mark_planes_in_use(planes, control.connection)
+        visit.leave()
+        port = int(control.connection.peer.rpartition(":")[2])
+    found = _pair_findings((visit.client, visit.server), planes, port)
+    return Diagnosis(visit.client.survey, planes, _in_order(found))
