@@ -7,6 +7,7 @@
 enum {
     PROBE_EV_BITS = 10, /* a probe's identifier is a sequence number and then the EV */
     PROBE_SEQUENCE_MASK = 0x3F,
+    MAX_PROBE_AGE = 16, /* in later probes of the same path */
     DEAD_PATH_LOSSES = 4,
     DEAD_PATH_MISSES = 3,
     SILENT_PLANE_BURSTS = 3,
@@ -195,6 +196,13 @@ void mrc_health_sweep(struct mrc_paths *paths, struct mrc_plane *plane) {
     }
 }
 
+static void hear_plane(struct mrc_paths *paths, struct mrc_plane *plane) {
+    if (plane->silent && ++plane->answers >= PLANE_ANSWERS)
+        mrc_health_revive(paths, plane);
+    else if (plane->silent)
+        paths->check_at = plane->check_at = paths->context->now;
+}
+
 uint64_t mrc_health_probe_answered(struct mrc_paths *paths, uint16_t probe_id, bool marked,
                                    uint16_t *answered) {
     uint16_t ev = *answered = probe_id & ((1 << PROBE_EV_BITS) - 1);
@@ -202,10 +210,18 @@ uint64_t mrc_health_probe_answered(struct mrc_paths *paths, uint16_t probe_id, b
         return 0;
     struct mrc_path *path = &paths->paths[ev];
     uint64_t stamp = path->probed_at, now = paths->context->now;
-    if (!stamp || probe_id >> PROBE_EV_BITS != path->probe_sequence)
+    unsigned age = (path->probe_sequence - (probe_id >> PROBE_EV_BITS)) & PROBE_SEQUENCE_MASK;
+    if (!stamp || (age && (age > MAX_PROBE_AGE || !path->replaced_at)))
         return 0;
     struct mrc_plane *plane = &paths->planes[path->plane];
-    path->probed_at = 0;
+    if (age) {
+        /* Once the round trip has outgrown the interval between probes, every answer is like this. */
+        mrc_health_delivered(paths, plane, path, path->replaced_at);
+        path->replaced_at = 0;
+        hear_plane(paths, plane);
+        return 0;
+    }
+    path->probed_at = path->replaced_at = 0;
     mrc_health_delivered(paths, plane, path, stamp);
     if (path->state != MRC_PATH_ASSUMED_BAD) {
         path->misses = 0;
@@ -215,10 +231,7 @@ uint64_t mrc_health_probe_answered(struct mrc_paths *paths, uint16_t probe_id, b
     } else {
         check_path_at(paths, path, now + mrc_nscc_target(&plane->nscc));
     }
-    if (plane->silent && ++plane->answers >= PLANE_ANSWERS)
-        mrc_health_revive(paths, plane);
-    else if (plane->silent)
-        paths->check_at = plane->check_at = now;
+    hear_plane(paths, plane);
     return stamp;
 }
 
@@ -231,6 +244,8 @@ bool mrc_health_transmit(struct mrc_paths *paths, struct mrc_transmit *transmit)
             paths->planes[path->plane].stats.state == MRC_PLANE_LINK_DOWN)
             continue;
         path->probe_sequence = (path->probe_sequence + 1) & PROBE_SEQUENCE_MASK;
+        if (!path->probed_at || !path->replaced_at)
+            path->replaced_at = path->probed_at;
         path->probed_at = mrc_paths_stamp(paths);
         paths->totals.probes_sent++;
         /* In the data class, so that it stays behind the packets that it asks about. */

@@ -242,8 +242,13 @@ void mrc_paths_address(const struct mrc_paths *paths, struct mrc_transmit *trans
 }
 
 void mrc_paths_address_reply(struct mrc_paths *paths, struct mrc_transmit *transmit, unsigned plane,
-                             const struct mrc_route *route) {
-    if (plane == MRC_NO_PLANE || !is_up(&paths->planes[plane]))
+                             const struct mrc_route *route, bool answers_probe) {
+    /* A plane that we hold for silent may be the only one left. If neither end ever answered on it, neither
+     * could find that out. */
+    bool insists = answers_probe && plane != MRC_NO_PLANE &&
+                   paths->planes[plane].stats.state == MRC_PLANE_SILENT &&
+                   mrc_random_next(&paths->context->shuffle_state) % 2;
+    if (plane == MRC_NO_PLANE || !(insists || is_up(&paths->planes[plane])))
         for (unsigned step = 0; step < paths->plane_count; step++) {
             unsigned other = paths->probe_cursor++ % paths->plane_count;
             if (is_up(&paths->planes[other])) {

@@ -16,8 +16,9 @@ enum {
 struct mrc_path {
     uint64_t newest_delivered;
     uint64_t sent, acknowledged, lost, marked;
-    uint64_t probed_at; /* the stamp of an unanswered probe, or 0 */
-    uint64_t check_at;  /* when health next looks at this path, or 0 */
+    uint64_t probed_at;   /* the stamp of an unanswered probe, or 0 */
+    uint64_t replaced_at; /* that of the oldest unanswered probe that a later one has replaced, or 0 */
+    uint64_t check_at;    /* when health next looks at this path, or 0 */
     uint64_t rtt_ns;
     uint16_t recent_sent, recent_lost;
     uint8_t plane, state;
@@ -97,7 +98,7 @@ void mrc_paths_address(const struct mrc_paths *paths, struct mrc_transmit *trans
 
 /* Addresses the answer to what arrived on `route`: by the same plane if it is healthy, or else by another. */
 void mrc_paths_address_reply(struct mrc_paths *paths, struct mrc_transmit *transmit, unsigned plane,
-                             const struct mrc_route *route);
+                             const struct mrc_route *route, bool answers_probe);
 
 void mrc_paths_log(struct mrc_paths *paths, enum mrc_event_kind kind, unsigned plane, uint16_t detail);
 void mrc_paths_get_stats(const struct mrc_paths *paths, struct mrc_plane_stats *planes,

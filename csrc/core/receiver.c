@@ -229,7 +229,7 @@ static bool has_word(const struct mrc_report *report, uint64_t word) {
 static void append_sacks(struct mrc_receiver *receiver, struct mrc_transmit *transmit,
                          const struct mrc_trigger *trigger, const struct mrc_report *report,
                          unsigned repairs) {
-    mrc_paths_address_reply(receiver->paths, transmit, trigger->plane, &receiver->last_route);
+    mrc_paths_address_reply(receiver->paths, transmit, trigger->plane, &receiver->last_route, !report);
     struct mrc_icrc icrc = mrc_icrc_outgoing(transmit);
     struct mrc_packet sack = sack_for(receiver, trigger, !report);
     for (unsigned index = 0; report && index < report->word_count; index++)
@@ -263,7 +263,8 @@ static void append_sacks(struct mrc_receiver *receiver, struct mrc_transmit *tra
 
 static void append_nacks(struct mrc_receiver *receiver, struct mrc_transmit *transmit) {
     size_t count = mrc_min(receiver->nack_count, MRC_MAX_BURST);
-    mrc_paths_address_reply(receiver->paths, transmit, receiver->nacks[0].plane, &receiver->last_route);
+    mrc_paths_address_reply(receiver->paths, transmit, receiver->nacks[0].plane, &receiver->last_route,
+                            false);
     struct mrc_icrc icrc = mrc_icrc_outgoing(transmit);
     for (size_t index = 0; index < count; index++) {
         const struct mrc_trigger *trigger = &receiver->nacks[index];
@@ -278,7 +279,7 @@ static void append_nacks(struct mrc_receiver *receiver, struct mrc_transmit *tra
 }
 
 static void append_nak(struct mrc_receiver *receiver, struct mrc_transmit *transmit) {
-    mrc_paths_address_reply(receiver->paths, transmit, MRC_NO_PLANE, &receiver->last_route);
+    mrc_paths_address_reply(receiver->paths, transmit, MRC_NO_PLANE, &receiver->last_route, false);
     struct mrc_icrc icrc = mrc_icrc_outgoing(transmit);
     struct mrc_packet nak = {.opcode = MRC_ACK,
                              .dqp = receiver->paths->peer_id,

@@ -302,6 +302,8 @@ static void probe_tails(struct mrc_sender *sender) {
         mrc_health_probe(paths, mrc_sender_packet(sender, plane->flight.first)->ev);
         if (plane->tail_probes)
             mrc_health_probe_elsewhere(paths, plane);
+        if (plane->tail_probes > 1) /* every other plane may be dead too */
+            mrc_health_probe(paths, mrc_paths_next_ev(paths, plane, MRC_NO_EV));
         plane->tail_probes += plane->tail_probes < UINT8_MAX;
         plane->tail_probed_at = paths->active_at = now;
     }
