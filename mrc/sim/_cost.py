@@ -12,10 +12,11 @@ from mrc.sim._network import Network
 MAX_PACKETS = 2_000_000_000  # hours of computing
 
 # Bytes, measured and rounded up.
-_PER_HOST = 100_000
+_INTERPRETER = 60_000_000
+_PER_HOST = 125_000
 _PER_PORT = 120
-_PER_CONNECTION = 40_000
-_PER_CONNECTION_PATH = 700
+_PER_CONNECTION = 105_000
+_PER_CONNECTION_PATH = 550
 _PER_PACKET_IN_FLIGHT = 300
 _PER_WRITE_IN_FLIGHT = 250
 _PER_COMPLETION = 100
@@ -58,7 +59,8 @@ def memory_needed(network: Network, demand: Demand) -> int:
     window = 2 * network.planes * (network.initial_window or network.queue) // network.payload
     in_flight = min(_packets(network, demand) * min(demand.depth, demand.writes), window * demand.connections)
     return (
-        network.hosts * _PER_HOST
+        _INTERPRETER
+        + network.hosts * _PER_HOST
         + ports * _PER_PORT
         + connections * (_PER_CONNECTION + network.paths * _PER_CONNECTION_PATH)
         + connections * demand.depth * _PER_WRITE_IN_FLIGHT

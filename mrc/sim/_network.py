@@ -176,7 +176,7 @@ def cluster(
         queue=queue,
         nic_queue=product,
         ecn=(marking // 5, marking * 4 // 5) if ecn else None,
-        target_delay=round_trip,
+        target_delay=round_trip * (0.75 if trim else 1),
         initial_window=product * 3 // 2,
     )
 

@@ -9,7 +9,8 @@ from mrc.sim._run import Result, simulate
 from mrc.sim._traffic import ENDLESS, Flow, ideal_time, permutation, ring_all_reduce
 
 _MIB = 1 << 20
-_RING_HOSTS, _RING_SIZE = 16, 64 * _MIB
+_RING_HOSTS = 16
+_LARGE, _SMALL = 64 * _MIB, 4 * _MIB
 _MS = 1e-3
 
 
@@ -27,35 +28,35 @@ class Experiment:
     differences: str
 
 
-def _ring(
-    network: Network, seed: int, *, connections: int = 1, loss: float = 0, size: int = _RING_SIZE
-) -> float:
+def _ring(network: Network, seed: int, size: int, *, connections: int = 1, loss: float = 0) -> float:
     flows = ring_all_reduce(network.hosts, size, seed, connections)
     result = simulate(network, flows, [Fault("loss", loss, at=0)], duration=1, seed=seed)
     finished = all(done.completed == flow.count for done, flow in zip(result.flows, flows, strict=True))
     return ideal_time(network, flows) / result.elapsed if finished else 0
 
 
+def _sprayed(routing: str = "source") -> Network:
+    return cluster(_RING_HOSTS, paths=256, routing=routing)
+
+
 def _spraying(seed: int) -> Iterator[Row]:
-    yield Row(
-        "1 sprayed connection", _ring(cluster(_RING_HOSTS, paths=256), seed), "beats 16 RoCE queue pairs"
-    )
+    yield Row("1 sprayed, source routes", _ring(_sprayed(), seed, _LARGE), "beats 16 RoCE queue pairs")
+    yield Row("1 sprayed, ECMP", _ring(_sprayed("ecmp"), seed, _LARGE), "")
     single_plane = cluster(_RING_HOSTS, planes=1, rate=800e9, routing="pinned", paths=1)
     published = {1: "about half", 2: "", 4: "", 8: "little gain past 8", 16: "below 1 sprayed"}
     for connections, figure in published.items():
-        yield Row(f"{connections} pinned", _ring(single_plane, seed, connections=connections), figure)
+        yield Row(f"{connections} pinned", _ring(single_plane, seed, _LARGE, connections=connections), figure)
 
 
 def _loss(seed: int) -> Iterator[Row]:
-    network = cluster(_RING_HOSTS, paths=256)
-    for case, loss, size, published in (
-        ("no loss, 256 MiB", 0, 256 * _MIB, "the target"),
-        ("0.1% loss, 256 MiB", 0.001, 256 * _MIB, "little effect"),
-        ("1% loss, 256 MiB", 0.01, 256 * _MIB, "about a third"),
-        ("no loss, 4 MiB", 0, 4 * _MIB, ""),
-        ("0.1% loss, 4 MiB", 0.001, 4 * _MIB, "more effect than on large"),
+    for case, size, loss, published in (
+        ("large, no loss", _LARGE, 0, "the target"),
+        ("large, 0.1% loss", _LARGE, 0.001, "little effect"),
+        ("large, 1% loss", _LARGE, 0.01, "about a third"),
+        ("small, no loss", _SMALL, 0, ""),
+        ("small, 0.1% loss", _SMALL, 0.001, "more effect than on large"),
     ):
-        yield Row(case, _ring(network, seed, loss=loss, size=size), published)
+        yield Row(case, _ring(_sprayed(), seed, size, loss=loss), published)
 
 
 def _streams(
@@ -110,14 +111,14 @@ def _incast(seed: int) -> Iterator[Row]:
 
 EXPERIMENTS = {
     "spraying": Experiment(
-        "Ring all-reduce: one sprayed connection against pinned ones",
+        "Ring all-reduce of 64 MiB: one sprayed connection against pinned ones",
         _spraying,
         "The pinned connections are this same engine held to one ECMP path each, on one 800 Gb/s plane. They "
         "keep selective resending and NSCC, where the paper's RoCE has priority flow control and DCQCN, so "
         "only the cost of hash collisions is comparable. The ring has 16 hosts; the paper's has 64.",
     ),
     "loss": Experiment(
-        "Ring all-reduce under random loss",
+        "Ring all-reduce of 64 MiB and 4 MiB under random loss",
         _loss,
         "The hardware retires a path at its first loss, which suits a fabric where loss means a fault. This "
         "engine judges a path against its siblings, so even loss retires none and costs only the resends and "

@@ -219,4 +219,5 @@ def simulate(
         run = _Run(sim, traffic, network, flows)
         run.connect(progress)
         run.transfer(schedule, duration, min(interval, duration / 200), progress)
+        progress(1)
         return run.result()

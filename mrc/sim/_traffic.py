@@ -1,5 +1,6 @@
 """Traffic patterns, and how long each would take on a perfect transport."""
 
+import math
 import random
 from collections import Counter
 from collections.abc import Sequence
@@ -60,20 +61,20 @@ def ring_all_reduce(hosts: int, size: int, seed: int, connections: int = 1) -> l
 def ideal_time(network: Network, flows: Sequence[Flow]) -> float:
     """A bound on when the last flow ends with no faults: the busiest link or the longest chain of waits."""
     load: Counter[tuple[str, int]] = Counter()
-    longest_chain = longest_trip = 0.0
+    longest_chain, shortest_trip = 0.0, math.inf
     host_rate = network.planes * network.link_goodput / 8
     for flow in flows:
-        seconds = flow.size * flow.count / host_rate
-        load.update(
-            {("from", flow.source): flow.size * flow.count, ("to", flow.target): flow.size * flow.count}
-        )
+        total = flow.size * flow.count
+        load.update({("from", flow.source): total, ("to", flow.target): total})
         leaves = network.leaf_of(flow.source), network.leaf_of(flow.target)
         crosses = leaves[0] != leaves[1]
         if crosses:
-            share = flow.size * flow.count // network.spines
+            share = total // network.spines
             load.update({("up", leaves[0]): share, ("down", leaves[1]): share})
         trip = network.round_trip(4 if crosses else 2, flow.size)
-        rounds = -(-flow.count // flow.depth)
-        longest_chain = max(longest_chain, rounds * trip, seconds)
-        longest_trip = max(longest_trip, trip)
-    return max(longest_chain, max(load.values()) / host_rate + longest_trip)
+        # A write's first packets, one on each plane, are part of the trip.
+        write = trip + max(flow.size - network.planes * network.payload, 0) / host_rate
+        longest_chain = max(longest_chain, math.ceil(flow.count / flow.depth) * write)
+        shortest_trip = min(shortest_trip, trip)
+    busiest = max(max(load.values()) - network.planes * network.payload, 0)
+    return max(longest_chain, busiest / host_rate + shortest_trip)

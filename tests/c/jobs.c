@@ -148,13 +148,17 @@ static void succeeded(struct world *world, struct job *job, const struct mrc_op 
     }
 }
 
-/* A close waits for the closer's own writes, and reports those of the peer that it has been told of. */
+/* A close waits for the closer's own writes. Its farewell, unless every copy is lost, completes those of the
+ * peer that it has placed. */
 static bool may_end(const struct world *world, const struct job *job, const struct mrc_op *op, bool taken) {
     const struct side *own = &world->sides[job->side], *peer = &world->sides[job->side ^ 1];
     if (!taken || op->kind != MRC_OP_WRITE || world->halted || has_revoked_write(world, job->side))
         return is_doomed(world, job->side);
+    struct mrc_connection_info info;
+    mrc_connection_get_info(own->connection, &info);
+    bool heard_farewell = info.ending == MRC_END_CLOSED || info.ending == MRC_END_ABORTED;
     return (own->closed && own->aborts) ||
-           (peer->closed && (peer->aborts || !job->steps[RESPONDING].succeeded));
+           (peer->closed && !(heard_farewell && job->steps[RESPONDING].succeeded));
 }
 
 static void receive_again(struct world *world, struct job *job) {

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from mrc.cli import main
-from mrc.sim import _cost, _scenarios
+from mrc.sim import _cost, _paper, _scenarios
 
 
 @pytest.fixture
@@ -125,15 +125,17 @@ def test_plots_say_that_they_are_simulated(sim, tmp_path, words):
     assert "simulated" in (tmp_path / "plot.svg").read_text()
 
 
-def test_the_papers_findings_hold(sim):
+def test_the_papers_findings_hold(sim, monkeypatch):
+    monkeypatch.setattr(_paper, "_RING_HOSTS", 9)
+    monkeypatch.setattr(_paper, "_LARGE", 24 << 20)
     shares = {
         (experiment["name"], row["case"]): row["simulated"]
         for experiment in sim("paper")["experiments"]
         for row in experiment["rows"]
     }
-    sprayed = shares["spraying", "1 sprayed connection"]
+    sprayed = shares["spraying", "1 sprayed, source routes"]
     assert sprayed > shares["spraying", "16 pinned"] > shares["spraying", "1 pinned"]
-    assert shares["loss", "no loss, 256 MiB"] > shares["loss", "1% loss, 256 MiB"] > 1 / 3
+    assert shares["loss", "large, no loss"] > shares["loss", "large, 1% loss"] > 1 / 3
     assert shares["spine-reboot", "while it is down"] > 0.9
     assert 0.45 < shares["links-down", "4 of 8 links down"] < 0.51
     assert shares["incast", "the bystander"] > 0.9
