@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Coroutine
 from functools import partial
 from typing import Any
 
+import mrc.aio
 from benchmarks.case import PER_SECOND, TIME, Case, Figure, RunFailed, Sample, Target, Unavailable
 from benchmarks.speed import goodput_against, run_unshaped
 from benchmarks.traffic import PORT, Workload
@@ -25,24 +26,24 @@ def _blocks(contender: str, seconds: float, *, pulls: bool) -> Sample:
     return run_unshaped(transport, Workload(_POOL, depth=1, working_set=_POOL, drain=True), seconds)[1]
 
 
-async def _serve_mrc(parent: Pipe) -> None:
-    import mrc.aio
-
+async def _serve_mrc(parent: Pipe, *, await_sends: bool) -> None:
     endpoint = mrc.aio.Endpoint(port=PORT)
     parent.send("ready")
     connection = await endpoint.accept()
     while True:
-        await connection.send(await connection.recv())
+        sending = connection.send(await connection.recv())
+        if await_sends:
+            await sending
 
 
-async def _dial_mrc(address: str) -> Echo:
-    import mrc.aio
-
+async def _dial_mrc(address: str, *, await_sends: bool) -> Echo:
     connection = await mrc.aio.Endpoint().connect((address, PORT))
 
     async def echo() -> bytes:
-        await connection.send(_MESSAGE)
-        return bytes(await connection.recv())
+        sending = connection.send(_MESSAGE)
+        if await_sends:
+            await sending
+        return await connection.recv()
 
     return echo
 
@@ -88,8 +89,11 @@ def _echo(contender: str, seconds: float) -> Sample:
         import uvloop
     except ImportError:
         raise Unavailable("uvloop is not installed") from None
-    serve: Callable[[Pipe], Coroutine[Any, Any, None]] = _serve_mrc if contender == "mrc" else _serve_tcp
-    dial = _dial_mrc if contender == "mrc" else _dial_tcp
+    serve: Callable[[Pipe], Coroutine[Any, Any, None]] = _serve_tcp
+    dial: Callable[[str], Awaitable[Echo]] = _dial_tcp
+    if contender != "tcp-streams":
+        serve = partial(_serve_mrc, await_sends=contender == "mrc")
+        dial = partial(_dial_mrc, await_sends=contender == "mrc")
     with Lab.unshaped() as lab, Worker(lab.hosts[1], lambda parent: uvloop.run(serve(parent))) as server:
         server.receive()
         timing = partial(_time_echoes, dial, lab.hosts[1].ipv4, seconds)
@@ -116,7 +120,7 @@ CASES = [
         "a 64-byte echo with `mrc.aio` on uvloop",
         "applications",
         _echo,
-        ("mrc", "tcp-streams"),
+        ("mrc", "mrc-send-and-go", "tcp-streams"),
         (
             Figure("echoes", "Round trips", PER_SECOND, Target(0.8, of=("tcp-streams",))),
             Figure("p50", "Their median", TIME),

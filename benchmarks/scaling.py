@@ -65,7 +65,7 @@ def _idle(_: str, seconds: float) -> Sample:
         server.receive()
         with Worker(lab.hosts[0], _rest, lab.hosts[1].ipv4) as client:
             client.receive()
-            time.sleep(0.3)  # The last handshakes and probes die down.
+            time.sleep(1.5)  # A connection takes about a second after its last write to go idle.
             server.send(seconds)
             client.send(seconds)
             cpu, memory = zip(server.receive(seconds + 10), client.receive(), strict=True)
