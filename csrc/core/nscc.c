@@ -40,9 +40,10 @@ static double scale(const struct mrc_nscc *nscc) {
     return most(0.25, sqrt(bdp / REFERENCE_BDP));
 }
 
-/* Small windows aim for a longer queue. That pulls competing flows towards equal shares without ECN. */
+/* Small windows aim for a longer queue. That pulls competing flows towards equal shares without ECN.
+ * With a known link rate all flows grow by the same step, which does that already. */
 static double target_delay(const struct mrc_nscc *nscc) {
-    double stretch = least(4, most(1, sqrt(32 * nscc->mtu / nscc->window)));
+    double stretch = nscc->profile->link_rate ? 1 : least(4, most(1, sqrt(32 * nscc->mtu / nscc->window)));
     return (double)mrc_nscc_target(nscc) * stretch * nscc->ceiling;
 }
 
@@ -100,11 +101,17 @@ static bool end_epoch(struct mrc_nscc *nscc, uint64_t now, uint64_t in_flight) {
     return adapts;
 }
 
+static bool switches_mark(const struct mrc_nscc *nscc, uint64_t now) {
+    return nscc->marked_at && now - nscc->marked_at < 16 * mrc_nscc_target(nscc);
+}
+
 /* Delay that stays although we send next to nothing is not ours to drain: the route has grown longer, or
- * a loss-based flow keeps the queue full. Either way it is the new base. */
+ * a loss-based flow keeps the queue full. Either way it is the new base. Marks say that it is a
+ * crowd instead, in which whoever moved its base would starve the others. */
 static void track_base(struct mrc_nscc *nscc, uint64_t now, uint64_t rtt) {
     nscc->base_rtt = mrc_min(nscc->base_rtt, rtt);
-    if (nscc->window > 3 * nscc->mtu || (double)(rtt - nscc->base_rtt) < target_delay(nscc) / 2) {
+    if (nscc->window > 3 * nscc->mtu || switches_mark(nscc, now) ||
+        (double)(rtt - nscc->base_rtt) < target_delay(nscc) / 2) {
         nscc->floored_since = 0;
     } else if (!nscc->floored_since) {
         nscc->floored_since = now;
@@ -136,6 +143,12 @@ static bool apply_penalty(struct mrc_nscc *nscc, const struct mrc_nscc_feedback 
     return false;
 }
 
+/* Delay shows a round trip late. Where no known link rate caps the window, that round trip's growth must
+ * fit in half of the target's queue. */
+static double fast_increase_limit(const struct mrc_nscc *nscc, double target) {
+    return nscc->profile->link_rate ? 1 : target / 2 / (double)nscc->base_rtt;
+}
+
 static void increase(struct mrc_nscc *nscc, double bytes, double delay, double target) {
     double a = scale(nscc), step;
     bool calm = delay < target / (nscc->starting ? 4 : 8);
@@ -143,7 +156,7 @@ static void increase(struct mrc_nscc *nscc, double bytes, double delay, double t
     if (calm && nscc->starting)
         step = bytes;
     else if ((double)nscc->calm_bytes > nscc->window)
-        step = bytes * least(1, 0.25 * a);
+        step = bytes * least(0.25 * a, fast_increase_limit(nscc, target));
     else if (delay < target)
         step = 4 * a * nscc->mtu * (target - delay) / target * bytes / nscc->window;
     else
@@ -168,8 +181,7 @@ void mrc_nscc_acknowledged(struct mrc_nscc *nscc, const struct mrc_nscc_feedback
     nscc->average_delay += weight * (least(delay, 4 * target) - nscc->average_delay);
 
     /* Where no switch marks, delay alone has to say that a queue is building. */
-    bool switches_mark = nscc->marked_at && now - nscc->marked_at < 16 * mrc_nscc_target(nscc);
-    bool marked = feedback->marked || delay >= (switches_mark ? 2 * target : target);
+    bool marked = feedback->marked || delay >= (switches_mark(nscc, now) ? 2 * target : target);
     if (ignoring && marked)
         return;
     nscc->wants_quick_adapt |= delay > 4 * target;
@@ -188,7 +200,7 @@ void mrc_nscc_acknowledged(struct mrc_nscc *nscc, const struct mrc_nscc_feedback
     }
 }
 
-void mrc_nscc_lost(struct mrc_nscc *nscc, uint64_t now, uint64_t bytes, uint64_t in_flight,
+void mrc_nscc_lost(struct mrc_nscc *nscc, uint64_t now, uint64_t sent_at, uint64_t bytes, uint64_t in_flight,
                    enum mrc_loss_kind kind) {
     bool ignoring = nscc->ignore_bytes > 0;
     nscc->ignore_bytes = mrc_excess(nscc->ignore_bytes, bytes);
@@ -202,7 +214,7 @@ void mrc_nscc_lost(struct mrc_nscc *nscc, uint64_t now, uint64_t bytes, uint64_t
     }
     if (kind == MRC_LOSS_ISOLATED || kind == MRC_LOSS_TRIMMED) {
         set_window(nscc, nscc->window - (double)bytes);
-    } else if (may_decrease(nscc, now)) {
+    } else if (sent_at > nscc->decreased_at) {
         decrease(nscc, nscc->window * OVERFLOW_DECREASE, now);
     } else {
         return;

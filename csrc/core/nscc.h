@@ -38,12 +38,18 @@ enum mrc_loss_kind {
 void mrc_nscc_init(struct mrc_nscc *nscc, const struct mrc_congestion *profile, uint64_t mtu,
                    uint64_t base_rtt, uint64_t now);
 void mrc_nscc_acknowledged(struct mrc_nscc *nscc, const struct mrc_nscc_feedback *feedback);
-void mrc_nscc_lost(struct mrc_nscc *nscc, uint64_t now, uint64_t bytes, uint64_t in_flight,
+void mrc_nscc_lost(struct mrc_nscc *nscc, uint64_t now, uint64_t sent_at, uint64_t bytes, uint64_t in_flight,
                    enum mrc_loss_kind kind);
 
 /* The target delay before any scaling by the window, which is also the plane's scale of timing noise. */
 static inline uint64_t mrc_nscc_target(const struct mrc_nscc *nscc) {
     return mrc_max(nscc->profile->target_delay_ns, nscc->base_rtt / 4);
+}
+
+/* Whether the plane has a queue worth avoiding, and this sample's path has far less of it. */
+static inline bool mrc_nscc_is_quick(const struct mrc_nscc *nscc, uint64_t rtt) {
+    return nscc->average_delay > (double)mrc_nscc_target(nscc) / 8 &&
+           (double)mrc_excess(rtt, nscc->base_rtt) <= nscc->average_delay / 2;
 }
 
 static inline void mrc_nscc_sent(struct mrc_nscc *nscc, uint64_t in_flight) {

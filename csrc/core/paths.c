@@ -228,6 +228,26 @@ int mrc_paths_next_ev(struct mrc_paths *paths, struct mrc_plane *plane, int avoi
     return fallback;
 }
 
+void mrc_paths_recycle(struct mrc_plane *plane, uint16_t ev) {
+    plane->recycled[(plane->recycled_first + plane->recycled_count) % MRC_RECYCLED_EVS] = ev;
+    if (plane->recycled_count < MRC_RECYCLED_EVS)
+        plane->recycled_count++;
+    else
+        plane->recycled_first++;
+}
+
+int mrc_paths_data_ev(struct mrc_paths *paths, struct mrc_plane *plane, int avoid) {
+    while (plane->recycled_count) {
+        plane->recycled_count--;
+        int ev = plane->recycled[plane->recycled_first++ % MRC_RECYCLED_EVS];
+        const struct mrc_path *path = &paths->paths[ev];
+        if (ev != avoid && path->in_service && path->state == MRC_PATH_GOOD &&
+            path->plane == mrc_plane_index(paths, plane))
+            return ev;
+    }
+    return mrc_paths_next_ev(paths, plane, avoid);
+}
+
 void mrc_paths_address(const struct mrc_paths *paths, struct mrc_transmit *transmit, unsigned plane, int ev,
                        uint8_t traffic_class) {
     mrc_transmit_from(transmit, paths->context, ev);

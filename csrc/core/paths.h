@@ -9,7 +9,8 @@
 enum {
     MRC_NO_PLANE = MRC_MAX_PLANES,
     MRC_NO_NIC = 0xFF,
-    MRC_NO_EV = -1
+    MRC_NO_EV = -1,
+    MRC_RECYCLED_EVS = 8
 };
 
 /* Times named `newest_delivered` are the send stamps of the latest packet or probe known to have arrived. */
@@ -48,6 +49,8 @@ struct mrc_plane {
     uint16_t first, count, cursor, sweep; /* its part of `order` */
     uint16_t good;                        /* paths that may carry data */
     uint16_t last_silent_ev;
+    uint16_t recycled[MRC_RECYCLED_EVS]; /* those that have just met the shortest queues */
+    uint8_t recycled_first, recycled_count;
     uint8_t nic, peer_port_number;
     uint8_t silent_bursts, missed_probes, answers, backoff, tail_probes;
     uint8_t refusals; /* sends that the host has refused since anything was delivered */
@@ -92,6 +95,11 @@ bool mrc_paths_usable(const struct mrc_paths *paths, const struct mrc_plane *pla
 
 /* The next good EV of a plane, other than `avoid` if there is another, or MRC_NO_EV. */
 int mrc_paths_next_ev(struct mrc_paths *paths, struct mrc_plane *plane, int avoid);
+
+/* For data: a recycled EV if there is one, or else the next. Reusing the paths that are quicker than their
+ * siblings evens out the spines, however unevenly the EVs hash, and needs no ECN. */
+int mrc_paths_data_ev(struct mrc_paths *paths, struct mrc_plane *plane, int avoid);
+void mrc_paths_recycle(struct mrc_plane *plane, uint16_t ev);
 
 void mrc_paths_address(const struct mrc_paths *paths, struct mrc_transmit *transmit, unsigned plane, int ev,
                        uint8_t traffic_class);

@@ -114,8 +114,13 @@ static bool echoes(const struct mrc_sender *sender, const struct mrc_sent *sent,
 static void follow_trigger(struct mrc_sender *sender, const struct mrc_packet *packet, uint64_t psn,
                            uint64_t arrived_at) {
     struct mrc_paths *paths = sender->paths;
-    if (psn >= sender->next || psn < sender->recorded_from || sender->next - psn > sender->packets.capacity)
+    if (psn >= sender->next || psn < sender->recorded_from)
         return;
+    if (sender->next - psn > sender->packets.capacity) {
+        /* A faster plane told of its arrival long ago. Without longer records, this one gets no feedback. */
+        sender->history = mrc_min(sender->next - psn, 2 * sender->packets.capacity);
+        return;
+    }
     struct mrc_sent *sent = mrc_sender_packet(sender, psn);
     if (sent->stamp == 0)
         return; /* its record was overwritten before the ring grew */
@@ -136,7 +141,7 @@ static void follow_trigger(struct mrc_sender *sender, const struct mrc_packet *p
         return;
     struct mrc_nscc_feedback feedback = {
         .now = paths->context->now,
-        .bytes = plane->unreported_bytes,
+        .bytes = mrc_min(plane->unreported_bytes, (uint64_t)plane->nscc.window),
         .in_flight = plane->stats.in_flight,
         .rtt = sample_rtt(paths, plane, path, sent->stamp, packet->timestamp, arrived_at),
         .penalty = packet->sack.penalty,
@@ -149,6 +154,8 @@ static void follow_trigger(struct mrc_sender *sender, const struct mrc_packet *p
     plane->stats.packets_marked += feedback.marked;
     if (feedback.marked || packet->sack.mark == MRC_MARK_ALWAYS_SKIP)
         mrc_health_skip(paths, sent->ev, !feedback.marked);
+    else if (feedback.rtt && mrc_nscc_is_quick(&plane->nscc, feedback.rtt))
+        mrc_paths_recycle(plane, sent->ev);
 }
 
 static void follow_probe(struct mrc_paths *paths, const struct mrc_packet *packet, uint64_t arrived_at) {
@@ -195,8 +202,8 @@ void mrc_recovery_nack(struct mrc_sender *sender, const struct mrc_packet *packe
     if (reason != MRC_NACK_TRIMMED && reason != MRC_NACK_TRIMMED_LAST_HOP)
         return;
     plane->stats.packets_trimmed++;
-    mrc_nscc_lost(&plane->nscc, sender->paths->context->now, mrc_nominal_size(sent->payload_size),
-                  plane->stats.in_flight, MRC_LOSS_TRIMMED);
+    mrc_nscc_lost(&plane->nscc, sender->paths->context->now, sent->stamp,
+                  mrc_nominal_size(sent->payload_size), plane->stats.in_flight, MRC_LOSS_TRIMMED);
     if (reason == MRC_NACK_TRIMMED)
         mrc_health_skip(sender->paths, sent->ev, false);
 }
@@ -213,7 +220,7 @@ static void condemn(struct mrc_sender *sender, struct mrc_plane *plane, uint32_t
     enum mrc_loss_kind kind = MRC_LOSS_ISOLATED;
     if (run >= CLUSTER || heavy)
         kind = sent->stamp > paths->paths[sent->ev].newest_delivered ? MRC_LOSS_SILENT : MRC_LOSS_CLUSTERED;
-    mrc_nscc_lost(&plane->nscc, paths->context->now, mrc_nominal_size(sent->payload_size),
+    mrc_nscc_lost(&plane->nscc, paths->context->now, sent->stamp, mrc_nominal_size(sent->payload_size),
                   plane->stats.in_flight, kind);
     mrc_health_lost(paths, plane, sent->ev, sent->stamp,
                     plane->nscc.average_delay > 2 * (double)mrc_nscc_target(&plane->nscc));

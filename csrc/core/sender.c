@@ -51,6 +51,7 @@ void mrc_sender_trim(struct mrc_sender *sender) {
     mrc_ring_free(&sender->messages);
     mrc_ring_free(&sender->packets);
     sender->recorded_from = sender->next;
+    sender->history = 0;
 }
 
 bool mrc_sender_push(struct mrc_sender *sender, const struct mrc_message *message) {
@@ -291,7 +292,7 @@ bool mrc_sender_transmit(struct mrc_sender *sender, struct mrc_transmit *transmi
     struct mrc_plane *plane = choose_plane(sender, size, lost ? lost->plane : MRC_NO_PLANE, &usable);
     if (!plane)
         return false;
-    int ev = mrc_paths_next_ev(paths, plane, lost ? lost->ev : MRC_NO_EV);
+    int ev = mrc_paths_data_ev(paths, plane, lost ? lost->ev : MRC_NO_EV);
     MRC_ASSERT(ev != MRC_NO_EV);
 
     struct burst burst;
@@ -300,7 +301,7 @@ bool mrc_sender_transmit(struct mrc_sender *sender, struct mrc_transmit *transmi
     burst.allowance = mrc_min(quantum(sender, plane), mrc_max(MIN_SPLIT, waiting / usable));
     plan(sender, plane, &burst);
     if (!mrc_ring_reserve(&sender->packets, sizeof(struct mrc_sent), sender->next,
-                          sender->next + burst.count - sender->unacknowledged)) {
+                          mrc_max(sender->next + burst.count - sender->unacknowledged, sender->history))) {
         sender->out_of_memory = true;
         return false;
     }

@@ -61,6 +61,7 @@ struct mrc_sender {
     uint64_t unacknowledged; /* everything before it has arrived */
     uint64_t next, end;
     uint64_t recorded_from; /* older records went with the ring */
+    uint64_t history;       /* records to keep, however few are outstanding */
     uint64_t unsent_bytes;
     uint64_t window; /* packets, from the peer's MPR */
     struct mrc_packet_list lost;
