@@ -1,0 +1,82 @@
+/* Arbitrary bytes as one packet. What decodes must lie inside the packet and survive a round trip. */
+#include "check.h"
+#include "core/address.h"
+#include "core/crc32.h"
+#include "core/wire.h"
+#include "engine/setup.h"
+
+static uint8_t buffers[2][MRC_TRANSMIT_CAPACITY];
+
+static struct mrc_transmit encode(const struct mrc_packet *packet, bool v4, uint8_t *buffer) {
+    struct mrc_transmit transmit = {.data = buffer, .source_port = 49152, .destination_port = 4971};
+    if (v4)
+        transmit.route.local = transmit.route.remote = mrc_address_from_v4("\x0A\0\0\1");
+    struct mrc_icrc icrc = mrc_icrc_outgoing(&transmit);
+    if (mrc_opcode_is_write(packet->opcode))
+        mrc_wire_append_write(&transmit, &icrc, packet, NULL, 0, packet->write.payload);
+    else
+        mrc_wire_append_control(&transmit, &icrc, packet);
+    return transmit;
+}
+
+static void check_packet(const uint8_t *data, size_t size) {
+    struct mrc_packet packet = {0}, again = {0};
+    if (size >= MRC_BTH_SIZE)
+        mrc_wire_decode_base(&packet, data);
+    if (!mrc_wire_decode(&packet, data, size))
+        return;
+    if (mrc_opcode_is_write(packet.opcode)) {
+        CHECK(packet.write.payload_size <= MRC_MAX_PAYLOAD);
+        CHECK(mrc_fits((uint64_t)(packet.write.payload - data), packet.write.payload_size,
+                       size - MRC_ICRC_SIZE));
+    }
+    bool v4 = packet.psn & 1;
+    struct mrc_transmit first = encode(&packet, v4, buffers[0]);
+    struct mrc_icrc icrc = mrc_icrc_outgoing(&first);
+    CHECK(first.size <= size && mrc_wire_verify(&icrc, first.data, first.size));
+    CHECK(mrc_wire_decode(&again, first.data, first.size));
+    struct mrc_transmit second = encode(&again, v4, buffers[1]);
+    CHECK(second.size == first.size && memcmp(first.data, second.data, first.size) == 0);
+
+    /* The ICRC leaves out only the byte that holds FECN and BECN. */
+    size_t bit = mrc_get32(data + size - MRC_ICRC_SIZE) % (first.size * 8);
+    first.data[bit / 8] ^= (uint8_t)(1 << bit % 8);
+    CHECK(mrc_wire_verify(&icrc, first.data, first.size) == (bit / 8 == 4));
+}
+
+static void check_offer(const uint8_t *data, size_t size) {
+    struct mrc_offer offer, again;
+    if (!mrc_offer_decode(&offer, data, size))
+        return;
+    size_t encoded = mrc_offer_encode(&offer, buffers[0]);
+    CHECK(encoded <= size && encoded <= MRC_MAX_OFFER_SIZE);
+    CHECK(mrc_offer_decode(&again, buffers[0], encoded));
+    CHECK(mrc_offer_encode(&again, buffers[1]) == encoded && memcmp(buffers[0], buffers[1], encoded) == 0);
+}
+
+static void check_setup(const uint8_t *data, size_t size) {
+    struct mrc_setup setup, again;
+    mrc_setup_decode(&setup, data, size);
+    if (size < MRC_ICRC_SIZE)
+        return;
+    uint8_t *sealed = memcpy(malloc(size), data, size);
+    mrc_put32(sealed + size - 4, __builtin_bswap32(mrc_crc32(0, sealed, size - 4)));
+    if (mrc_setup_decode(&setup, sealed, size)) {
+        CHECK(mrc_fits((uint64_t)(setup.body - sealed), setup.body_size, size - 4));
+        struct mrc_transmit transmit = {.data = buffers[0]};
+        mrc_setup_encode(&transmit, &setup, setup.own_port);
+        CHECK(transmit.size == size && mrc_setup_decode(&again, transmit.data, size));
+        CHECK(again.type == setup.type && again.dqp == setup.dqp && again.source_tag == setup.source_tag);
+        CHECK(memcmp(again.body, setup.body, setup.body_size) == 0);
+    }
+    free(sealed);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    if (size > MRC_TRANSMIT_CAPACITY)
+        return 0;
+    check_packet(data, size);
+    check_setup(data, size);
+    check_offer(data, size);
+    return 0;
+}

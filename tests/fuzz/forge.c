@@ -1,0 +1,273 @@
+/* A peer that knows every number of a connection and follows no rule. `side` is its victim. */
+#include "rig.h"
+
+static uint8_t buffer[MRC_TRANSMIT_CAPACITY];
+
+static struct mrc_transmit addressed(const struct side *side, unsigned sender, unsigned nic) {
+    return (struct mrc_transmit){
+        .data = buffer,
+        .route = {.local = rig_address(sender, nic), .remote = rig_address(host_of(side), nic)},
+        .source_port = port_of(sender),
+        .destination_port = port_of(host_of(side))};
+}
+
+/* The newest, which need not have been accepted. */
+static struct mrc_connection *victim(const struct side *side) {
+    struct mrc_link *members = &side->engine->members;
+    return mrc_list_empty(members) ? NULL : MRC_CONNECTION_OF(members->previous, member);
+}
+
+static size_t take_offer(const struct side *side, uint8_t *data) {
+    struct mrc_offer offer = {.instance = take(1),
+                              .first_psn = (uint32_t)take_near(0),
+                              .receive_buffer = (uint32_t)take_near(0),
+                              .immediate_limit = (uint16_t)take_near(MRC_IMMEDIATE_LIMIT),
+                              .mpr = (uint8_t)take_near(8),
+                              .authenticated = take_near(side->secret != 0),
+                              .address_count = take(1) % (MRC_MAX_NICS + 1)};
+    for (unsigned index = 0; index < offer.address_count; index++) {
+        uint64_t choice = take(1);
+        offer.addresses[index] = (struct mrc_offered_address){
+            .address = rig_address(choice & 1 ? index : !host_of(side), choice & 2 ? 0 : index),
+            .mtu = choice & 4 ? (uint16_t)take(2) : 1500,
+            .port_number = (uint8_t)(index + 1),
+            .device = choice & 8 ? 0 : (uint8_t)index};
+        if (choice & 16)
+            offer.addresses[index].address.bytes[choice & 32 ? 0 : 12] = (uint8_t)take(1);
+    }
+    return mrc_offer_encode(&offer, data);
+}
+
+static size_t take_body(const struct side *side, const struct mrc_connection *connection, uint8_t type,
+                        uint8_t *body) {
+    const struct mrc_connection *other = victim(&rig.sides[!host_of(side)]);
+    if (type == MRC_CONNECT || type == MRC_ACCEPT) {
+        if (other)
+            memcpy(body, other->handshake.cookie, MRC_COOKIE_SIZE);
+        return MRC_COOKIE_SIZE + take_offer(side, body + MRC_COOKIE_SIZE);
+    }
+    if (type == MRC_PING || type == MRC_PONG) {
+        mrc_put64(body, take_near(rig.now - 1000));
+        mrc_put16(body + 8, (uint16_t)take_near(1024));
+        return MRC_PING_SIZE;
+    }
+    if (type == MRC_PROOF) {
+        /* A reflection of the victim's own proof, or a replay of what the other side sends. */
+        const struct mrc_connection *source = take(1) & 1 ? other : connection;
+        if (source)
+            memcpy(body, source->handshake.our_proof, MRC_PROOF_SIZE);
+        return MRC_PROOF_SIZE;
+    }
+    mrc_put24(body, 0, take_near(connection ? connection->sender.next - 1 : 0));
+    return MRC_COOKIE_SIZE;
+}
+
+void forge_setup(struct side *side) {
+    const struct mrc_connection *connection = victim(side), *other = victim(&rig.sides[!host_of(side)]);
+    uint8_t body[MRC_COOKIE_SIZE + MRC_MAX_OFFER_SIZE] = {0};
+    uint64_t choice = take(1);
+    struct mrc_setup setup = {.type = choice % 16, .body = body};
+    setup.reason = (uint8_t)take(1);
+    setup.attempt = (uint8_t)take(1);
+    if (connection) {
+        setup.dqp = connection->paths.id;
+        setup.sqp = connection->paths.peer_id;
+        setup.destination_tag = connection->tag;
+        setup.source_tag = connection->peer_tag;
+    }
+    if (setup.type == MRC_CONNECT && other)
+        setup.source_tag = other->tag;
+    setup.body_size = take_body(side, connection, setup.type, body);
+    struct mrc_transmit transmit =
+        addressed(side, choice & 16 ? STRANGER : !host_of(side), choice / 64 % NICS);
+    mrc_setup_encode(&transmit, &setup, port_of(!host_of(side)));
+    transmit.source_port += choice & 32; /* as a translator would */
+    receive(side, arrival_of(&transmit));
+}
+
+/* Without a cookie or a tag, it must leave no state and get back no more than it sent. */
+void stranger_knocks(struct side *side) {
+    uint8_t body[MRC_COOKIE_SIZE + MRC_MAX_OFFER_SIZE] = {0};
+    const struct mrc_connection *connection = victim(side);
+    struct mrc_setup setup = {
+        .type = take(1) % 16, .dqp = connection ? connection->paths.id : 0, .body = body};
+    setup.body_size = mrc_min(take(1), MRC_COOKIE_SIZE + take_offer(side, body + MRC_COOKIE_SIZE));
+    struct mrc_transmit transmit = addressed(side, STRANGER, 0);
+    mrc_setup_encode(&transmit, &setup, port_of(STRANGER));
+    rig_settle();
+    uint64_t sent = rig.bytes_to_stranger, connections = side->engine->by_id.count;
+    receive(side, arrival_of(&transmit));
+    rig_settle();
+    CHECK(rig.bytes_to_stranger - sent <= transmit.size && side->engine->by_id.count == connections);
+}
+
+static struct mrc_datagram build(const struct side *side, const struct mrc_packet *packet, unsigned nic,
+                                 const uint8_t *payload) {
+    struct mrc_transmit transmit = addressed(side, !host_of(side), nic);
+    struct mrc_icrc icrc = mrc_icrc_outgoing(&transmit);
+    if (mrc_opcode_is_write(packet->opcode))
+        mrc_wire_append_write(&transmit, &icrc, packet, NULL, 0, payload);
+    else
+        mrc_wire_append_control(&transmit, &icrc, packet);
+    return arrival_of(&transmit);
+}
+
+static struct mrc_packet next_write(const struct mrc_connection *connection, uint32_t key, uint32_t size) {
+    return (struct mrc_packet){
+        .opcode = MRC_WRITE_ONLY_IMMEDIATE,
+        .dqp = connection->paths.id,
+        .psn = (uint32_t)connection->receiver.expected,
+        .write = {
+            .key = key, .message_size = size, .payload_size = size, .rqmsn = connection->receiver.rqmsn}};
+}
+
+/* One of the keys of a table, or a number near `otherwise`. */
+static uint32_t take_key(const struct mrc_table *table, uint32_t otherwise) {
+    uint64_t start = take(1);
+    for (uint64_t step = 0; start < 192 && step < table->capacity; step++)
+        if (table->entries[(start + step) % table->capacity].value)
+            return (uint32_t)table->entries[(start + step) % table->capacity].key;
+    return (uint32_t)take_near(otherwise);
+}
+
+/* A packet that is damaged, or behind the window, or past it, must change no region. */
+static void receive_in_vain(struct side *side, struct mrc_datagram datagram) {
+    static uint8_t before[REGIONS][REGION_SIZE];
+    for (unsigned index = 0; index < REGIONS; index++)
+        if (side->regions[index].data)
+            memcpy(before[index], side->regions[index].data, REGION_SIZE);
+    receive(side, datagram);
+    for (unsigned index = 0; index < REGIONS; index++)
+        CHECK(!side->regions[index].data || !memcmp(before[index], side->regions[index].data, REGION_SIZE));
+}
+
+void forge_write(struct side *side) {
+    const struct mrc_connection *connection = victim(side);
+    if (!connection)
+        return;
+    uint8_t payload[MRC_MAX_PAYLOAD];
+    uint64_t choice = take(1), size = take(2) % (MRC_MAX_PAYLOAD + 1);
+    uint32_t key = choice & 8 ? take_key(&connection->channel.landings, MRC_MAILBOX_KEY)
+                              : (uint32_t)take_near(key_of(0));
+    struct mrc_packet packet = next_write(connection, key, (uint32_t)size);
+    packet.opcode = (uint8_t)(MRC_WRITE_FIRST + choice % 8 % 6);
+    packet.retransmit = choice & 16;
+    packet.psn = (uint32_t)take_near(packet.psn) & MRC_PSN_MASK;
+    packet.write.va = take_near(choice & 32 ? REGION_SIZE - size : 0);
+    packet.write.message_size = (uint32_t)take_near(size);
+    packet.write.rqmsn = (uint16_t)take_near(packet.write.rqmsn);
+    packet.write.immediate = (uint32_t)take(1);
+    struct mrc_datagram datagram = build(side, &packet, choice / 64 % 2, memset(payload, (int)take(1), size));
+    datagram.data[datagram.size - 1] ^= choice >= 240;
+    uint32_t ahead = (packet.psn - (uint32_t)connection->receiver.expected) & MRC_PSN_MASK;
+    if (choice >= 240 || ahead >= (uint32_t)side->engine->context.config.mpr * MRC_MPR_UNIT)
+        receive_in_vain(side, datagram);
+    else
+        receive(side, datagram);
+}
+
+static void take_sack(const struct mrc_sender *sender, struct mrc_packet *packet, uint64_t choice) {
+    struct mrc_sack_fields *sack = &packet->sack;
+    sack->mark = choice / 16 % 4;
+    sack->answers_probe = choice & 64;
+    sack->restore_window = choice & 128;
+    sack->entropy = mrc_entropy((uint16_t)(50000 + take(1) % 10), 0);
+    sack->trigger_offset = (int16_t)take_near(sack->answers_probe ? 1024 : 1);
+    sack->bitmap_offset = (int16_t)take_near(1);
+    sack->bitmap = take(1) & 1 ? take(8) : take(1);
+    sack->out_of_order = (uint16_t)take_near(sender->known_arrived - sender->unacknowledged);
+    sack->mpr = (uint8_t)take(1);
+    sack->penalty = take(1) & 0x7F;
+}
+
+void forge_feedback(struct side *side) {
+    static const uint8_t opcodes[] = {MRC_SACK,
+                                      MRC_SACK,
+                                      MRC_SACK,
+                                      MRC_ACK,
+                                      MRC_NACK,
+                                      MRC_PROBE,
+                                      MRC_ENDPOINT_REQUEST,
+                                      MRC_ENDPOINT_RESPONSE};
+    const struct mrc_connection *connection = victim(side);
+    if (!connection)
+        return;
+    uint64_t choice = take(1);
+    struct mrc_packet packet = {.opcode = opcodes[choice % 8], .dqp = connection->paths.id};
+    packet.retransmit = choice & 8;
+    packet.psn = (uint32_t)take_near(connection->sender.unacknowledged - (packet.opcode != MRC_NACK));
+    packet.timestamp = (uint16_t)take_near(0);
+    if (packet.opcode == MRC_SACK) {
+        take_sack(&connection->sender, &packet, choice);
+    } else if (packet.opcode == MRC_ACK) {
+        packet.ack.syndrome = (uint8_t)take_near(MRC_SYNDROME_ACK);
+    } else if (packet.opcode == MRC_NACK) {
+        packet.nack.reason = (uint8_t)take(1);
+        packet.nack.entropy = mrc_entropy((uint16_t)(50000 + take(1) % 10), 0);
+    } else {
+        packet.endpoint.operation = choice / 16 % 4;
+        packet.endpoint.port_mask = (uint32_t)take(1);
+    }
+    struct mrc_datagram datagram = build(side, &packet, take(1) % NICS, NULL);
+    if (packet.opcode == MRC_ENDPOINT_REQUEST && choice & 64)
+        pad_packet(&datagram, 52);
+    receive(side, datagram);
+}
+
+void acknowledge_all(struct side *side) {
+    const struct mrc_connection *connection = victim(side);
+    if (!connection)
+        return;
+    struct mrc_packet packet = {
+        .opcode = MRC_ACK, .dqp = connection->paths.id, .psn = (uint32_t)connection->sender.next - 1};
+    receive(side, build(side, &packet, 0, NULL));
+    wire_clear();
+}
+
+static struct mrc_record take_record(const struct mrc_channel *channel) {
+    struct mrc_record record = {.type = (enum mrc_record_type)(take(1) % 11)};
+    record.subject = record.type == MRC_RECORD_READ ? take_near(key_of(1)) : take_near(take(1) & 1);
+    record.size = take_near(100);
+    record.id = take_key(&channel->outbox.offers, channel->last_id);
+    record.key = (uint32_t)take_near(record.type == MRC_RECORD_FOUND ? key_of(0) : 2);
+    return record;
+}
+
+/* In order and well framed, so that only the message layer can object. Repeats reach its limits. */
+void forge_record(struct side *side) {
+    const struct mrc_connection *connection = victim(side);
+    if (!connection)
+        return;
+    uint8_t payload[MRC_MAX_PAYLOAD] = {0}, *body = payload + MRC_RECORD_SIZE;
+    struct mrc_record record = take_record(&connection->channel);
+    uint64_t choice = take(1), size = choice % 64;
+    mrc_record_encode(&record, payload);
+    body[0] = (uint8_t)('a' + take(1) % 4);
+    for (uint64_t at = 0; record.type == MRC_RECORD_READ && at < size; at += 8)
+        mrc_put64(body + at, take_near(at ? 0 : REGION_SIZE - record.size));
+    struct mrc_packet packet = next_write(connection, MRC_MAILBOX_KEY, (uint32_t)(MRC_RECORD_SIZE + size));
+    packet.write.immediate = record.type;
+    if (choice & 64) {
+        /* The end of a longer record, whose start is whatever the mailbox holds. */
+        packet.write.message_size = (uint32_t)take_near(MRC_MAX_EAGER);
+        packet.write.va = take_near(packet.write.message_size - packet.write.payload_size);
+    }
+    for (uint64_t left = choice >= 224 ? 2 * take(1) + 1 : 1; left;
+         left--, packet.psn++, packet.write.rqmsn++)
+        receive(side, build(side, &packet, 0, payload));
+}
+
+void forge_landing(struct side *side) {
+    static const uint8_t payload[MRC_MAX_PAYLOAD] = {1};
+    const struct mrc_connection *connection = victim(side);
+    if (!connection)
+        return;
+    uint32_t key = take_key(&connection->channel.landings, key_of(0));
+    const struct mrc_landing *landing = mrc_table_find(&connection->channel.landings, key);
+    uint64_t choice = take(1), size = choice / 4;
+    struct mrc_packet packet = next_write(connection, key, (uint32_t)size);
+    packet.opcode = choice & 1 ? MRC_WRITE_ONLY : MRC_WRITE_ONLY_IMMEDIATE;
+    packet.write.immediate = choice / 2 % 2;
+    packet.write.va = take_near(mrc_excess(landing ? landing->size : REGION_SIZE, size));
+    receive(side, build(side, &packet, 0, payload));
+}

@@ -1,0 +1,195 @@
+#include "rig.h"
+
+#include "core/address.h"
+
+#include <sanitizer/asan_interface.h>
+
+enum {
+    GUARD = 64,
+    FILLING = 0xA5,
+    MAX_MOVES = 400,
+    MAX_ROUNDS = 1000, /* of timers at one instant */
+    MAX_TRANSMITS = 200000
+};
+
+struct rig rig;
+
+struct mrc_address rig_address(unsigned host, unsigned nic) {
+    if (rig.v6)
+        return (struct mrc_address){{0xFD, [7] = (uint8_t)nic, [15] = (uint8_t)(host + 1)}};
+    return mrc_address_from_v4((uint8_t[]){10, 0, (uint8_t)nic, (uint8_t)(host + 1)});
+}
+
+struct mrc_nic rig_nic(unsigned host, unsigned nic) {
+    return (struct mrc_nic){.address = rig_address(host, nic),
+                            .device = nic + 1,
+                            .mtu = nic ? 9000 : 1500,
+                            .prefix = rig.v6 ? 64 : 120,
+                            .up = true};
+}
+
+struct loan lend(size_t size, bool writable) {
+    uint8_t *data = (uint8_t *)memset(malloc(size + 2 * GUARD), FILLING, size + 2 * GUARD) + GUARD;
+    ASAN_POISON_MEMORY_REGION(data - GUARD, GUARD);
+    ASAN_POISON_MEMORY_REGION(data + size, GUARD);
+    return (struct loan){.data = data, .size = size, .writable = writable};
+}
+
+static bool is_untouched(const uint8_t *data, size_t size) {
+    return size == 0 || (data[0] == FILLING && memcmp(data, data + 1, size - 1) == 0);
+}
+
+/* Freeing it at once lets ASan see any later use. */
+void take_back(struct loan *loan) {
+    if (!loan->data)
+        return;
+    ASAN_UNPOISON_MEMORY_REGION(loan->data - GUARD, loan->size + 2 * GUARD);
+    CHECK(is_untouched(loan->data - GUARD, GUARD) && is_untouched(loan->data + loan->size, GUARD));
+    CHECK(loan->writable || is_untouched(loan->data, loan->size));
+    free(loan->data - GUARD);
+    loan->data = NULL;
+}
+
+static void draw(void *owner, void *buffer, size_t size) {
+    (void)owner;
+    for (size_t index = 0; index < size; index++)
+        ((uint8_t *)buffer)[index] = (uint8_t)mrc_random_next(&rig.random_state);
+}
+
+static void start_side(unsigned host, uint8_t secret) {
+    static struct mrc_config config;
+    uint64_t choice = take(1);
+    mrc_config_defaults(&config);
+    config.instance = host + 1;
+    config.port = port_of(host);
+    config.listening = host == LISTENER;
+    config.authenticated = secret != 0;
+    config.paths = choice & 1 ? 1 : 8;
+    config.ev_count = config.paths + config.paths / 4;
+    config.mpr = choice & 2 ? 1 : UINT8_MAX;
+    config.burst = choice & 4 ? 2 : MRC_MAX_BURST;
+    config.first_psn = choice & 8 ? (int32_t)MRC_PSN_MASK - 5 : -1;
+    config.receive_buffer = choice & 16 ? 20000 : 0;
+    config.restricted = choice & 32;
+    for (unsigned ev = 0; ev < config.ev_count; ev++)
+        config.evs[ev].source_port = (uint16_t)(50000 + ev);
+    struct side *side = &rig.sides[host];
+    side->secret = secret;
+    side->engine = mrc_engine_create(&config, draw, NULL);
+    mrc_engine_set_time(side->engine, rig.now);
+    for (unsigned nic = 0; nic < (choice & 64 ? 1 : 2); nic++) {
+        struct mrc_nic description = rig_nic(host, nic);
+        mrc_engine_set_nic(side->engine, nic, &description);
+    }
+    for (unsigned index = 0; index < REGIONS; index++)
+        register_region(side, index);
+}
+
+void rig_start(uint8_t dialler_secret, uint8_t listener_secret) {
+    allocations_until_failure = 0;
+    rig = (struct rig){.now = 100 * MRC_SECOND, .v6 = take(1) & 1};
+    start_side(DIALLER, dialler_secret);
+    start_side(LISTENER, listener_secret);
+}
+
+static void advance(uint64_t nanoseconds) {
+    rig.now += nanoseconds;
+    mrc_engine_set_time(rig.sides[DIALLER].engine, rig.now);
+    mrc_engine_set_time(rig.sides[LISTENER].engine, rig.now);
+}
+
+void pass_time(struct side *side) {
+    uint64_t choice = take(1), deadline = mrc_engine_deadline(side->engine);
+    if (choice < 128)
+        advance(deadline == MRC_NEVER ? 0 : mrc_excess(deadline, rig.now));
+    else
+        advance(MRC_MICROSECOND << choice % 32);
+}
+
+void rig_establish(void) {
+    struct mrc_route route = {.local = rig_address(DIALLER, 0), .remote = rig_address(LISTENER, 0)};
+    struct side *dialler = &rig.sides[DIALLER], *listener = &rig.sides[LISTENER];
+    uint16_t port = port_of(LISTENER);
+    CHECK(mrc_engine_connect(dialler->engine, &route, &port, 1, MRC_SECOND, &dialler->connection) == MRC_OK);
+    for (rig_settle(); rig.wire_count; rig_settle()) {
+        advance(50 * MRC_MICROSECOND);
+        deliver_all(NULL);
+    }
+    listener->connection = mrc_engine_accept(listener->engine);
+    CHECK(dialler->connection->established && listener->connection->established);
+}
+
+static void transmit_all(struct side *side) {
+    static uint8_t buffer[MRC_TRANSMIT_CAPACITY];
+    struct mrc_transmit transmit = {.data = buffer};
+    for (unsigned count = 0; mrc_engine_transmit(side->engine, &transmit); count++) {
+        CHECK(count < MAX_TRANSMITS);
+        CHECK(transmit.stride > 0 && transmit.stride <= transmit.size && transmit.size <= sizeof buffer);
+        CHECK(transmit.size <= MRC_MAX_BURST * transmit.stride);
+        CHECK(transmit.ev >= -1 && transmit.ev < side->engine->context.config.ev_count);
+        if (!side->refusals_left) {
+            wire_add(&transmit);
+        } else if (side->refusals_left--, side->refusal <= MRC_SEND_TOO_BIG) {
+            mrc_engine_send_failed(side->engine, &transmit, side->refusal);
+        } else {
+            mrc_engine_send_delayed(side->engine, &transmit);
+            wire_add(&transmit);
+        }
+    }
+}
+
+static void audit(const struct side *side) {
+    bool may_trust = !side->secret || rig.sides[DIALLER].secret == rig.sides[LISTENER].secret;
+    MRC_EACH(link, &side->engine->members) {
+        const struct mrc_connection *connection = MRC_CONNECTION_OF(link, member);
+        const char *broken = mrc_connection_audit(connection);
+        if (broken)
+            fprintf(stderr, "the audit finds fault with %s\n", broken);
+        CHECK(!broken);
+        CHECK(may_trust || !connection->paths.paths);
+        /* Without a timer it would hold its memory for ever. */
+        CHECK(connection->phase == MRC_ENDED || connection->timer.position);
+    }
+}
+
+void rig_settle(void) {
+    for (struct side *side = rig.sides; side < rig.sides + 2; side++) {
+        unsigned rounds = 0;
+        do {
+            CHECK(rounds++ < MAX_ROUNDS);
+            mrc_engine_run_timers(side->engine);
+            transmit_all(side);
+        } while (mrc_engine_deadline(side->engine) <= rig.now);
+        audit(side);
+        reap(side);
+    }
+}
+
+static void stop_side(struct side *side) {
+    mrc_engine_halt(side->engine);
+    CHECK(!mrc_engine_is_sending(side->engine) && side->engine->completions.reserved == 0);
+    for (struct job *job = side->jobs; job < side->jobs + JOBS; job++) {
+        CHECK(!job->op || job->op->status != MRC_PENDING);
+        job->kept = false;
+    }
+    reap(side);
+    for (unsigned index = 0; index < REGIONS; index++)
+        take_back(&side->regions[index]);
+    mrc_engine_destroy(side->engine);
+}
+
+void rig_play(move *const *moves, size_t count) {
+    for (unsigned played = 0; played < MAX_MOVES && input_is_left(); played++) {
+        uint64_t choice = take(1);
+        moves[choice / 4 % count](&rig.sides[choice & 1]);
+        /* A driver may receive and be called many times between two rounds of sending. */
+        if (choice & 2)
+            reap(&rig.sides[choice & 1]);
+        else
+            rig_settle();
+    }
+    rig_settle();
+    stop_side(&rig.sides[DIALLER]);
+    stop_side(&rig.sides[LISTENER]);
+    wire_clear();
+}
