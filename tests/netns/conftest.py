@@ -26,3 +26,12 @@ def make_lab():
 def lab(make_lab):
     """The reference fabric: two hosts, four planes of 500 Mb/s."""
     return make_lab()
+
+
+@pytest.fixture
+def connect(make_lab):
+    """Connects two hosts, with the options of `Pair.connect`. The endpoints close before their lab does."""
+    from tests.netns.pair import Pair  # Tests of the lab alone need no transport.
+
+    with contextlib.ExitStack() as pairs:
+        yield lambda a, b, **options: pairs.enter_context(Pair(a, b)).connect(**options)

@@ -1,0 +1,102 @@
+"""Paused, killed, silent and restarted peers are told apart."""
+
+import contextlib
+import random
+import signal
+import time
+
+import pytest
+
+import mrc
+from tests.lab.traffic import both_families
+from tests.netns.pair import PATIENCE, PORT, add_firewall
+from tests.netns.peer import SIZE, start_peer
+
+DATA = random.Random(1).randbytes(SIZE)
+
+
+@pytest.fixture
+def dial(lab):
+    """Connects the first host to a peer process on the second."""
+    a, b = lab.hosts
+    with contextlib.ExitStack() as cleanup:
+
+        def connect(family="ipv4", **options):
+            with a.enter():
+                endpoint = cleanup.enter_context(mrc.Endpoint(**options))
+            connection = endpoint.connect((getattr(b, family), PORT), timeout=PATIENCE)
+            cleanup.callback(connection.abort)
+            return connection, connection.region("target", timeout=PATIENCE)
+
+        yield connect
+
+
+def contents(connection, remote):
+    copy = bytearray(SIZE)
+    connection.read(remote, into=copy).wait(timeout=PATIENCE)
+    return copy
+
+
+def test_a_paused_peer_is_not_dead_and_does_not_blame_us_for_its_pause(lab, dial):
+    peer = start_peer(lab.hosts[1], peer_timeout=1.0)
+    connection, remote = dial()
+    connection.write(bytes(SIZE), remote).wait(timeout=PATIENCE)
+    before = connection.stats().packets_resent
+    peer.send_signal(signal.SIGSTOP)
+    transfer = connection.write(DATA, remote)
+    time.sleep(1.5)
+    assert not transfer.done()
+    peer.send_signal(signal.SIGCONT)
+    transfer.wait(timeout=PATIENCE)
+    assert contents(connection, remote) == DATA
+    assert connection.stats().packets_resent - before < SIZE // 4096 // 2
+    assert sum(path.state == "assumed_bad" for path in connection.stats().paths) < 13
+
+
+@both_families
+def test_a_killed_peer_is_lost_through_icmp_long_before_the_timeout(lab, dial, family):
+    peer = start_peer(lab.hosts[1])
+    connection, remote = dial(family, peer_timeout=PATIENCE * 10)
+    peer.kill()
+    peer.wait()
+    with pytest.raises(mrc.PeerLost, match=getattr(lab.hosts[1], family)):
+        connection.write(DATA, remote).wait(timeout=PATIENCE)
+
+
+def test_a_silent_peer_is_lost_after_the_timeout_even_with_nothing_to_send(lab, connect):
+    pair = connect(*lab.hosts, client={"peer_timeout": 1.0})
+    start = time.monotonic()
+    pair.write()
+    with lab.black_hole() as hole, pytest.raises(mrc.PeerLost, match=pair.b.ipv4):
+        pair.sender.recv().wait(timeout=PATIENCE)
+    assert time.monotonic() - start >= 1 and hole.packets > 0
+
+
+def test_a_peer_restarted_on_the_same_port_is_a_new_peer(lab, dial):
+    peer = start_peer(lab.hosts[1])
+    old_connection, old_remote = dial(peer_timeout=PATIENCE * 10)
+    with lab.black_hole():  # No ICMP error gives the restart away.
+        peer.kill()
+        peer.wait()
+        start_peer(lab.hosts[1])
+    with pytest.raises(mrc.PeerLost):
+        old_connection.write(DATA, old_remote).wait(timeout=PATIENCE)
+    with pytest.raises(mrc.RemoteAccessError):
+        dial()[0].write(DATA, old_remote).wait(timeout=PATIENCE)
+    assert contents(*dial()) == bytes(SIZE)
+
+
+@pytest.mark.parametrize(
+    ("host", "hook", "rule", "port"),
+    [
+        (0, "postrouting", "meta l4proto udp counter name seen snat ip to 10.0.0.1:1100-1200", PORT),
+        (1, "prerouting", f"udp dport 5000 counter name seen redirect to :{PORT}", 5000),
+    ],
+    ids=["masqueraded client", "published port"],
+)
+def test_address_translation_is_named_at_connect_time(lab, connect, host, hook, rule, port):
+    a, b = lab.hosts
+    translated = add_firewall(lab.hosts[host], hook, rule, kind="nat")
+    with pytest.raises(mrc.ConnectError, match=r"translat|NAT"):
+        connect(a, b, address=(b.ipv4, port))
+    assert translated() > 0
