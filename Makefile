@@ -1,7 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-EXTRAS ?= test
 PYTEST_FLAGS ?=
 
 C_FILES := $(shell find csrc mrc tests benchmarks -name '*.[ch]')
@@ -14,7 +13,7 @@ C_FLAGS := -std=gnu11 -D_GNU_SOURCE -Icsrc
 demo: $(VENV)/.built
 	$(BIN)/mrc-perf demo
 
-test: $(VENV)/.extras-$(EXTRAS)
+test: $(VENV)/.extras-test
 	$(BIN)/python -m pytest $(PYTEST_FLAGS)
 
 # Needs clang-format and clang-tidy, and torch for its types.
@@ -42,4 +41,4 @@ $(VENV)/.built: $(BUILD_INPUTS) | $(BIN)/python
 
 $(VENV)/.extras-%: $(BUILD_INPUTS) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[$*]'
-	@touch $@ $(VENV)/.built
+	@touch $@ $(VENV)/.built $(VENV)/.extras-test
