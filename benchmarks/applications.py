@@ -26,23 +26,19 @@ def _blocks(contender: str, seconds: float, *, pulls: bool) -> Sample:
     return run_unshaped(transport, Workload(_POOL, depth=1, working_set=_POOL, drain=True), seconds)[1]
 
 
-async def _serve_mrc(parent: Pipe, *, await_sends: bool) -> None:
+async def _serve_mrc(parent: Pipe) -> None:
     endpoint = mrc.aio.Endpoint(port=PORT)
     parent.send("ready")
     connection = await endpoint.accept()
     while True:
-        sending = connection.send(await connection.recv())
-        if await_sends:
-            await sending
+        await connection.send(await connection.recv())
 
 
-async def _dial_mrc(address: str, *, await_sends: bool) -> Echo:
+async def _dial_mrc(address: str) -> Echo:
     connection = await mrc.aio.Endpoint().connect((address, PORT))
 
     async def echo() -> bytes:
-        sending = connection.send(_MESSAGE)
-        if await_sends:
-            await sending
+        await connection.send(_MESSAGE)
         return await connection.recv()
 
     return echo
@@ -89,11 +85,8 @@ def _echo(contender: str, seconds: float) -> Sample:
         import uvloop
     except ImportError:
         raise Unavailable("uvloop is not installed") from None
-    serve: Callable[[Pipe], Coroutine[Any, Any, None]] = _serve_tcp
-    dial: Callable[[str], Awaitable[Echo]] = _dial_tcp
-    if contender != "tcp-streams":
-        serve = partial(_serve_mrc, await_sends=contender == "mrc")
-        dial = partial(_dial_mrc, await_sends=contender == "mrc")
+    serve: Callable[[Pipe], Coroutine[Any, Any, None]] = _serve_mrc if contender == "mrc" else _serve_tcp
+    dial = _dial_mrc if contender == "mrc" else _dial_tcp
     with Lab.unshaped() as lab, Worker(lab.hosts[1], lambda parent: uvloop.run(serve(parent))) as server:
         server.receive()
         timing = partial(_time_echoes, dial, lab.hosts[1].ipv4, seconds)
@@ -120,7 +113,7 @@ CASES = [
         "a 64-byte echo with `mrc.aio` on uvloop",
         "applications",
         _echo,
-        ("mrc", "mrc-send-and-go", "tcp-streams"),
+        ("mrc", "tcp-streams"),
         (
             Figure("echoes", "Round trips", PER_SECOND, Target(0.8, of=("tcp-streams",))),
             Figure("p50", "Their median", TIME),
