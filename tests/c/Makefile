@@ -7,7 +7,7 @@ CSRC = ../../csrc
 
 sanitized_FLAGS = -O1 -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
 fast_FLAGS = -O2
-FLAGS = -std=gnu11 -g -Wall -Wextra -Wshadow -Werror -pthread -I$(CSRC) $($(MODE)_FLAGS) $(CFLAGS)
+FLAGS = -std=gnu11 -g1 -Wall -Wextra -Wshadow -Werror -pthread -I$(CSRC) $($(MODE)_FLAGS) $(CFLAGS)
 
 SOURCES = $(wildcard $(CSRC)/core/*.c $(CSRC)/message/*.c $(CSRC)/engine/*.c $(CSRC)/sim/*.c)
 LIBRARY = $(SOURCES:$(CSRC)/%.c=$(OUT)/%.o)

@@ -194,7 +194,8 @@ static void failed(struct world *world, struct job *job, const struct mrc_op *op
 static void finish(struct world *world, struct job *job, enum role role, bool taken) {
     struct step *step = &job->steps[role];
     struct mrc_op *op = step->op;
-    require(world, job, op != NULL, "an operation finished twice");
+    if (!op)
+        fail(world, "job %u: an operation finished twice", number(world, job));
     note(world, "job %u: kind %d finished with %d", number(world, job), op->kind, op->status);
     step->op = NULL;
     step->succeeded = op->status == MRC_OK;

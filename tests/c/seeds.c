@@ -17,7 +17,7 @@ enum {
 static void say(const struct world *world, const char *format, va_list arguments) {
     uint64_t now = world->sim ? mrc_sim_now(world->sim) - MRC_SECOND : 0;
     fprintf(stderr, "seed %" PRIu64 " at %.3f us: ", world->seed, (double)now / MRC_MICROSECOND);
-    vfprintf(stderr, format, arguments);
+    vfprintf(stderr, format, arguments); // NOLINT(clang-analyzer-valist.Uninitialized): the caller starts it
     fputc('\n', stderr);
 }
 

@@ -16,7 +16,7 @@ SEEDS = 2000
 ALLOWED_SYMBOLS = re.compile(
     r"mrc_\w+|malloc|calloc|realloc|free|mem(cpy|move|set|cmp)|strlen|qsort"
     r"|(sqrt|pow|exp|log|log2|ceil|floor|fmin|fmax)f?"
-    r"|__(asan|ubsan|stack_chk|mem\w+_chk|aarch64)\w*|_GLOBAL_OFFSET_TABLE_"
+    r"|__(asan|ubsan|stack_chk|popcount|mem\w+_chk|aarch64)\w*|_GLOBAL_OFFSET_TABLE_"
 )
 
 

@@ -85,6 +85,7 @@ _Noreturn void fail(const struct world *world, const char *format, ...) __attrib
 void note(const struct world *world, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
 static inline uint64_t below(struct world *world, uint64_t bound) {
+    MRC_ASSERT(world && bound);
     return mrc_random_next(&world->random_state) % bound;
 }
 
