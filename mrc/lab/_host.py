@@ -36,7 +36,7 @@ class Nic(TwoWay):
         return self._lasting("down", PortsDown([self._port]))
 
     def capture(self, path: str | os.PathLike[str], *, snaplen: int = WHOLE_FRAMES) -> Capture:
-        return Capture(self._port.node, [self.interface], path, snaplen)
+        return Capture(self._port.node, [self._port.index], path, snaplen)
 
 
 class Host(TwoWay):
@@ -92,7 +92,7 @@ class Host(TwoWay):
 
     def capture(self, path: str | os.PathLike[str], *, snaplen: int = WHOLE_FRAMES) -> Capture:
         """Record the frames of all its NICs in one pcap file."""
-        return Capture(self._node, [nic.interface for nic in self.nics], path, snaplen)
+        return Capture(self._node, [nic._port.index for nic in self.nics], path, snaplen)
 
     def _parts(self) -> Sequence[Target]:
         return [*super()._parts(), *self.nics]

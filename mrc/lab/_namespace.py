@@ -28,14 +28,14 @@ class LabUnavailable(LabError):
     """This machine or this user lacks something that the lab needs; the message says what."""
 
 
-def _call(name: str, *arguments: object) -> None:
+def call_libc(name: str, *arguments: object) -> None:
     if getattr(_libc, name)(*arguments) != 0:
         number = ctypes.get_errno()
         raise OSError(number, f"{name}: {os.strerror(number)}")
 
 
 def setns(descriptor: int, kind: int = NEWNET) -> None:
-    _call("setns", descriptor, kind)
+    call_libc("setns", descriptor, kind)
 
 
 @contextlib.contextmanager
@@ -55,9 +55,9 @@ def _returning() -> Iterator[None]:
 def mount_own_sysfs() -> None:
     """Make /sys/class/net describe the calling thread's namespace, for good. Containers may refuse."""
     with contextlib.suppress(OSError):
-        _call("unshare", NEWNS)
-        _call("mount", None, b"/", None, ctypes.c_ulong(_MS_REC | _MS_SLAVE), None)
-        _call("mount", b"sysfs", b"/sys", b"sysfs", ctypes.c_ulong(0), None)
+        call_libc("unshare", NEWNS)
+        call_libc("mount", None, b"/", None, ctypes.c_ulong(_MS_REC | _MS_SLAVE), None)
+        call_libc("mount", b"sysfs", b"/sys", b"sysfs", ctypes.c_ulong(0), None)
 
 
 def _raise_loopback() -> None:
@@ -71,7 +71,7 @@ class Namespace:
     def __init__(self) -> None:
         try:
             with _returning():
-                _call("unshare", NEWNET)
+                call_libc("unshare", NEWNET)
                 _raise_loopback()
                 self._descriptor = os.open(_THIS_THREAD, os.O_RDONLY)
         except OSError as error:
@@ -99,7 +99,7 @@ class Namespace:
 
 def _become_root_of_new_namespaces() -> None:
     user, group = os.geteuid(), os.getegid()
-    _call("unshare", NEWUSER | NEWNET)
+    call_libc("unshare", NEWUSER | NEWNET)
     Path("/proc/self/setgroups").write_text("deny")
     Path("/proc/self/uid_map").write_text(f"0 {user} 1")
     Path("/proc/self/gid_map").write_text(f"0 {group} 1")

@@ -3,8 +3,8 @@
 import socket
 import struct
 
-SOL_PACKET = 263
-_STATISTICS, _ALL_PROTOCOLS = 6, 3
+SOL_PACKET, ALL_PROTOCOLS = 263, 3
+_STATISTICS = 6
 _SNDBUFFORCE, _RCVBUFFORCE = 32, 33
 _BUFFER = 128 << 20
 
@@ -18,15 +18,19 @@ def enlarge_buffers(target: socket.socket) -> None:
             target.setsockopt(socket.SOL_SOCKET, capped, _BUFFER)
 
 
-def open_tap(interface: str | None) -> socket.socket:
-    """Receives the frames of one interface, or of all, in the calling thread's namespace."""
-    tap = socket.socket(socket.AF_PACKET, socket.SOCK_RAW, 0 if interface else socket.htons(_ALL_PROTOCOLS))
+def open_tap(interface: str) -> socket.socket:
+    """Receives the frames of one interface in the calling thread's namespace."""
+    tap = socket.socket(socket.AF_PACKET, socket.SOCK_RAW, 0)
     enlarge_buffers(tap)
-    if interface:
-        tap.bind((interface, _ALL_PROTOCOLS))
+    tap.bind((interface, ALL_PROTOCOLS))
     return tap
 
 
+def take_statistics(tap: socket.socket) -> tuple[int, int]:
+    """Frames that the socket took in, and had no room for, since the last call."""
+    offered, dropped = struct.unpack("II", tap.getsockopt(SOL_PACKET, _STATISTICS, 8))
+    return offered - dropped, dropped
+
+
 def new_overflows(tap: socket.socket) -> int:
-    """Frames that the socket had no room for since the last call."""
-    return int(struct.unpack("II", tap.getsockopt(SOL_PACKET, _STATISTICS, 8))[1])
+    return take_statistics(tap)[1]

@@ -79,6 +79,15 @@ def test_capture_is_a_pcap_of_all_nics(lab, tmp_path):
     assert (capture.packets, capture.missed) == (len(frames), 0)
 
 
+def test_a_capture_outlasts_its_ring_and_reports_a_full_disk(make_lab):
+    a, b = make_lab(preset=Lab.unshaped).hosts
+    with a.nics[0].capture(os.devnull) as capture:
+        assert len(exchange(a, b, [bytes(8900)] * 9000)) == 9000
+    assert capture.packets > 8000 and 9000 <= capture.packets + capture.missed < 9020
+    with pytest.raises(OSError, match="No space"), a.capture("/dev/full"):
+        exchange(a, b, numbered(5, 8000))
+
+
 def test_closing_leaves_nothing(make_lab):
     make_lab(1, 1).close()
     before = os.listdir("/proc/self/fd")
