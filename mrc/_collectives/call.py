@@ -1,0 +1,133 @@
+"""What an algorithm uses to talk to the other ranks during one collective."""
+
+import time
+from collections import deque
+from typing import Any, NamedTuple
+
+from mrc import BufferTooSmall, Connection, Transfer
+from mrc._collectives.buffers import Bytes, empty
+from mrc._collectives.monitor import Monitor
+from mrc._errors import ConnectionClosed, Error
+
+EAGER_BYTES = 64 << 10
+POLL_SECONDS = 0.05
+_REPORT_SECONDS = 0.25
+
+
+class Posted(NamedTuple):
+    transfer: Transfer[Any]
+    rank: int
+    data: Bytes
+
+
+class Call:
+    """Messages between two ranks are received in the order they were sent, so they need no other label."""
+
+    def __init__(
+        self,
+        rank: int,
+        connections: dict[int, Connection],
+        monitor: Monitor,
+        description: str,
+        timeout: float | None,
+    ) -> None:
+        self.rank = rank
+        self.size = len(connections) + 1
+        self._connections = connections
+        self._monitor = monitor
+        self._entry = monitor.begin(description)
+        self._timeout = timeout
+        self._started = time.monotonic()
+        self._sends: deque[Posted] = deque()
+
+    def __str__(self) -> str:
+        return f"collective {self._entry.number}, {self._entry.description}"
+
+    def send(self, rank: int, data: Bytes) -> Posted:
+        """`data` must stay as it is until `flush`."""
+        posted = Posted(self._post_send(rank, data), rank, data)
+        self._sends.append(posted)
+        return posted
+
+    def send_snapshot(self, rank: int, data: Bytes) -> None:
+        """Like `send`, but saves waiting for the acknowledgement of a small message.
+
+        Only for collectives that no rank finishes before all have begun. In the others, that wait is what
+        keeps a rank from running ahead, and from closing with its data undelivered.
+        """
+        if len(data) <= EAGER_BYTES:
+            self._post_send(rank, data.tobytes())
+        else:
+            self.send(rank, data)
+
+    def post_receive(self, rank: int, into: Bytes) -> Posted:
+        try:
+            return Posted(self._connections[rank].recv(into=into, tag=self._entry.tag), rank, into)
+        except Error as error:
+            raise self._monitor.explain(rank, error, str(self)) from error
+
+    def complete_receive(self, posted: Posted) -> Bytes:
+        try:
+            nbytes = self._wait(posted)
+        except BufferTooSmall as error:
+            nbytes = error.nbytes
+        if nbytes != len(posted.data):
+            names = self._monitor.names
+            raise Error(
+                f"mismatched calls: in {self}, {names[posted.rank]} sent {nbytes} bytes "
+                f"where {names[self.rank]} expected {len(posted.data)}"
+            )
+        return posted.data
+
+    def receive(self, rank: int, into: Bytes) -> Bytes:
+        return self.complete_receive(self.post_receive(rank, into))
+
+    def exchange(self, target: int, data: Bytes, source: int, nbytes: int) -> Bytes:
+        """Sends and receives together, under the rule of `send_snapshot`. `data` may change afterwards."""
+        self.send_snapshot(target, data)
+        received = self.receive(source, empty(nbytes))
+        self.flush()
+        return received
+
+    def flush(self, keep: int = 0) -> None:
+        """Waits for all sends but the latest `keep`."""
+        while len(self._sends) > keep:
+            self._wait(self._sends.popleft())
+
+    def check_not_leaving(self) -> None:
+        if self._monitor.leaving:
+            raise ConnectionClosed(
+                f"{self._monitor.names[self.rank]} left the group without finishing {self}"
+            )
+
+    def _post_send(self, rank: int, data: Bytes | bytes) -> Transfer[Any]:
+        try:
+            return self._connections[rank].send(data, tag=self._entry.tag)
+        except Error as error:
+            raise self._monitor.explain(rank, error, str(self)) from error
+
+    def _wait(self, posted: Posted) -> Any:
+        polls = 0
+        while True:
+            try:
+                return posted.transfer.wait(POLL_SECONDS)
+            except TimeoutError:
+                polls += 1
+            except BufferTooSmall:
+                raise
+            except Error as error:
+                raise self._monitor.explain(posted.rank, error, str(self)) from error
+            self._check(posted.rank)
+            if polls == round(_REPORT_SECONDS / POLL_SECONDS):
+                self._monitor.report(posted.rank)
+
+    def _check(self, awaited: int) -> None:
+        if failure := self._monitor.poll() or self._monitor.lost(str(self)):
+            raise failure
+        self.check_not_leaving()
+        names = self._monitor.names
+        if self._timeout is not None and time.monotonic() - self._started > self._timeout:
+            raise TimeoutError(
+                f"{names[self.rank]} reached its timeout of {self._timeout:g} s "
+                f"waiting for {names[awaited]} in {self}"
+            )

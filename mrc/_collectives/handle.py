@@ -1,0 +1,75 @@
+"""The handle on a collective."""
+
+import threading
+import time
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+from mrc._timeouts import SLICE_NS, Timeout, seconds
+
+T = TypeVar("T")
+
+
+class Deadline:
+    def __init__(self, timeout: Timeout) -> None:
+        self.timeout = seconds(timeout)
+        self._end = time.monotonic() + self.timeout
+
+    def left(self, at_most: float = float("inf")) -> float:
+        return min(max(self._end - time.monotonic(), 0.0), at_most)
+
+    def passed(self) -> bool:
+        return time.monotonic() >= self._end
+
+
+class Handle(Generic[T]):
+    """Work that goes on whether or not anybody waits for it."""
+
+    def __init__(self, description: str, result: T) -> None:
+        self._description = description
+        self._result = result
+        self._error: Exception | None = None
+        self._done = False
+        self._callbacks: list[Callable[[], None]] = []
+        self._gate = threading.Lock()  # several times cheaper than an Event
+        self._gate.acquire()
+
+    def __repr__(self) -> str:
+        state = "pending" if not self._done else "failed" if self._error else "done"
+        return f"<mrc {self._description}: {state}>"
+
+    def done(self) -> bool:
+        """Whether it has succeeded or failed."""
+        return self._done
+
+    def wait(self, timeout: Timeout = None) -> T:
+        """The result, or the failure. A timeout or Ctrl-C ends the wait, not the work."""
+        deadline = Deadline(timeout)
+        while not self._done:
+            if self._gate.acquire(timeout=deadline.left(SLICE_NS / 1e9)):
+                self._gate.release()
+            elif deadline.passed():
+                raise TimeoutError(f"{self._description} has not finished after {deadline.timeout:g} s")
+        if self._error is not None:
+            raise self._error.with_traceback(None)
+        return self._result
+
+    def _finish(self, error: Exception | None = None) -> None:
+        self._error = error
+        self._done = True
+        self._gate.release()
+        self._run_callbacks()
+
+    def _when_done(self, callback: Callable[[], None]) -> None:
+        """The callback may run on the group's thread, so it must not block."""
+        self._callbacks.append(callback)
+        if self._done:
+            self._run_callbacks()
+
+    def _run_callbacks(self) -> None:
+        while self._callbacks:
+            try:
+                callback = self._callbacks.pop()
+            except IndexError:  # the other thread took it
+                return
+            callback()

@@ -1,0 +1,169 @@
+"""A process's endpoint, and the connections that each of its groups makes on it.
+
+Groups share the sockets and the engine thread but not connections, so one can fail or close alone.
+"""
+
+import contextlib
+import os
+import threading
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+from mrc import Connection, Endpoint, Transfer
+from mrc._collectives import records, tags
+from mrc._collectives.handle import Deadline
+from mrc._environment import default_port, endpoint_options
+from mrc._errors import ConnectError, Error
+from mrc._operation import wait_any
+
+MAX_RANKS = 1024  # all of them fit in one endpoint's backlog
+_MAX_WAITING = 4096
+_DIAL_SECONDS = 3.0
+
+
+def integer_variable(name: str, default: str | None = None) -> int:
+    text = os.environ.get(name, default)
+    if text is None or not text.strip().isdecimal():
+        raise ValueError(f"{name} must be a whole number, not {text!r}")
+    return int(text)
+
+
+def _port() -> int:
+    first = default_port() if os.environ.get("MRC_PORT", "").strip() else 0
+    return first and first + integer_variable("LOCAL_RANK", "0")
+
+
+def _loopback_identity() -> str:
+    """Equal in processes that can reach each other on loopback; empty if that cannot be told."""
+    try:
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        return f"{boot}/{os.stat('/proc/thread-self/ns/net').st_ino}"
+    except OSError:
+        return ""
+
+
+class Lobby:
+    """Accepts connections and reads the record that opens each, so that a silent one holds up no other."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._endpoint = endpoint
+        self._silent: list[tuple[Connection, bytearray, Transfer[int]]] = []
+
+    def poll(self, **types: type) -> list[tuple[Connection, dict[str, Any]]]:
+        """Those that have spoken, after a short wait. A connection that says anything else is dropped."""
+        with contextlib.suppress(TimeoutError):
+            self._admit(self._endpoint.accept(timeout=0 if self._silent else 0.05))
+        if self._silent:
+            with contextlib.suppress(TimeoutError):
+                wait_any([receive for _, _, receive in self._silent], 0.005)
+        greeted = []
+        for entry in [entry for entry in self._silent if entry[2].done()]:
+            self._silent.remove(entry)
+            connection, inbox, receive = entry
+            try:
+                greeted.append((connection, records.decode(inbox[: receive.wait()], **types)))
+            except Error:
+                connection.abort()
+        return greeted
+
+    def _admit(self, connection: Connection) -> None:
+        if len(self._silent) == _MAX_WAITING:
+            self._silent.pop(0)[0].abort()
+        inbox = bytearray(records.MAX_SIZE)
+        with contextlib.suppress(Error):
+            self._silent.append((connection, inbox, connection.recv(into=inbox, tag=tags.GREETING)))
+
+
+class Node:
+    """Starts with one use, and closes its endpoint when the last is released."""
+
+    def __init__(self, **given: Any) -> None:
+        options = endpoint_options(**given)
+        self.endpoint = Endpoint(_port(), **options)
+        self._loopback = "" if options.keys() & {"interfaces", "profile"} else _loopback_identity()
+        self._pid = os.getpid()
+        self._uses = 1
+        self._uses_lock = threading.Lock()
+        self._lobby = Lobby(self.endpoint)
+        self._lobby_lock = threading.Lock()
+        self._arrived: dict[
+            tuple[str, int], Connection
+        ] = {}  # some for groups that this rank has yet to make
+
+    def acquire(self) -> bool:
+        """Adds a use, unless the node has closed or belongs to the parent of this process."""
+        if os.getpid() != self._pid:
+            return False
+        with self._uses_lock:
+            self._uses += self._uses > 0
+            return self._uses > 0
+
+    def release(self, connections: Iterable[Connection] = ()) -> None:
+        with self._uses_lock:
+            self._uses -= 1
+            if self._uses == 0:
+                self.endpoint.close()  # closes all connections together, and frees the port under the lock
+                return
+        for connection in connections:
+            connection.close()
+
+    def card(self) -> bytes:
+        """What another rank needs to dial this one."""
+        return records.encode(address=self.endpoint.address, port=self.endpoint.port, loopback=self._loopback)
+
+    def join(
+        self, group: str, rank: int, size: int, card_of: Callable[[int], bytes], deadline: Deadline
+    ) -> dict[int, Connection]:
+        """Dials the lower ranks and accepts the higher ones."""
+        if size > MAX_RANKS:
+            raise ValueError(f"a group has at most {MAX_RANKS} ranks, not {size}")
+        connections: dict[int, Connection] = {}
+        try:
+            for peer in reversed(range(rank)):
+                connections[peer] = self._dial(peer, card_of, deadline)
+                connections[peer].send(records.encode(group=group, rank=rank), tag=tags.GREETING)
+            while missing := self._collect(group, range(rank + 1, size), connections):
+                if deadline.passed():
+                    raise ConnectError(
+                        f"{records.name_ranks(missing)} did not connect to rank {rank} "
+                        f"at {self.endpoint.address} within {deadline.timeout:g} s"
+                    )
+        except BaseException:
+            for connection in connections.values():
+                connection.abort()
+            raise
+        return connections
+
+    def _dial(self, peer: int, card_of: Callable[[int], bytes], deadline: Deadline) -> Connection:
+        patience = _DIAL_SECONDS
+        while True:
+            # The card is read again for each attempt, since a store may still hold one from before a restart.
+            card = records.decode(card_of(peer), address=str, port=int, loopback=str)
+            is_local = self._loopback and card["loopback"] == self._loopback
+            address = f"127.0.0.1:{card['port']}" if is_local else records.plain(card["address"])
+            attempt = Deadline(deadline.left(patience))
+            try:
+                return self.endpoint.connect(address, timeout=max(attempt.timeout, 0.1))
+            except (ConnectError, ValueError) as error:
+                if deadline.passed() or not attempt.passed():  # a refusal, which will not change
+                    raise ConnectError(f"cannot reach rank {peer}: {error}") from error
+            patience *= 2
+
+    def _collect(self, group: str, ranks: range, connections: dict[int, Connection]) -> list[int]:
+        """Moves those of `ranks` that have arrived into `connections`, and returns the rest."""
+        with self._lobby_lock:
+            if any(rank not in connections and (group, rank) not in self._arrived for rank in ranks):
+                for connection, greeting in self._lobby.poll(group=str, rank=int):
+                    self._keep((greeting["group"], greeting["rank"]), connection)
+            for rank in ranks:
+                if (group, rank) in self._arrived:
+                    connections[rank] = self._arrived.pop((group, rank))
+        return [rank for rank in ranks if rank not in connections]
+
+    def _keep(self, key: tuple[str, int], connection: Connection) -> None:
+        if key in self._arrived:
+            self._arrived.pop(key).abort()
+        elif len(self._arrived) == _MAX_WAITING:
+            self._arrived.pop(next(iter(self._arrived))).abort()
+        self._arrived[key] = connection

@@ -1,0 +1,169 @@
+"""Ranks find each other through rank 0, on the UDP port with the number of MASTER_PORT.
+
+That takes an endpoint of its own, which is closed afterwards. MASTER_ADDR is often on a management network
+that the group is told not to use, and the port is then free for the job's next group.
+"""
+
+import contextlib
+import errno
+import os
+import secrets
+import socket
+import time
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from mrc import Connection, Endpoint
+from mrc._collectives import records, tags
+from mrc._collectives.handle import Deadline
+from mrc._collectives.node import MAX_RANKS, Lobby, integer_variable
+from mrc._environment import endpoint_options
+from mrc._errors import ConnectError, ConnectionClosed, Error, PeerLost
+
+VARIABLES = ("RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
+_PATHS = 16
+_SPARING_SECONDS = 10.0  # how long rank 0 waits for its port
+_ANSWER_SECONDS = 10.0
+
+
+class Launch(NamedTuple):
+    rank: int
+    size: int
+    host: str
+    port: int
+
+    @classmethod
+    def from_env(cls) -> "Launch":
+        if missing := [name for name in VARIABLES if not os.environ.get(name)]:
+            raise ValueError(
+                f"{', '.join(missing)} not set: start the ranks with torchrun, "
+                f"or give each of them {', '.join(VARIABLES)}"
+            )
+        rank, size, port = map(integer_variable, ("RANK", "WORLD_SIZE", "MASTER_PORT"))
+        if not 1 <= size <= MAX_RANKS:
+            raise ValueError(f"WORLD_SIZE is {size}, but a group has 1 to {MAX_RANKS} ranks")
+        if rank >= size:
+            raise ValueError(f"RANK is {rank}, but with WORLD_SIZE={size} the last rank is {size - 1}")
+        if not 1 <= port <= 65535:
+            raise ValueError(f"MASTER_PORT is {port}, but ports are 1 to 65535")
+        return cls(rank, size, os.environ["MASTER_ADDR"].strip("[]"), port)
+
+
+class Roster(NamedTuple):
+    group: str
+    cards: list[bytes]
+
+
+@contextlib.contextmanager
+def sparing(port: int) -> Iterator[None]:
+    """Keeps the kernel from giving rank 0's port to an endpoint that opens before rank 0 listens.
+
+    Launchers often choose it from the ephemeral range, where every endpoint takes a hundred ports or more.
+    """
+    with socket.socket(type=socket.SOCK_DGRAM) as placeholder:
+        placeholder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)  # several ranks may be here at once
+        with contextlib.suppress(OSError):  # then rank 0 has it
+            placeholder.bind(("", port))
+        yield
+
+
+def meet(launch: Launch, card: bytes, secret: str | bytes | None, deadline: Deadline) -> Roster:
+    """Trades this rank's card for everybody's."""
+    if launch.size == 1:
+        return Roster("", [card])
+    on_loopback = launch.host in ("127.0.0.1", "::1")
+    options: dict[str, Any] = endpoint_options(secret=secret)
+    options |= {"interfaces": launch.host if on_loopback else None, "paths": _PATHS, "profile": None}
+    if launch.rank == 0:
+        with _listen(launch.port, options, Deadline(deadline.left(_SPARING_SECONDS))) as endpoint:
+            return _host(endpoint, launch, card, deadline)
+    with sparing(launch.port):
+        endpoint = Endpoint(**options)
+    with endpoint:
+        return _visit(endpoint, launch, card, deadline)
+
+
+def _listen(port: int, options: dict[str, Any], deadline: Deadline) -> Endpoint:
+    while True:
+        try:
+            return Endpoint(port, **options)
+        except OSError as error:
+            if error.errno != errno.EADDRINUSE:
+                raise
+            if deadline.passed():
+                raise ConnectError(
+                    f"UDP port {port}, from MASTER_PORT, is in use on rank 0's host"
+                ) from error
+        time.sleep(0.01)
+
+
+def _host(endpoint: Endpoint, launch: Launch, card: bytes, deadline: Deadline) -> Roster:
+    guests: list[Connection] = []
+    try:
+        cards = _gather_cards(endpoint, launch, card, guests, deadline)
+    except ConnectError as error:
+        _answer(guests, records.encode(refusal=str(error)))
+        raise
+    group = secrets.token_hex(8)
+    _answer(guests, records.encode(group=group, cards=[card.decode() for card in cards]))
+    return Roster(group, cards)
+
+
+def _gather_cards(
+    endpoint: Endpoint, launch: Launch, card: bytes, guests: list[Connection], deadline: Deadline
+) -> list[bytes]:
+    lobby, cards = Lobby(endpoint), {0: card}
+    while missing := [rank for rank in range(launch.size) if rank not in cards]:
+        if deadline.passed():
+            raise ConnectError(
+                f"{records.name_ranks(missing)} of {launch.size} did not reach rank 0 "
+                f"on UDP port {launch.port} within {deadline.timeout:g} s"
+            )
+        greeted = lobby.poll(rank=int, size=int, card=str)
+        guests += [connection for connection, _ in greeted]
+        for connection, greeting in greeted:
+            rank, size = greeting["rank"], greeting["size"]
+            if size != launch.size:
+                raise ConnectError(
+                    f"WORLD_SIZE is {launch.size} on rank 0 but {size} on rank {rank} ({connection.peer})"
+                )
+            if rank in cards or not 0 < rank < size:
+                raise ConnectError(f"RANK={rank} is claimed by {connection.peer}, but is not free")
+            cards[rank] = greeting["card"].encode()
+    return [cards[rank] for rank in range(launch.size)]
+
+
+def _answer(guests: list[Connection], record: bytes) -> None:
+    """A guest that has gone is left for the others to miss, by name, when they dial it."""
+    deadline, sends = Deadline(_ANSWER_SECONDS), []
+    for guest in guests:
+        with contextlib.suppress(Error):
+            sends.append(guest.send(record, tag=tags.GREETING))
+    for send in sends:
+        with contextlib.suppress(Error, TimeoutError):
+            send.wait(deadline.left())
+
+
+def _visit(endpoint: Endpoint, launch: Launch, card: bytes, deadline: Deadline) -> Roster:
+    greeting = records.encode(rank=launch.rank, size=launch.size, card=card.decode())
+    while True:
+        try:
+            connection = endpoint.connect((launch.host, launch.port), timeout=max(deadline.left(), 0.1))
+            connection.send(greeting, tag=tags.GREETING)
+            answer = connection.recv(tag=tags.GREETING).wait(deadline.left())
+            break
+        except ConnectError as error:
+            raise ConnectError(f"rank {launch.rank} cannot reach rank 0: {error}") from error
+        except TimeoutError:
+            raise ConnectError(
+                f"rank {launch.rank} reached rank 0, but not all {launch.size} ranks did "
+                f"within {deadline.timeout:g} s"
+            ) from None
+        except (ConnectionClosed, PeerLost):
+            time.sleep(0.01)  # that was the end of an earlier rendezvous, or rank 0 is restarting
+    if refusal := records.decode(answer).get("refusal"):
+        raise ConnectError(records.plain(refusal))
+    roster = records.decode(answer, group=str, cards=list)
+    if len(roster["cards"]) != launch.size:
+        raise ConnectError(f"rank 0 listed {len(roster['cards'])} ranks, not {launch.size}")
+    return Roster(roster["group"], [str(card).encode() for card in roster["cards"]])
