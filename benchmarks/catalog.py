@@ -1,6 +1,16 @@
 """Every case, in the order of a whole run."""
 
-from benchmarks import applications, bare_loops, fabric, failures, scaling, simulator, speed, spines
+from benchmarks import (
+    applications,
+    bare_loops,
+    collectives,
+    fabric,
+    failures,
+    scaling,
+    simulator,
+    speed,
+    spines,
+)
 from benchmarks.case import Case
 
 CASES: list[Case] = [
@@ -12,4 +22,5 @@ CASES: list[Case] = [
     *bare_loops.CASES,
     *applications.CASES,
     *simulator.CASES,
+    *collectives.CASES,
 ]

@@ -1,0 +1,262 @@
+"""The process group that torch.distributed, DDP and FSDP call. Method names and signatures are torch's."""
+
+# torch's stubs overload most methods, with other parameter names in each form.
+# mypy: disable-error-code="override, assignment"
+
+import math
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import Any
+
+import numpy as np
+import torch.distributed as dist
+from torch import Tensor
+
+from mrc._collectives.buffers import Buffer
+from mrc._collectives.plans import Plan, in_sequence
+from mrc._collectives.team import Team
+from mrc._errors import Error
+from mrc.torch import _bootstrap, _sparse
+from mrc.torch._options import Options
+from mrc.torch._point_to_point import Message, PointToPoint
+from mrc.torch._staging import Staging
+from mrc.torch._work import Work, backend_error
+
+NAME = "mrc"
+
+
+def _only(items: Any) -> Any:
+    """The tensor in a list of one, or the list in a list of one. The short forms leave out the outer list."""
+    if isinstance(items, Tensor):
+        return items
+    if len(items) != 1:
+        raise ValueError(f"the mrc backend takes one tensor per rank and call, not {len(items)}")
+    return items[0]
+
+
+def _per_rank(lists: Sequence[Any]) -> list[Tensor]:
+    return list(lists if not lists or isinstance(lists[0], Tensor) else _only(lists))
+
+
+class _MessageWork(Work):
+    def __init__(self, message: Message) -> None:
+        super().__init__(message)
+        self._message = message
+
+    def _source_rank(self) -> int:
+        return self._message.peer
+
+    def source_rank(self) -> int:
+        return self._message.peer
+
+
+class ProcessGroup(dist.ProcessGroup):
+    # A method named `new_group` here would be taken for a hook, and replace torch's creation of subgroups.
+
+    def __init__(self, team: Team, timeout: timedelta) -> None:
+        super().__init__(team.rank, team.size)  # type: ignore[call-arg]
+        self._team = team
+        self._planner = team.planner
+        self._messages = PointToPoint(team)
+        self._timeout = timeout.total_seconds()
+        self._name = self._description = ""
+
+    def __repr__(self) -> str:
+        return f"<mrc process group {self._name!r}: rank {self._team.rank} of {self._team.size}>"
+
+    def getBackendName(self) -> str:
+        return NAME
+
+    def getGroupName(self) -> str:
+        return self._name
+
+    def setGroupName(self, name: str) -> None:
+        self._name = name
+
+    def getGroupDesc(self) -> str:
+        return self._description
+
+    def setGroupDesc(self, description: str) -> None:
+        self._description = description
+
+    def set_timeout(self, timeout: timedelta) -> None:
+        self._timeout = timeout.total_seconds()
+
+    def shutdown(self) -> None:
+        self._team.close()
+
+    def abort(self) -> None:
+        self._team.close(0)
+
+    def barrier(self, *given: Any, **named: Any) -> Work:
+        return self._submit(self._planner.barrier(), Staging(), [], Options(*given, **named))
+
+    def allreduce(self, tensors: Any, *given: Any, **named: Any) -> Work:
+        tensor = _only(tensors)
+        if not tensor.is_sparse:
+            return self.allreduce_coalesced([tensor], *given, **named)
+        options = Options(*given, **named)
+        plan = _sparse.all_reduce(self._planner, tensor, options.op)
+        return self._submit(plan, Staging(), [tensor], options)
+
+    def allreduce_coalesced(self, tensors: list[Tensor], *given: Any, **named: Any) -> Work:
+        options = Options(*given, **named)
+        staging = Staging()
+        return self._submit(
+            self._planner.all_reduce(staging.joined(tensors), options.op), staging, tensors, options
+        )
+
+    def broadcast(self, tensors: Any, *given: Any, **named: Any) -> Work:
+        options = Options(*given, **named)
+        staging, tensor, root = Staging(), _only(tensors), options.root
+        buffer = staging.input(tensor) if root == self._team.rank else staging.output(tensor)
+        return self._submit(self._planner.broadcast(buffer, root), staging, [tensor], options)
+
+    def reduce(self, tensors: Any, *given: Any, **named: Any) -> Work:
+        options = Options(*given, **named)
+        staging, tensor, root = Staging(), _only(tensors), options.root
+        buffer = staging.buffer(tensor, read=True, write=root == self._team.rank)
+        return self._submit(self._planner.reduce(buffer, root, options.op), staging, [tensor], options)
+
+    def allgather(self, output_tensors: Any, input_tensors: Any, *given: Any, **named: Any) -> Work:
+        return self.allgather_coalesced(
+            [[output] for output in _per_rank(output_tensors)], [_only(input_tensors)], *given, **named
+        )
+
+    def allgather_coalesced(
+        self, output_lists: list[list[Tensor]], input_list: list[Tensor], *given: Any, **named: Any
+    ) -> Work:
+        if any(len(outputs) != len(input_list) for outputs in output_lists):
+            raise ValueError(
+                f"each rank's list of outputs must have {len(input_list)} tensors, as the input has"
+            )
+        staging = Staging()
+        plans = [
+            self._planner.all_gather(staging.input(own), [staging.output(row[index]) for row in output_lists])
+            for index, own in enumerate(input_list)
+        ]
+        results = [output for outputs in output_lists for output in outputs]
+        return self._submit(in_sequence(plans), staging, results, Options(*given, **named))
+
+    def all_gather_single(self, output: Tensor, input: Tensor, *given: Any, **named: Any) -> Work:
+        return self.all_gather_single_coalesced([output], [input], *given, **named)
+
+    def all_gather_single_coalesced(
+        self, outputs: list[Tensor], inputs: list[Tensor], *given: Any, **named: Any
+    ) -> Work:
+        staging = Staging()
+        plans = [
+            self._planner.all_gather(staging.input(own), self._evenly(staging.output(whole)))
+            for whole, own in zip(outputs, inputs, strict=True)
+        ]
+        return self._submit(in_sequence(plans), staging, outputs, Options(*given, **named))
+
+    def reduce_scatter(self, output_tensors: Any, input_tensors: Any, *given: Any, **named: Any) -> Work:
+        options = Options(*given, **named)
+        staging, output = Staging(), _only(output_tensors)
+        blocks = [staging.input(block) for block in _per_rank(input_tensors)]
+        plan = self._planner.reduce_scatter(blocks, staging.output(output), options.op)
+        return self._submit(plan, staging, [output], options)
+
+    def reduce_scatter_single(self, output: Tensor, input: Tensor, *given: Any, **named: Any) -> Work:
+        return self.reduce_scatter_single_coalesced([output], [input], *given, **named)
+
+    def reduce_scatter_single_coalesced(
+        self, outputs: list[Tensor], inputs: list[Tensor], *given: Any, **named: Any
+    ) -> Work:
+        options = Options(*given, **named)
+        staging = Staging()
+        plans = [
+            self._planner.reduce_scatter(self._evenly(staging.input(whole)), staging.output(own), options.op)
+            for own, whole in zip(outputs, inputs, strict=True)
+        ]
+        return self._submit(in_sequence(plans), staging, outputs, options)
+
+    def gather(self, output_tensors: Any, input_tensors: Any, *given: Any, **named: Any) -> Work:
+        options = Options(*given, **named)
+        staging, outputs = Staging(), _per_rank(output_tensors)
+        blocks = [staging.output(output) for output in outputs]
+        plan = self._planner.gather(staging.input(_only(input_tensors)), blocks, options.root)
+        return self._submit(plan, staging, outputs, options)
+
+    def scatter(self, output_tensors: Any, input_tensors: Any, *given: Any, **named: Any) -> Work:
+        options = Options(*given, **named)
+        staging, output = Staging(), _only(output_tensors)
+        blocks = [staging.input(block) for block in _per_rank(input_tensors)]
+        plan = self._planner.scatter(blocks, staging.output(output), options.root)
+        return self._submit(plan, staging, [output], options)
+
+    def alltoall(
+        self, output_tensors: list[Tensor], input_tensors: list[Tensor], *given: Any, **named: Any
+    ) -> Work:
+        staging = Staging()
+        sources = [staging.input(tensor) for tensor in input_tensors]
+        targets = [staging.output(tensor) for tensor in output_tensors]
+        written = {tensor.untyped_storage().data_ptr() for tensor in output_tensors}
+        overlapping = any(tensor.untyped_storage().data_ptr() in written for tensor in input_tensors)
+        plan = self._planner.all_to_all(sources, targets, even=False, overlapping=overlapping)
+        return self._submit(plan, staging, output_tensors, Options(*given, **named))
+
+    def all_to_all_single(
+        self,
+        output: Tensor,
+        input: Tensor,
+        output_split_sizes: Sequence[int] | None = None,
+        input_split_sizes: Sequence[int] | None = None,
+        *given: Any,
+        **named: Any,
+    ) -> Work:
+        """Never planned as even: that this rank gives no sizes does not mean that the others give none."""
+        staging = Staging()
+        source, target = staging.input(input), staging.output(output)
+        plan = self._planner.all_to_all(
+            self._by_rows(source, input, input_split_sizes),
+            self._by_rows(target, output, output_split_sizes),
+            even=False,
+            overlapping=np.may_share_memory(source.data, target.data),
+        )
+        return self._submit(plan, staging, [output], Options(*given, **named))
+
+    def send(self, tensors: list[Tensor], dstRank: int, tag: int) -> Work:
+        return _MessageWork(self._messages.send(_only(tensors), dstRank, tag, self._timeout))
+
+    def recv(self, tensors: list[Tensor], srcRank: int, tag: int) -> Work:
+        return _MessageWork(self._messages.recv(_only(tensors), srcRank, tag, self._timeout))
+
+    def recv_anysource(self, tensors: list[Tensor], tag: int) -> Work:
+        return _MessageWork(self._messages.recv_any(_only(tensors), tag, self._timeout))
+
+    # The names in earlier releases of torch.
+    _allgather_base = all_gather_single
+    _reduce_scatter_base = reduce_scatter_single
+    alltoall_base = all_to_all_single
+    allgather_into_tensor_coalesced = all_gather_single_coalesced
+    reduce_scatter_tensor_coalesced = reduce_scatter_single_coalesced
+
+    def _submit(self, plan: Plan, staging: Staging, results: list[Tensor], options: Options) -> Work:
+        return Work(self._team.submit(staging.around(plan), results, options.timeout or self._timeout))
+
+    def _evenly(self, whole: Buffer) -> list[Buffer]:
+        size = self._team.size
+        if whole.length % size:
+            raise ValueError(f"a tensor of {whole.length} elements cannot be shared equally by {size} ranks")
+        return whole.split([whole.length // size] * size)
+
+    def _by_rows(self, whole: Buffer, tensor: Tensor, counts: Sequence[int] | None) -> list[Buffer]:
+        rows = tensor.shape[0] if tensor.dim() else 1
+        counts = list(counts or [rows // self._team.size] * self._team.size)
+        if sum(counts) != rows or min(counts) < 0:
+            raise ValueError(f"a tensor of {rows} rows cannot be split into {counts}")
+        return whole.split(count * math.prod(tensor.shape[1:]) for count in counts)
+
+
+def create(options: Any, backend_options: object = None) -> ProcessGroup:
+    """Errors call ranks by their global numbers, which are what launchers and logs show."""
+    names = [f"rank {rank}" for rank in options.global_ranks_in_group or range(options.group_size)]
+    try:
+        team = _bootstrap.join(
+            options.store, options.group_id, options.group_rank, names, options.timeout.total_seconds()
+        )
+    except (Error, TimeoutError) as error:
+        raise backend_error(error) from error
+    return ProcessGroup(team, options.timeout)

@@ -1,0 +1,77 @@
+"""Contiguous stand-ins for the tensors whose bytes cannot be sent as they lie."""
+
+import torch
+
+from mrc._collectives.buffers import Buffer, as_buffer
+from mrc._collectives.call import Call
+from mrc._collectives.plans import Plan
+
+
+def check_dense(tensor: torch.Tensor) -> None:
+    if not tensor.is_cpu:
+        raise ValueError(f"the mrc backend takes CPU tensors, and this one is on {tensor.device}")
+    if tensor.layout != torch.strided or tensor.is_quantized:
+        kind = "quantized" if tensor.is_quantized else str(tensor.layout)
+        raise ValueError(f"this operation of the mrc backend takes plain dense tensors, not {kind} ones")
+
+
+class Staging:
+    """Gives out the buffers of one operation, and makes any copies before and after it."""
+
+    def __init__(self) -> None:
+        self._before: list[tuple[torch.Tensor, torch.Tensor]] = []
+        self._after: list[tuple[torch.Tensor, torch.Tensor]] = []
+
+    def buffer(self, tensor: torch.Tensor, *, read: bool, write: bool) -> Buffer:
+        check_dense(tensor)
+        if tensor.is_contiguous() and not tensor.is_conj() and not tensor.is_neg():
+            return as_buffer(tensor, writable=write)
+        stand_in = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu")
+        self._stand_in(stand_in, tensor, read=read, write=write)
+        return as_buffer(stand_in, writable=True)
+
+    def input(self, tensor: torch.Tensor) -> Buffer:
+        return self.buffer(tensor, read=True, write=False)
+
+    def output(self, tensor: torch.Tensor) -> Buffer:
+        return self.buffer(tensor, read=False, write=True)
+
+    def joined(self, tensors: list[torch.Tensor]) -> Buffer:
+        """One buffer for several tensors that are read and written."""
+        if len(tensors) == 1:
+            return self.buffer(tensors[0], read=True, write=True)
+        if len({tensor.dtype for tensor in tensors}) != 1:
+            raise ValueError("coalesced tensors must be at least one, and all of one dtype")
+        lengths = [tensor.numel() for tensor in tensors]
+        flat = torch.empty(sum(lengths), dtype=tensors[0].dtype, device="cpu")
+        for tensor, part in zip(tensors, torch.split(flat, lengths), strict=True):
+            check_dense(tensor)
+            self._stand_in(part.view(tensor.shape), tensor, read=True, write=True)
+        return as_buffer(flat, writable=True)
+
+    def load(self) -> None:
+        _copy(self._before)
+
+    def store(self) -> None:
+        _copy(self._after)
+
+    def around(self, plan: Plan) -> Plan:
+        def run(call: Call) -> None:
+            self.load()
+            plan.run(call)
+            self.store()
+
+        return Plan(plan.description, run) if self._before or self._after else plan
+
+    def _stand_in(self, stand_in: torch.Tensor, tensor: torch.Tensor, *, read: bool, write: bool) -> None:
+        if read:
+            self._before.append((stand_in, tensor))
+        if write:
+            self._after.append((tensor, stand_in))
+
+
+def _copy(pairs: list[tuple[torch.Tensor, torch.Tensor]]) -> None:
+    for target, source in pairs:
+        # Through `.data`, autograd sees no change, as with other backends. Inference tensors need the mode.
+        with torch.inference_mode():
+            target.data.copy_(source)

@@ -1,0 +1,95 @@
+"""mrc's handles as torch's Work objects."""
+
+import functools
+import os
+import queue
+import threading
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from mrc._collectives.handle import Handle
+from mrc._errors import Error
+
+_MAX_CALLBACK_THREADS = 64
+
+
+def backend_error(error: Exception) -> Exception:
+    """A RuntimeError, which is what torch's callers catch."""
+    converted: Exception = dist.DistBackendError(f"mrc: {error}")
+    converted.__cause__ = error
+    return converted
+
+
+class _CallbackThreads:
+    """Completes futures, which runs their callbacks.
+
+    A callback may wait for another collective's future, as PowerSGD's do, so a thread is added whenever none
+    is idle. ThreadPoolExecutor does that too, but it keeps the interpreter from exiting while one waits.
+    """
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self._jobs: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self._idle = threading.Semaphore(0)
+        self._unstarted = threading.Semaphore(_MAX_CALLBACK_THREADS)
+
+    def submit(self, job: Callable[[], None]) -> None:
+        self._jobs.put(job)
+        if not self._idle.acquire(blocking=False) and self._unstarted.acquire(blocking=False):
+            threading.Thread(target=self._serve, name="mrc-callbacks", daemon=True).start()
+
+    def _serve(self) -> None:
+        while True:
+            self._jobs.get()()
+            self._idle.release()
+
+
+_callback_threads = _CallbackThreads()
+os.register_at_fork(after_in_child=_callback_threads.reset)
+
+
+class Work(dist.Work):
+    """The handle's result is the list of output tensors."""
+
+    def __init__(self, handle: Handle[list[torch.Tensor]]) -> None:
+        super().__init__()
+        self._handle = handle
+
+    def wait(self, timeout: timedelta | None = None) -> bool:
+        try:
+            self._handle.wait(timeout or None)  # zero is torch's word for no limit
+        except (Error, TimeoutError) as error:
+            raise backend_error(error) from error
+        return True
+
+    def is_completed(self) -> bool:
+        return self._handle.done()
+
+    def is_success(self) -> bool:
+        return self.exception() is None
+
+    def exception(self) -> Exception | None:
+        error = self._handle._error if self._handle.done() else None
+        return None if error is None else backend_error(error)
+
+    def result(self) -> list[torch.Tensor]:
+        self.wait()
+        return self._handle.wait()
+
+    def get_future(self) -> torch.futures.Future[list[torch.Tensor]]:
+        # A failure must be raised inside a callback. Future.set_exception stores it as the value, which DDP's
+        # reducer then reads as a list of tensors, and the process dies of SIGSEGV.
+        finished: Any = torch.futures.Future()
+        future: torch.futures.Future[list[torch.Tensor]] = finished.then(lambda _: self.result())
+        complete = functools.partial(finished.set_result, None)
+        if self._handle.done():
+            complete()
+        else:
+            self._handle._when_done(functools.partial(_callback_threads.submit, complete))
+        return future
