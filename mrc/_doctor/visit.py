@@ -69,8 +69,9 @@ def _mark_planes_in_use(planes: list[Plane], connection: Connection) -> None:
 
 def _pair_findings(ends: tuple[End, End], planes: list[Plane], port: int) -> list[Finding]:
     paired = [{plane.client.nic.name for plane in planes}, {plane.server.nic.name for plane in planes}]
+    apart = ends[0].survey.nics != ends[1].survey.nics  # The server may be on this very host.
     spare = [
-        {nic.name: nic for nic in end.survey.nics if nic.name not in names}
+        {nic.name: nic for nic in reversed(end.survey.nics) if nic.name not in names and apart}
         for end, names in zip(ends, paired, strict=True)
     ]
     found: list[Finding] = []

@@ -138,16 +138,17 @@ def _parser(mode: str) -> Parser:
 
 
 @contextlib.contextmanager
-def _terminate_as_interrupt() -> Iterator[None]:
-    """So that `timeout` and service managers get a summary too."""
+def _signals_as_interrupts() -> Iterator[None]:
+    """So that `timeout` gets a summary too, and `kill -INT` works on a script's background job."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    previous = {n: signal.signal(n, signal.default_int_handler) for n in (signal.SIGINT, signal.SIGTERM)}
     try:
         yield
     finally:
-        signal.signal(signal.SIGTERM, previous)
+        for number, handler in previous.items():
+            signal.signal(number, handler)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -155,5 +156,5 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     mode = words[0] if words and not words[0].startswith("-") else ""
     parser = _parser(mode)
-    with _terminate_as_interrupt():
+    with _signals_as_interrupts():
         return run_command(parser, words if parser.prog == "mrc-perf" else words[1:])

@@ -165,6 +165,7 @@ class Run:
                 self._hear_result(_LAST_WORD_SECONDS if outcome.error else self._stall_seconds)
         except Error as error:
             outcome.error = outcome.error or str(error)
+            self._control.connection.abort()  # or closing would wait for the same peer again
         if not outcome.ours or not outcome.theirs:
             return
         link_ended = self._errors and isinstance(self._errors[0], ConnectionError)

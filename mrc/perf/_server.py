@@ -116,7 +116,7 @@ class Server:
             if not admitted:
                 raise Failed("the server is busy")
             yield
-        except (Error, OSError) as error:
+        except (Error, OSError, ValueError) as error:
             self.failures += admitted
             control.refuse(str(error))
             self._log(f"no test for {control.connection.peer}: {error}")
@@ -159,14 +159,13 @@ class Server:
             links = gathering.over_tcp(self.endpoint.port)
         else:
             links = gathering.over_mrc(self.endpoint, self._options, self._lobby)
-        allowed = plan.seconds + limits.stall_seconds if plan.seconds else limits.seconds
-        hint = "" if plan.seconds else " (the server's --max-time)"
+        allowed = max(limits.seconds, plan.seconds and plan.seconds + limits.stall_seconds)  # time to drain
 
         def check(elapsed: float) -> None:
             if self.stopping.is_set():
                 raise Failed("interrupted")
             if elapsed > allowed:
-                raise Failed(f"the test ran past {allowed:g} s{hint}")
+                raise Failed(f"the test ran past {allowed:g} s (the server's --max-time)")
 
         streams = make_streams(plan, links, memory, on_server=True)
         run = Run(outcome, control, streams, stall_seconds=limits.stall_seconds, check=check)

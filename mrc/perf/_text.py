@@ -71,13 +71,14 @@ def _resent(figures: Json) -> str:
 
 
 def _plane_table(plan: Plan, planes: list[Json]) -> list[str]:
-    rows = [("Plane", "Local", "Remote", "State", "Transfer", "Goodput", "RTT", "Resent")]
+    rows = [("Plane", "Local", "Remote", "State", "Payload", "Transfer", "Goodput", "RTT", "Resent")]
     rows += [
         (
             _label(plan, plane["reverse"]) + plane["interface"],
             plane["local"],
             plane["remote"],
             plane["state"],
+            str(plane["payload"]),
             format_size(plane["bytes"]),
             format_rate(plane["bits_per_second"]),
             format_seconds(plane["rtt"]),

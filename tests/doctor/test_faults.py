@@ -17,7 +17,7 @@ class Ward:
 
     def __init__(self, lab, server):
         self.lab, self.server = lab, server
-        self.near, self.far = lab.hosts
+        self.near, self.far = lab.hosts[:2]
         self.dialled = self.far.ipv4
 
     def doctor(self, *words):
@@ -210,11 +210,38 @@ def test_interfaces_in_one_subnet(make_ward):
     ward.cure()
 
 
+def cable_all_to_one_switch(lab):
+    switch = lab.hosts[2]
+    run(switch, "ip link add sw up type bridge")
+    for number, host in enumerate(lab.hosts[:2]):
+        anchor = host.popen(["sleep", "60"])  # `ip` names a namespace by a process in it
+        for nic in range(2):
+            run(switch, f"ip link add s{number}{nic} up master sw type veth peer e{nic} netns {anchor.pid}")
+            run(host, f"ip link set e{nic} up", f"ip address add 10.9.0.{number + 1}{nic}/24 dev e{nic}")
+
+
+def test_an_address_answered_for_by_the_wrong_interface(make_ward):
+    ward = make_ward(cable_all_to_one_switch, hosts=3, planes=1)
+    wrong = ward.far.run(["cat", "/sys/class/net/e0/address"]).stdout.strip()
+    run(ward.near, f"ip neigh replace 10.9.0.21 dev e1 lladdr {wrong} nud reachable")
+    assert {finding[:2] for finding in ward.examine()} == {("advice", "arp")}
+    assert any("10.9.0.21 arrive on e0" in finding["cause"] for finding in ward.findings)
+    ward.cure()
+
+
 def test_dockers_address_on_both_hosts_is_no_plane(ward):
     for host in ward.lab.hosts:
         run(host, "ip link add d0 type veth peer d1", "ip address add 172.17.0.1/16 dev d0")
         run(host, "ip link set d0 up", "ip link set d1 up")
     assert ward.examine() == [("advice", "unpaired", "near", "d0"), ("advice", "unpaired", "far", "d0")]
+
+
+def test_a_server_on_this_very_host(ward):
+    ward.near = ward.far
+    assert ward.examine() == []
+    assert [(plane["local"], plane["remote"]) for plane in ward.report["planes"]] == [
+        ("10.0.0.2", "10.0.0.2")
+    ]
 
 
 def test_no_server(ward):

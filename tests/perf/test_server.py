@@ -1,16 +1,20 @@
 """The server against clients that ask too much, talk nonsense, stall or die."""
 
 import dataclasses
+import gc
 import json
 import signal
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import mrc
+from mrc.perf import _streams
 from mrc.perf._client import run_client
 from mrc.perf._control import LONGEST_MESSAGE, TAG, Control, Failed
 from mrc.perf._messages import Join, Plan, Ready, Request, Start
+from mrc.perf._pattern import allocate
 from tests.perf.harness import LOOPBACKS, perf, process, read_until, serving
 
 
@@ -28,7 +32,7 @@ def still_serves(server):
     return perf(*server.dial, "-n", "1M")["end"]["sum_received"]["bytes"] == 1 << 20
 
 
-def request(**changes):
+def request_with(**changes):
     plan = dataclasses.asdict(Plan()) | changes
     return json.dumps({"version": 1, "type": "Request", "plan": plan, "dialled": "127.0.0.1"}).encode()
 
@@ -56,6 +60,18 @@ def test_memory_is_shared_by_running_tests_and_comes_back(endpoint):
         assert still_serves(server)
 
 
+@pytest.mark.parametrize("flags", [[], ["--tcp"]])
+def test_a_failed_tests_buffers_are_freed_without_a_collection(monkeypatch, request, flags):
+    buffers = weakref.WeakValueDictionary()
+    monkeypatch.setattr(_streams, "allocate", lambda n: buffers.setdefault(object(), allocate(n)))
+    request.addfinalizer(gc.enable)
+    gc.disable()
+    with serving(seconds=0.1) as server:
+        assert "--max-time" in perf(*server.dial, *flags, "-n", "1T", expect=1)["error"]
+        server.outcomes.get(timeout=10)
+        assert not buffers
+
+
 def test_nonsense_is_turned_away(server, endpoint):
     cases = {
         b"\xff\xfe\xfd": "bad message",
@@ -66,14 +82,14 @@ def test_nonsense_is_turned_away(server, endpoint):
         b'{"version": 1, "type": ["Start"]}': "out of turn",
         b'{"version": 1, "type": "Refusal", "reason": "\\u001b[2J\\nhello"}': "?[2J?hello",
         b'{"version": 1, "type": "Join", "cookie": "0", "stream": 0, "token": ""}': "not starting",
-        request(seconds=float("nan")): "seconds",
-        request(length=-1): "length",
-        request(length=1.5): "length",
-        request(verify="yes"): "verify",
-        request(length=0): "no sense",
-        request(parallel=10**9): "no sense",
-        request(seconds=0): "no sense",
-        request(length=1 << 62): "--max-memory",
+        request_with(seconds=float("nan")): "seconds",
+        request_with(length=-1): "length",
+        request_with(length=1.5): "length",
+        request_with(verify="yes"): "verify",
+        request_with(length=0): "no sense",
+        request_with(parallel=10**9): "no sense",
+        request_with(seconds=0): "no sense",
+        request_with(length=1 << 62): "--max-memory",
     }
     for message, complaint in cases.items():
         with endpoint.connect(("127.0.0.1", server.port)) as connection:
