@@ -11,7 +11,7 @@ from benchmarks.traffic import KIB, MIB, PORT, Flow, Log, Traffic, Workload, con
 from mrc.lab import Fault, Lab
 
 REFERENCE = Workload(MIB, depth=16)
-WARM_UP = 0.3
+WARM_UP = 0.5  # MPTCP can stall for a retransmission timeout as it starts.
 UNEQUAL = ("500M", "500M", "500M", "50M")
 EVERY_PEER = ("mrc", "mptcp", "tcp-striped", "tcp-bbr")
 
@@ -79,7 +79,7 @@ def _incast(contender: str, seconds: float) -> Sample:
         transport = TRANSPORTS[contender]
         flows = Flow(transport, REFERENCE, senders, crowded), Flow(transport, REFERENCE, senders[:1], quiet)
         with connected(*flows) as traffic:
-            (*rates, bystander), logs = steady_rates(traffic, seconds, warm_up=0.5)
+            (*rates, bystander), logs = steady_rates(traffic, seconds)
         return {
             "share": sum(rates) / capacity(lab),
             "jain": sum(rates) ** 2 / (len(rates) * sum(rate**2 for rate in rates)),
@@ -93,7 +93,7 @@ def _sharing(contender: str, seconds: float, *, neighbour: str) -> Sample:
     with Lab(hosts=3, planes=1) as lab:
         other = Flow(TRANSPORTS[neighbour], REFERENCE, lab.hosts[1:2], lab.hosts[2], PORT + 1)
         with connected(one_flow(lab, contender), other) as traffic:
-            (own, left), _ = steady_rates(traffic, seconds, warm_up=0.5)
+            (own, left), _ = steady_rates(traffic, seconds)
         return {"left": left / capacity(lab), "own": own / capacity(lab)}
 
 

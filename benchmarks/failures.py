@@ -4,12 +4,12 @@ import time
 from functools import partial
 
 from benchmarks.case import SHARE, TIME, Case, Figure, Sample, Target
-from benchmarks.fabric import capacity, one_flow, prove
+from benchmarks.fabric import WARM_UP, capacity, one_flow, prove
 from benchmarks.traffic import MIB, Workload, connected
 from benchmarks.workers import sleep_until
 from mrc.lab import Lab
 
-_BEFORE, _RECOVERY, _AFTER, _STEP = 0.5, 1.0, 0.4, 0.1
+_BEFORE, _RECOVERY, _AFTER, _STEP = WARM_UP + 0.3, 1.0, 0.4, 0.1
 
 
 def _failover(contender: str, seconds: float, *, plane: int) -> Sample:
@@ -26,7 +26,7 @@ def _failover(contender: str, seconds: float, *, plane: int) -> Sample:
             "pause": float(log.gaps(cut).max()),
             "left": log.rate(cut + seconds / 2, healed) / left,
             "back": log.rate(back, back + _AFTER) / capacity(lab),
-            "goodput": log.timeline(cut, cut - _BEFORE + _STEP, back + _AFTER, _STEP),
+            "goodput": log.timeline(cut, cut - _BEFORE + WARM_UP, back + _AFTER, _STEP),
         }
 
 

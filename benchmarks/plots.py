@@ -6,6 +6,7 @@ from pathlib import Path
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 from benchmarks.results import Result
 from mrc._units import format_size
@@ -24,7 +25,6 @@ def _lines(axes: Axes, result: Result, marker: str = "") -> None:
         if points := outcome.curves.get("goodput"):
             x, y = zip(*points, strict=True)
             axes.plot(x, [rate / 1e9 for rate in y], label=name, color=_COLOURS.get(name), marker=marker)
-    axes.set_ylim(bottom=0)
     axes.grid(alpha=0.25)
     axes.spines[["top", "right"]].set_visible(False)
 
@@ -53,6 +53,10 @@ def _sizes(results: Mapping[str, Result]) -> Figure:
         {x for each in results["sizes"].outcomes.values() for x, _ in each.curves.get("goodput", [])}
     )
     axes.set_xscale("log", base=2)
+    axes.set_yscale("log")
+    axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    axes.yaxis.set_major_formatter("{x:g}")
+    axes.minorticks_off()
     axes.set_xticks(sizes, [format_size(size).replace(".00", "").replace(".0", "") for size in sizes])
     axes.set(title="Unshaped link, MTU 9000", xlabel="Size of a write", ylabel="Goodput, Gb/s")
     axes.legend(frameon=False)

@@ -48,17 +48,21 @@ def _rounded(value: float) -> float:
     return float(f"{value:.4g}")
 
 
-def summarise(samples: list[Sample], key: str) -> Outcome:
-    """Keep every run's numbers, and the curves of the run in which `key` had its median."""
+def summarise(samples: list[Sample]) -> Outcome:
+    """Keep every run's numbers, and of a curve the median at each point."""
     outcome = Outcome()
+    curves: dict[str, list[Curve]] = {}
     for sample in samples:
         for name, value in sample.items():
-            if not isinstance(value, list):
+            if isinstance(value, list):
+                curves.setdefault(name, []).append(value)
+            else:
                 outcome.values.setdefault(name, []).append(_rounded(value))
-    ranking = outcome.values.get(key, [0.0])
-    for name, curve in samples[ranking.index(statistics.median_low(ranking))].items():
-        if isinstance(curve, list):
-            outcome.curves[name] = [(round(x, 3), _rounded(y)) for x, y in curve]
+    for name, runs in curves.items():
+        outcome.curves[name] = [
+            (round(points[0][0], 3), _rounded(statistics.median(y for _, y in points)))
+            for points in zip(*runs, strict=True)
+        ]
     return outcome
 
 

@@ -65,8 +65,7 @@ def run_case(case: Case, contenders: Sequence[str], runs: int, seconds: float) -
             stopped[name] = Outcome(unavailable=" ".join(str(error).split()))
         except RunFailed as error:
             stopped[name] = Outcome(failure=" ".join(str(error).split()))
-    key = case.figures[0].key
-    outcomes = {name: stopped.get(name) or results.summarise(samples[name], key) for name in contenders}
+    outcomes = {name: stopped.get(name) or results.summarise(samples[name]) for name in contenders}
     return results.new_result(runs, seconds, outcomes)
 
 

@@ -124,10 +124,10 @@ def test_the_published_page_shows_the_recorded_results():
     assert remade == text, "run python -m benchmarks --render"
 
 
-def test_a_plot_shows_the_median_run_and_repeats_exactly(tmp_path):
-    samples = [{"x": x, "goodput": [(256.0, x * 1e9), (4096.0, x * 2e9)]} for x in (9, 1, 5)]
-    outcome = results.summarise(samples, "x")
-    assert outcome.curves == {"goodput": [(256, 5e9), (4096, 10e9)]}
+def test_a_plot_shows_medians_and_repeats_exactly(tmp_path):
+    samples = [{"x": x, "goodput": [(256.0, x * 1e9), (4096.0, x % 9 * 2e9)]} for x in (9, 1, 5)]
+    outcome = results.summarise(samples)
+    assert outcome.curves == {"goodput": [(256, 5e9), (4096, 2e9)]}
     drawings = []
     for _ in range(2):
         plots.draw_all({"sizes": results.new_result(3, 1, {"tcp-cubic": outcome})}, tmp_path)
