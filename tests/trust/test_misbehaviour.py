@@ -1,0 +1,130 @@
+"""A connected peer that breaks the rules harms only its own connection."""
+
+import struct
+
+import pytest
+
+import mrc
+from tests.trust.peer import CLOSE, EAGER, OFFER, PATIENCE, READ, decode
+
+REMOTE_ACCESS, PROTOCOL_ERROR = 3, 4
+
+
+@pytest.fixture
+def server(open_endpoint):
+    """With a well-behaved client, which must still be served after the test."""
+    server = open_endpoint()
+    near, far = open_endpoint().connect(("127.0.0.1", server.port)), server.accept(PATIENCE)
+    yield server
+    for sender, receiver in ((near, far), (far, near)):
+        data = bytes(range(256)) * 4096
+        sender.send(data)
+        assert receiver.recv().wait(PATIENCE) == data
+
+
+@pytest.fixture
+def rogue(server, open_peer):
+    peer = open_peer(server).connect().establish()
+    peer.connection = server.accept(PATIENCE)
+    return peer
+
+
+@pytest.mark.parametrize(
+    ("access", "va", "key_change"),
+    [("w", 13, 0), ("w", 17, 0), ("w", 2**32, 0), ("w", 2**64 - 2, 0), ("r", 0, 0), ("w", 0, 1)],
+)
+def test_a_write_outside_what_is_registered_changes_nothing(server, rogue, access, va, key_change):
+    memory = bytearray(48)
+    key = server.register(memoryview(memory)[16:32], access=access)._key
+    rogue.write(key ^ key_change, b"evil", va=va)
+    assert rogue.expect(CLOSE).reason == REMOTE_ACCESS
+    assert memory == bytes(48)
+
+
+@pytest.mark.parametrize(
+    ("access", "offset", "size", "allowed"),
+    [("r", 8, 8, True), ("r", 9, 8, False), ("r", 2**64 - 8, 16, False), ("w", 8, 8, False)],
+)
+def test_a_read_outside_what_is_registered_reveals_nothing(server, rogue, access, offset, size, allowed):
+    key = server.register(memoryview(bytearray(b"Z" * 48))[16:32], access=access)._key
+    rogue.record(READ, struct.pack(">2Q", offset, 0), subject=key, size=size, key=2)
+    answer = next(packet for packet in rogue.answers() if packet[0] == 0xCB)
+    assert answer[32:-4] == (bytes(4) + b"Z" * 8 if allowed else (1).to_bytes(4))
+
+
+def test_a_duplicate_a_damaged_packet_and_one_past_the_window_change_nothing(server, rogue):
+    memory = bytearray(8)
+    key = server.register(memory)._key
+    rogue.write(key, b"good", psn=0)
+    rogue.write(key, b"good", psn=2, va=4)
+    for psn in (0, 2, 1 + 255 * 128):
+        rogue.write(key, b"evil", psn=psn)
+    rogue.send(rogue.packet(key, b"evil", psn=1).replace(b"evil", b"EVIL"))
+    rogue.answers()
+    stats = rogue.connection.stats()
+    assert (memory, stats.duplicates, stats.corrupt_packets) == (b"goodgood", 2, 1)
+
+
+def test_a_notification_waits_for_every_earlier_packet(server, rogue):
+    key = server.register(bytearray(4))._key
+    rogue.write(key, b"last", psn=1, immediate=5)
+    rogue.answers()
+    with pytest.raises(TimeoutError):
+        rogue.connection.notification(timeout=0)
+    rogue.write(key, b"hole", psn=0)
+    assert rogue.connection.notification(PATIENCE).value == 5
+
+
+def test_a_write_is_done_on_the_transport_ack_and_not_on_a_sack(rogue):
+    sending = rogue.connection.send(b"hello")
+    psn = next(int.from_bytes(packet[9:12]) for packet in rogue.answers() if packet[0] == 0xCB)
+    sack = struct.pack(">12xI20x", psn)
+    rogue.send(rogue.seal(struct.pack(">BxH2I", 0xDC, 0xFFFF, rogue.their_id, psn) + sack))
+    rogue.answers()
+    assert rogue.connection.stats().bytes_acknowledged > 0
+    assert not sending.done()
+    rogue.send(rogue.seal(struct.pack(">BxH3I", 0xD1, 0xFFFF, rogue.their_id, psn, 0x1F000001)))
+    sending.wait(PATIENCE)
+
+
+def flood(rogue, send_one):
+    """How many it could send before it was thrown out, to within a batch."""
+    for count in range(64, 70_000, 64):
+        for _ in range(64):
+            send_one()
+        if reasons := [s.reason for s in map(decode, rogue.answers()) if s and s.type == CLOSE]:
+            assert reasons[0] == PROTOCOL_ERROR
+            return count
+    pytest.fail("the peer was never thrown out")
+
+
+def test_ignoring_the_credit_for_messages_ends_the_connection(rogue):
+    assert flood(rogue, lambda: rogue.record(EAGER, bytes(960))) == 4096 + 64
+
+
+def test_ignoring_the_limit_on_offers_ends_the_connection(rogue):
+    assert flood(rogue, lambda: rogue.record(OFFER, size=1 << 20)) == 65536 + 64
+
+
+def test_ignoring_the_credit_for_notifications_ends_the_connection(server, rogue):
+    key = server.register(bytearray(4))._key
+    assert flood(rogue, lambda: rogue.write(key, b"", immediate=1)) == 65536 + 64
+
+
+def test_reads_whose_answers_are_never_acknowledged_end_the_connection(server, rogue):
+    key = server.register(bytearray(4), access="r")._key
+    assert flood(rogue, lambda: rogue.record(READ, bytes(16), subject=key, size=4, key=2)) <= 512 + 64
+
+
+def test_an_impossibly_large_message_fails_only_its_receive(rogue):
+    rogue.record(OFFER, size=2**62)
+    with pytest.raises(MemoryError):
+        rogue.connection.recv().wait(PATIENCE)
+    with pytest.raises(mrc.BufferTooSmall) as refusal:
+        rogue.connection.recv(into=bytearray(8)).wait(PATIENCE)
+    assert refusal.value.nbytes == 2**62
+
+
+def test_a_peer_that_stops_answering_holds_up_only_its_own_work(rogue):
+    stuck = [rogue.connection.send(bytes(60_000)) for _ in range(1000)]
+    assert not any(transfer.done() for transfer in stuck)

@@ -1,0 +1,170 @@
+"""What an address gets before it is verified, and what it cannot guess."""
+
+import contextlib
+import ctypes
+import random
+import subprocess
+import sys
+from ipaddress import ip_address
+from pathlib import Path
+
+import pytest
+
+import mrc
+from mrc.map import _wire
+from tests.needs import need_tools
+from tests.trust.peer import CLOSE, CONNECT, HELLO, PATIENCE, PING, PROOF, REFUSE, decode, offer
+
+ROOT = Path(__file__).parents[2]
+NUMBERS = """
+import mrc
+from tests.trust.peer import Peer
+endpoint = mrc.Endpoint(0, interfaces="127.0.0.1", paths=1)
+for _ in range(2):
+    peer = Peer(endpoint.port).connect()
+    key = endpoint.register(bytearray(1))._key
+    print(key, peer.their_id, peer.their_psn, peer.their_tag, int.from_bytes(peer.their_nonce))
+"""
+
+
+def test_keys_queue_pairs_psns_tags_and_nonces_differ_between_runs_and_connections():
+    runs = [subprocess.check_output([sys.executable, "-c", NUMBERS], cwd=ROOT, text=True) for _ in range(2)]
+    rows = [list(map(int, line.split())) for run in runs for line in run.splitlines()]
+    assert len(rows) == 4
+    for column in zip(*rows, strict=True):
+        assert len(set(column)) == 4
+        assert abs(column[1] - column[0]) + abs(column[3] - column[2]) > 64  # no counter
+
+
+def test_siphash_gives_the_published_vectors(tmp_path):
+    need_tools("cc")
+    source, library = ROOT / "csrc/core/siphash.c", tmp_path / "siphash.so"
+    subprocess.run(["cc", "-shared", "-fPIC", "-I", ROOT / "csrc", source, "-o", library], check=True)
+    siphash = ctypes.CDLL(str(library)).mrc_siphash
+    siphash.restype, siphash.argtypes = ctypes.c_uint64, [ctypes.c_char_p, ctypes.c_char_p, ctypes.c_size_t]
+    # The reference implementation's, for the key 0, 1, ... 15 and the messages 0, 1, ... of whole words.
+    assert [siphash(bytes(range(16)), bytes(range(40)), words) for words in range(6)] == [
+        0x726FDB47DD0E0E31,
+        0x93F5F5799A932462,
+        0x3F2ACC7F57C29BDB,
+        0xB8AD50C6F649AF94,
+        0x7127512F72F27CCE,
+        0x0E3EA96B5304A7D0,
+    ]
+
+
+@pytest.mark.parametrize("secret", [None, "s"])
+def test_an_unverified_address_leaves_no_state_and_gets_no_more_than_it_sent(
+    open_endpoint, open_peer, secret
+):
+    server = open_endpoint(secret=secret)
+    stranger, answered = open_peer(server), set()
+    for kind in range(13):
+        for body in (b"", bytes(4), bytes(8), bytes(12), bytes(32), bytes(8) + offer(secret=bool(secret))):
+            for version in (1, 2):
+                stranger.sent = 0
+                stranger.setup(kind, body, version=version)
+                answers = stranger.answers()
+                assert sum(map(len, answers)) <= stranger.sent
+                answered.update(kind for _ in answers)
+    assert answered == {HELLO, CONNECT, PROOF, PING, CLOSE}
+    assert server.stats().connections == 0
+
+
+def test_noise_is_counted_and_never_answered(open_endpoint, open_peer):
+    server, noise = open_endpoint(), random.Random(1)
+    stranger = open_peer(server)
+    for first in range(256):
+        stranger.send(bytes([first]) + noise.randbytes(noise.randrange(200)))
+        assert stranger.answers() == []
+    assert server.stats().malformed_packets == 256
+
+
+@pytest.mark.parametrize("change", ["address", "port", "tag"])
+def test_a_cookie_is_good_only_for_whoever_was_sent_it(open_endpoint, open_peer, change):
+    server = open_endpoint()
+    owner = open_peer(server)
+    cookie = owner.cookie()
+    thief = {
+        "address": lambda: open_peer(server, host="127.0.0.9", port=owner.port),
+        "port": lambda: open_peer(server),
+        "tag": lambda: owner,
+    }[change]()
+    thief.tag = owner.tag ^ (change == "tag")
+    thief.setup(CONNECT, cookie + offer())
+    assert thief.answers() == []
+    assert server.stats().connections == 0
+
+
+def test_a_write_from_outside_the_verified_addresses_is_dropped_and_counted(open_endpoint, open_peer):
+    server, memory = open_endpoint(), bytearray(4)
+    key = server.register(memory)._key
+    peer = open_peer(server)
+    advertised, unknown = (
+        open_peer(server, host=host, port=peer.port) for host in ("127.0.0.8", "127.0.0.9")
+    )
+    peer.connect(addresses=[peer.host, advertised.host]).establish()
+    connection = server.accept(PATIENCE)
+    for outsider in (advertised, unknown):
+        outsider.impersonate(peer)
+        outsider.write(key, b"evil")
+        assert all(decode(packet) for packet in outsider.answers())
+    assert (memory, connection.stats().foreign_packets) == (bytes(4), 2)
+    peer.write(key, b"good", immediate=7)
+    assert connection.notification(PATIENCE).value == 7
+    assert memory == b"good"
+
+
+def test_a_connection_cannot_be_ended_or_extended_without_its_tag(open_endpoint, open_peer):
+    server = open_endpoint()
+    key = server.register(bytearray(4))._key
+    peer = open_peer(server).connect().establish()
+    connection, guesser = server.accept(PATIENCE), open_peer(server)
+    guesser.impersonate(peer)
+    guesser.their_tag ^= 1 << 63
+    for kind in range(REFUSE, 12):
+        guesser.setup(kind, bytes(32))
+    peer.write(key, b"fine", immediate=1)
+    assert connection.notification(PATIENCE).value == 1
+    assert server.stats().unknown_packets == 7
+    assert not connection._ended().done()
+
+
+def test_advertised_addresses_that_never_answer_get_a_few_small_pings(open_endpoint, open_peer):
+    server = open_endpoint(peer_timeout=1)
+    peer = open_peer(server)
+    bystanders = [open_peer(host=f"127.0.0.{n}", port=peer.port) for n in range(10, 41)]
+    peer.connect(addresses=[bystander.host for bystander in bystanders]).ping()
+    with pytest.raises(mrc.PeerLost, match="no pair of addresses"):
+        server.accept(PATIENCE).recv().wait(PATIENCE)
+    for bystander in bystanders:
+        bystander.socket.setblocking(False)
+        sizes = []
+        with contextlib.suppress(BlockingIOError):
+            while True:
+                sizes.append(len(bystander.socket.recv(65536)))
+        assert set(sizes) == {84}
+        assert len(sizes) <= 13 + 4  # the quick rounds, and then four a second
+
+
+def probe(peer, size=_wire.SIZE):
+    ends = (_wire.End(ip_address(peer.host), peer.port), _wire.End(ip_address("127.0.0.1"), peer.their_port))
+    peer.send(peer.seal(_wire.request(*ends, 1)[: size - 4]))
+    return [len(packet) for packet in peer.answers() if packet[0] == _wire.ANSWER]
+
+
+def test_an_ev_probe_is_answered_only_if_it_is_as_long_as_the_answer(open_endpoint, open_peer):
+    stranger = open_peer(open_endpoint())
+    assert probe(stranger) == [_wire.SIZE]
+    assert probe(stranger, _wire.SIZE - 4) == []
+
+
+def test_with_a_secret_ev_probes_are_answered_only_after_the_proof(open_endpoint, open_peer):
+    server = open_endpoint(secret="s")
+    peer = open_peer(server)
+    assert probe(peer) == []
+    assert probe(peer.connect(secret=True).ping()) == []
+    peer.setup(PROOF, peer.proof(b"s"))
+    peer.expect(PROOF)
+    assert probe(peer.establish()) == [_wire.SIZE]
+    assert probe(open_peer(server, host="127.0.0.9")) == []
