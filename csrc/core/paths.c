@@ -162,6 +162,8 @@ void mrc_paths_refresh(struct mrc_paths *paths) {
 }
 
 void mrc_paths_set_payload(struct mrc_paths *paths, struct mrc_plane *plane, uint16_t payload) {
+    if (payload < plane->stats.payload)
+        mrc_paths_log(paths, MRC_EVENT_PAYLOAD_REDUCED, mrc_plane_index(paths, plane), payload);
     plane->stats.payload = payload;
     paths->payload = MRC_MAX_PAYLOAD;
     for (unsigned index = 0; index < paths->plane_count; index++)

@@ -53,7 +53,8 @@ struct mrc_plane {
     uint8_t recycled_first, recycled_count;
     uint8_t nic, peer_port_number;
     uint8_t silent_bursts, missed_probes, answers, backoff, tail_probes;
-    uint8_t refusals; /* sends that the host has refused since anything was delivered */
+    uint8_t large_losses; /* since a packet of its full size last arrived */
+    uint8_t refusals;     /* sends that the host has refused since anything was delivered */
     bool silent;
     bool evacuate; /* what it has in flight must be sent elsewhere */
 };

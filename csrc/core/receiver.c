@@ -6,7 +6,10 @@ enum {
     SACK_THRESHOLD = 65536, /* bytes per plane; our own senders ask sooner, at the end of each burst */
     PROBE_REPLY_WORDS = 32,
     REPORTS_PER_SWEEP = 32,
-    ACK_REPEATS = 3
+    ACK_REPEATS = 3,
+    ACK_SIZE = 20,
+    RIDING_BYTES = 4096,
+    RIDES_PER_SACK = 16 /* the sender still needs samples of the round trip */
 };
 
 static uint64_t *word_of(uint64_t *bitmap, uint64_t psn) {
@@ -224,6 +227,15 @@ static bool has_word(const struct mrc_report *report, uint64_t word) {
     return false;
 }
 
+static void append_ack(struct mrc_receiver *receiver, struct mrc_transmit *transmit, struct mrc_icrc *icrc) {
+    receiver->acks_owed--;
+    struct mrc_packet ack = {.opcode = MRC_ACK,
+                             .dqp = receiver->paths->peer_id,
+                             .psn = (uint32_t)(receiver->expected - 1) & MRC_PSN_MASK,
+                             .ack = {.syndrome = MRC_SYNDROME_ACK, .msn = receiver->messages}};
+    mrc_wire_append_control(transmit, icrc, &ack);
+}
+
 /* One SACK for each word that the report names, and for `repairs` more in rotation, which make up for lost
  * SACKs. They leave as one GSO burst, with the transport ACK as its shorter tail. */
 static void append_sacks(struct mrc_receiver *receiver, struct mrc_transmit *transmit,
@@ -251,14 +263,8 @@ static void append_sacks(struct mrc_receiver *receiver, struct mrc_transmit *tra
             sack.sack.bitmap |= (uint64_t)is_placed(receiver, receiver->expected + bit) << bit;
         mrc_wire_append_control(transmit, &icrc, &sack);
     }
-    if (receiver->acks_owed) {
-        receiver->acks_owed--;
-        struct mrc_packet ack = {.opcode = MRC_ACK,
-                                 .dqp = sack.dqp,
-                                 .psn = sack.psn,
-                                 .ack = {.syndrome = MRC_SYNDROME_ACK, .msn = receiver->messages}};
-        mrc_wire_append_control(transmit, &icrc, &ack);
-    }
+    if (receiver->acks_owed)
+        append_ack(receiver, transmit, &icrc);
 }
 
 static void append_nacks(struct mrc_receiver *receiver, struct mrc_transmit *transmit) {
@@ -288,11 +294,9 @@ static void append_nak(struct mrc_receiver *receiver, struct mrc_transmit *trans
     mrc_wire_append_control(transmit, &icrc, &nak);
 }
 
-static void append_report(struct mrc_receiver *receiver, struct mrc_transmit *transmit) {
+static void close_report(struct mrc_receiver *receiver) {
     struct mrc_paths *paths = receiver->paths;
-    unsigned plane = (unsigned)__builtin_ctz(receiver->due);
-    struct mrc_report *report = &receiver->reports[plane];
-    append_sacks(receiver, transmit, &report->trigger, report, 2);
+    struct mrc_report *report = &receiver->reports[__builtin_ctz(receiver->due)];
     receiver->due &= receiver->due - 1;
     report->bytes = report->word_count = 0;
     report->urgent = false;
@@ -300,6 +304,30 @@ static void append_report(struct mrc_receiver *receiver, struct mrc_transmit *tr
     if (++receiver->reports_sent % REPORTS_PER_SWEEP == 0 && paths->plane_count)
         mrc_health_sweep(paths,
                          &paths->planes[receiver->reports_sent / REPORTS_PER_SWEEP % paths->plane_count]);
+}
+
+static void append_report(struct mrc_receiver *receiver, struct mrc_transmit *transmit) {
+    const struct mrc_report *report = &receiver->reports[__builtin_ctz(receiver->due)];
+    append_sacks(receiver, transmit, &report->trigger, report, 2);
+    close_report(receiver);
+}
+
+bool mrc_receiver_owes_only_ack(const struct mrc_receiver *receiver) {
+    if (__builtin_popcount(receiver->due) != 1 || receiver->probe_count || receiver->nack_count ||
+        receiver->acks_owed != ACK_REPEATS || !mrc_receiver_is_idle(receiver) ||
+        receiver->reports_sent % RIDES_PER_SACK == 0)
+        return false;
+    const struct mrc_report *report = &receiver->reports[__builtin_ctz(receiver->due)];
+    return !report->urgent && !report->trigger.retransmit && report->bytes <= RIDING_BYTES;
+}
+
+void mrc_receiver_append_ack(struct mrc_receiver *receiver, struct mrc_transmit *transmit) {
+    if (transmit->size % transmit->stride != 0 || transmit->size / transmit->stride >= MRC_MAX_BURST ||
+        transmit->size + ACK_SIZE > MRC_TRANSMIT_CAPACITY)
+        return;
+    struct mrc_icrc icrc = mrc_icrc_outgoing(transmit);
+    append_ack(receiver, transmit, &icrc);
+    close_report(receiver);
 }
 
 bool mrc_receiver_transmit(struct mrc_receiver *receiver, struct mrc_transmit *transmit) {

@@ -37,6 +37,8 @@ static void note_arrival(struct mrc_sender *sender, uint64_t psn) {
     sender->progress_at = paths->context->now;
     sender->budget->delivered += sent->payload_size;
     path->acknowledged++;
+    if (2 * sent->payload_size > plane->stats.payload)
+        plane->large_losses = 0;
     plane->tail_probes = 0;
     plane->unreported_bytes += mrc_nominal_size(sent->payload_size);
     plane->stats.bytes_acknowledged += sent->payload_size;
@@ -214,6 +216,7 @@ static void condemn(struct mrc_sender *sender, struct mrc_plane *plane, uint32_t
     mrc_sender_requeue(sender, psn);
     sent->blamed = true;
     plane->tail_probes = 0;
+    plane->large_losses += sent->payload_size > MRC_MIN_PAYLOAD && plane->large_losses < UINT8_MAX;
     plane->stats.packets_lost++;
     paths->totals.packets_lost++;
     bool heavy = plane->recent_sent > 64 && plane->recent_lost > plane->recent_sent / 5;

@@ -171,7 +171,7 @@ static bool admit(const struct mrc_sender *sender, const struct mrc_plane *plane
              burst->count >= sender->paths->context->config.burst || nominal / 2 > burst->allowance ||
              payload > plane->stats.payload)
         return false;
-    burst->closed = size < burst->stride;
+    burst->closed = size < burst->stride || payload > plane->stats.payload;
     burst->allowance = mrc_excess(burst->allowance, nominal);
     burst->size += size;
     burst->messages[burst->count] = number;
@@ -290,6 +290,8 @@ bool mrc_sender_transmit(struct mrc_sender *sender, struct mrc_transmit *transmi
                          : payload_size(mrc_sender_message(sender, sender->next_message), sender->next);
     unsigned usable = 0;
     struct mrc_plane *plane = choose_plane(sender, size, lost ? lost->plane : MRC_NO_PLANE, &usable);
+    if (!usable) /* none carries it whole any more, so the engine will cut it into pieces */
+        plane = choose_plane(sender, 0, MRC_NO_PLANE, &usable);
     if (!plane)
         return false;
     int ev = mrc_paths_data_ev(paths, plane, lost ? lost->ev : MRC_NO_EV);

@@ -96,6 +96,7 @@ static struct mrc_candidate *list(struct mrc_connection *connection, struct mrc_
     candidate->route = route;
     candidate->nic = (uint8_t)slot;
     candidate->max_payload = largest_payload(mtu, &route.remote);
+    candidate->payload = (uint16_t)mrc_min(candidate->payload, candidate->max_payload);
     candidate->local_device = slot == MRC_NO_NIC ? UNKNOWN_DEVICE : device_of(context, slot);
     candidate->remote_device = remote ? remote->device : UNKNOWN_DEVICE;
     candidate->peer_port_number = remote ? remote->port_number : 0;
@@ -103,6 +104,9 @@ static struct mrc_candidate *list(struct mrc_connection *connection, struct mrc_
         struct mrc_plane *plane = &connection->paths.planes[candidate->plane];
         plane->nic = candidate->nic;
         plane->stats.route = route;
+        plane->stats.max_payload = candidate->max_payload;
+        mrc_paths_set_payload(&connection->paths, plane,
+                              (uint16_t)mrc_min(plane->stats.payload, candidate->max_payload));
     }
     return candidate;
 }

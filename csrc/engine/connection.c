@@ -5,6 +5,7 @@
 #include "engine/discovery.h"
 #include "engine/handshake.h"
 #include "engine/liveness.h"
+#include "engine/pieces.h"
 #include "message/outbox.h"
 
 #include <stdlib.h>
@@ -13,6 +14,7 @@ enum {
     FIRST_ID = 256 /* RoCE and MRC reserve low numbers */
 };
 
+static const uint64_t PROMPT_ANSWER = 100 * MRC_MICROSECOND;
 static const uint64_t OWN_PAUSE = 200 * MRC_MILLISECOND;
 
 /* The kernel picks an engine thread from the low byte of a packet's queue pair. */
@@ -170,6 +172,7 @@ void mrc_connection_end(struct mrc_connection *connection, enum mrc_ending endin
     mrc_channel_end(&connection->channel);
     mrc_sender_free(&connection->sender);
     mrc_unlink(&connection->answering);
+    mrc_unlink(&connection->holding);
     mrc_unlink(&connection->ready);
     mrc_unlink(&connection->challenged);
     leave_peer(connection);
@@ -191,6 +194,7 @@ void mrc_connection_destroy(struct mrc_connection *connection) {
     mrc_unlink(&connection->member);
     mrc_unlink(&connection->touched);
     mrc_channel_free(&connection->channel);
+    mrc_pieces_free(connection);
     mrc_paths_free(&connection->paths);
     free(connection);
 }
@@ -224,7 +228,12 @@ static void do_work(struct mrc_connection *connection) {
         mrc_connection_end(connection, MRC_END_CLOSED, MRC_END_TELLING);
         return;
     }
-    if ((mrc_receiver_has_answers(&connection->receiver) || connection->paths.probe_count) &&
+    mrc_unlink(&connection->holding);
+    bool holds =
+        engine->holds_acks && connection->converses && mrc_receiver_owes_only_ack(&connection->receiver);
+    if (holds)
+        mrc_link_before(&engine->holding, &connection->holding);
+    if (((!holds && mrc_receiver_has_answers(&connection->receiver)) || connection->paths.probe_count) &&
         !mrc_linked(&connection->answering))
         mrc_link_before(&engine->answering, &connection->answering);
     if (mrc_sender_has_work(&connection->sender) && !mrc_linked(&connection->ready))
@@ -294,6 +303,8 @@ int mrc_connection_post(struct mrc_connection *connection, struct mrc_op *op) {
         return add_watcher(connection, op);
     if (connection->liveness.linger_until && op->kind <= MRC_OP_SEND)
         return mrc_op_refuse(op, MRC_E_ENDED);
+    if (op->kind <= MRC_OP_SEND)
+        connection->converses = mrc_connection_now(connection) - connection->delivered_at < PROMPT_ANSWER;
     return mrc_channel_post(&connection->channel, op);
 }
 

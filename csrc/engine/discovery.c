@@ -10,6 +10,7 @@ enum {
     SETTLE_ROUNDS = 4, /* how long better pairs get to answer */
     QUICK_ROUNDS = 12,
     SHORTFALLS = 3,
+    DOUBTFUL_LOSSES = 6,
     BYTES_BEFORE_PAIR = 10
 };
 
@@ -53,6 +54,10 @@ static bool is_measured(const struct mrc_candidate *candidate) {
     return candidate->payload >= candidate->max_payload || candidate->shortfalls >= SHORTFALLS;
 }
 
+static bool needs_probing(const struct mrc_connection *connection, const struct mrc_candidate *candidate) {
+    return !is_measured(candidate) && (candidate->doubted || mrc_candidate_is_wanted(connection, candidate));
+}
+
 static void adopt(struct mrc_connection *connection, struct mrc_candidate *candidate) {
     struct mrc_paths *paths = &connection->paths;
     candidate->plane = paths->plane_count;
@@ -73,6 +78,7 @@ static void choose_planes(struct mrc_connection *connection) {
     for (unsigned rank = 0; rank < MRC_RANK_NONE && (settled || !waiting); rank++)
         for (unsigned index = 0; index < discovery->count; index++) {
             struct mrc_candidate *candidate = &discovery->candidates[index];
+            waiting |= settled && candidate->doubted;
             if (candidate->rank != rank || !mrc_candidate_is_wanted(connection, candidate))
                 continue;
             if (is_measured(candidate))
@@ -98,8 +104,7 @@ void mrc_discovery_run_timers(struct mrc_connection *connection) {
         const struct mrc_candidate *candidate = &discovery->candidates[index];
         bool dialled_family =
             mrc_address_is_v4(&candidate->route.remote) == mrc_address_is_v4(&connection->route.remote);
-        if (mrc_candidate_is_wanted(connection, candidate) && !is_measured(candidate) &&
-            (dialled_family || discovery->rounds > 0))
+        if (needs_probing(connection, candidate) && (dialled_family || discovery->rounds > 0))
             probe(connection, candidate);
     }
     uint64_t interval = mrc_max(4 * connection->engine->context.config.congestion.target_delay_ns,
@@ -117,12 +122,32 @@ void mrc_discovery_start(struct mrc_connection *connection) {
     mrc_connection_touch(connection);
 }
 
+/* Probes that pass where data does not may mean that the path's MTU has shrunk. */
+static void doubt_sizes(struct mrc_connection *connection) {
+    struct mrc_discovery *discovery = &connection->discovery;
+    for (unsigned index = 0; index < discovery->count; index++) {
+        struct mrc_candidate *candidate = &discovery->candidates[index];
+        if (candidate->plane == MRC_NO_PLANE ||
+            connection->paths.planes[candidate->plane].large_losses < DOUBTFUL_LOSSES)
+            continue;
+        connection->paths.planes[candidate->plane].large_losses = 0;
+        if (!candidate->doubted)
+            candidate->payload = candidate->shortfalls = 0;
+        candidate->doubted = true;
+        discovery->rounds = SETTLE_ROUNDS + 1;
+        discovery->round_at = mrc_connection_now(connection);
+    }
+}
+
 void mrc_discovery_retry(struct mrc_connection *connection) {
     struct mrc_discovery *discovery = &connection->discovery;
+    doubt_sizes(connection);
+    if (discovery->round_at != MRC_NEVER)
+        return;
     for (unsigned step = 0; step < discovery->count; step++) {
         discovery->cursor = (uint8_t)((discovery->cursor + 1) % discovery->count);
         const struct mrc_candidate *candidate = &discovery->candidates[discovery->cursor];
-        if (mrc_candidate_is_wanted(connection, candidate)) {
+        if (needs_probing(connection, candidate)) {
             discovery->rounds = (uint8_t)(QUICK_ROUNDS + (discovery->attempt++ & 1));
             probe(connection, candidate);
             return;
@@ -174,8 +199,10 @@ void mrc_discovery_handle_pong(struct mrc_connection *connection, const struct m
         return;
     }
     struct mrc_plane *plane = &connection->paths.planes[candidate->plane];
-    if (larger)
-        mrc_paths_set_payload(&connection->paths, plane, payload);
+    if (candidate->doubted ? is_measured(candidate) : larger) {
+        candidate->doubted = false;
+        mrc_paths_set_payload(&connection->paths, plane, candidate->payload);
+    }
     /* An idle connection sends no probes, so this is how its planes come back. */
     if (!mrc_health_is_active(&connection->paths)) {
         plane->peer_down_until = 0;

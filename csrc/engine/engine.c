@@ -49,7 +49,7 @@ struct mrc_engine *mrc_engine_create(const struct mrc_config *config, mrc_random
     engine->by_dialler_tag.salt = engine->peers.salt;
     struct mrc_link *lists[] = {&engine->members,     &engine->touched,   &engine->answering,
                                 &engine->ready_peers, &engine->half_open, &engine->backlog,
-                                &engine->challenges,  &engine->datagrams};
+                                &engine->challenges,  &engine->datagrams, &engine->holding};
     for (size_t index = 0; index < sizeof lists / sizeof(struct mrc_link *); index++)
         mrc_list_init(lists[index]);
     return engine;

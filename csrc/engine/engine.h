@@ -55,6 +55,10 @@ uint64_t mrc_engine_deadline(const struct mrc_engine *engine);
 /* Builds the next burst in `transmit->data` and counts it as sent. Control traffic comes first. */
 bool mrc_engine_transmit(struct mrc_engine *engine, struct mrc_transmit *transmit);
 
+/* While this is on, a connection whose application has been answering small messages at once keeps its ACK
+ * for the answer to carry. The driver turns it off before anyone waits, and otherwise at the deadline. */
+void mrc_engine_hold_acks(struct mrc_engine *engine, bool hold);
+
 /* Takes back the burst that was built last, which the host refused. No other call may come between. */
 void mrc_engine_send_failed(struct mrc_engine *engine, const struct mrc_transmit *transmit,
                             enum mrc_send_failure failure);

@@ -7,13 +7,14 @@
 #include "engine/courier.h"
 #include "engine/discovery.h"
 #include "engine/node.h"
+#include "engine/pieces.h"
 
 enum {
     FAREWELLS = 8
 };
 
 static const uint64_t BUSY_KEEPALIVE = 400 * MRC_MILLISECOND;
-static const uint64_t KEEPALIVE_PER_CONNECTION = 2500 * MRC_MICROSECOND; /* 400 pings a second in all */
+static const uint64_t KEEPALIVE_PER_CONNECTION = 5 * MRC_MILLISECOND; /* 200 pings a second in all */
 static const uint64_t UNREACHABLE_GRACE = 150 * MRC_MILLISECOND;
 static const uint64_t TICK = 100 * MRC_MILLISECOND;
 
@@ -21,7 +22,9 @@ static uint64_t keepalive_interval(const struct mrc_connection *connection) {
     const struct mrc_engine *engine = connection->engine;
     bool awaited = connection->channel.pending_count || !mrc_list_empty(&connection->watchers);
     uint64_t interval = awaited ? 0 : engine->by_id.count * KEEPALIVE_PER_CONNECTION;
-    return mrc_clamp(interval, BUSY_KEEPALIVE, engine->context.config.peer_timeout_ns / 4 + 1);
+    uint64_t timeout = engine->context.config.peer_timeout_ns;
+    return mrc_max(mrc_min(BUSY_KEEPALIVE, timeout / 4 + 1),
+                   mrc_min(interval, mrc_excess(timeout / 2, BUSY_KEEPALIVE)));
 }
 
 static uint64_t ping_due(const struct mrc_connection *connection) {
@@ -133,6 +136,7 @@ static void keep_house(struct mrc_connection *connection) {
     if (mrc_health_is_active(&connection->paths))
         return;
     mrc_sender_trim(&connection->sender);
+    mrc_pieces_free(connection);
     if (mrc_receiver_is_idle(&connection->receiver))
         mrc_channel_trim(&connection->channel);
 }

@@ -7,6 +7,7 @@
 #include "engine/handshake.h"
 #include "engine/liveness.h"
 #include "engine/node.h"
+#include "engine/pieces.h"
 #include "message/outbox.h"
 
 /* What the packets of one datagram are likely to share. */
@@ -48,28 +49,32 @@ static void handle_tagged(struct mrc_connection *connection, const struct mrc_se
     }
 }
 
-static void handle_setup(struct mrc_engine *engine, const uint8_t *data, size_t size,
-                         const struct mrc_datagram *datagram) {
+/* Returns a write packet, and sets `size` to its own, if this was the last piece of one. */
+static uint8_t *handle_setup(struct mrc_engine *engine, const uint8_t *data, size_t *size,
+                             const struct mrc_datagram *datagram) {
     struct mrc_setup setup;
-    if (!mrc_setup_decode(&setup, data, size)) {
+    if (!mrc_setup_decode(&setup, data, *size)) {
         engine->stats.malformed_packets++;
-        return;
+        return NULL;
     }
     if (setup.type == MRC_HELLO || setup.type == MRC_CONNECT) {
         mrc_handshake_handle_request(engine, &setup, datagram);
-        return;
+        return NULL;
     }
     struct mrc_connection *connection = mrc_engine_find(engine, setup.dqp);
     if (connection && connection->tag == setup.destination_tag &&
         (connection->phase == MRC_DIALLING || connection->peer_tag == setup.source_tag)) {
+        if (setup.type == MRC_PIECE && mrc_connection_is_live(connection))
+            return mrc_pieces_join(connection, &setup, size);
         if (setup.version == MRC_SETUP_VERSION || setup.type == MRC_REFUSE)
             handle_tagged(connection, &setup, datagram);
-        return;
+        return NULL;
     }
     engine->stats.unknown_packets++;
     if ((setup.type == MRC_PING || setup.type == MRC_CLOSE || setup.type == MRC_PROOF) &&
         mrc_may_use(&engine->context, &datagram->route.local))
         mrc_courier_answer(engine, (struct mrc_setup){.type = MRC_RESET}, &setup, datagram);
+    return NULL;
 }
 
 static void end_with_nak(struct mrc_connection *connection) {
@@ -93,8 +98,10 @@ static void handle_write(struct mrc_connection *connection, const struct mrc_pac
             memcpy(target, packet->write.payload, packet->write.payload_size);
         mrc_receiver_placed(receiver, packet, psn, arrival);
         struct mrc_immediate immediate;
-        while (!channel->failure && mrc_receiver_next_immediate(receiver, &immediate))
+        while (!channel->failure && mrc_receiver_next_immediate(receiver, &immediate)) {
+            connection->delivered_at = mrc_connection_now(connection);
             mrc_channel_deliver(channel, &immediate);
+        }
     } else if (psn) {
         mrc_receiver_refuse(receiver, psn, arrival, MRC_SYNDROME_REMOTE_ACCESS);
     }
@@ -167,8 +174,11 @@ static uint32_t handle_packet(struct reception *reception, uint8_t *data, size_t
     struct mrc_connection *connection;
     if (data[0] == MRC_SETUP_MARKER) {
         reception->connection = NULL;
-        handle_setup(engine, data, size, reception->arrival.datagram);
-    } else if (reception->trim_reason && mrc_opcode_is_write(data[0])) {
+        if (!(data = handle_setup(engine, data, &size, reception->arrival.datagram)))
+            return 0;
+        id = mrc_get24(data + 4);
+    }
+    if (reception->trim_reason && mrc_opcode_is_write(data[0])) {
         mrc_wire_decode_base(&packet, data);
         if ((connection = recipient(reception, id)))
             mrc_receiver_trimmed(&connection->receiver, &packet, &reception->arrival, reception->trim_reason);

@@ -45,6 +45,8 @@ static size_t least_body_size(uint8_t type) {
     case MRC_PING:
     case MRC_PONG:
         return MRC_PING_SIZE;
+    case MRC_PIECE:
+        return MRC_PIECE_HEADER_SIZE;
     case MRC_CLOSE:
     case MRC_CLOSED:
         return 4;

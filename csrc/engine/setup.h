@@ -15,7 +15,8 @@ enum mrc_setup_type {
     MRC_PONG = 8,
     MRC_CLOSE = 9,
     MRC_CLOSED = 10,
-    MRC_RESET = 11
+    MRC_RESET = 11,
+    MRC_PIECE = 12
 };
 
 enum {
@@ -26,6 +27,7 @@ enum {
     MRC_COOKIE_SIZE = 8,
     MRC_NONCE_SIZE = 16,
     MRC_PING_SIZE = 12,
+    MRC_PIECE_HEADER_SIZE = 8,
     MRC_OFFER_FIXED_SIZE = 40,
     MRC_OFFER_ADDRESS_SIZE = 20,
     MRC_MAX_OFFER_SIZE = MRC_OFFER_FIXED_SIZE + MRC_MAX_NICS * MRC_OFFER_ADDRESS_SIZE

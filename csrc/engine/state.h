@@ -52,6 +52,7 @@ struct mrc_candidate {
     uint8_t nic, local_device, remote_device, peer_port_number;
     uint8_t rank, plane;
     uint8_t shortfalls; /* times that `payload` passed and nothing larger did */
+    bool doubted;       /* a plane whose size is being measured again */
     bool answered;      /* it has answered our ping */
     bool verified;      /* that, or the peer has pinged us by it */
 };
@@ -73,15 +74,18 @@ struct mrc_liveness {
 struct mrc_connection {
     struct mrc_engine *engine;
     struct mrc_peer *peer;
-    struct mrc_link member, touched, answering, ready;
+    struct mrc_link member, touched, answering, ready, holding;
     struct mrc_link waiting;    /* among the half-open, or in the backlog */
     struct mrc_link challenged; /* its challenge has yet to be taken */
     struct mrc_link watchers;   /* operations that wait for it to open or end */
     struct mrc_timer timer;
+    struct mrc_assembly *assemblies; /* allocated on first use */
     struct mrc_route route;
     uint64_t tag, peer_tag;
     enum mrc_phase phase;
     enum mrc_ending ending;
+    uint64_t delivered_at; /* when a WriteIMM last completed */
+    bool converses;        /* the application has been answering those at once */
     bool dialled, held, in_backlog, ended_by_peer, established;
     struct mrc_paths paths;
     struct mrc_sender sender;
@@ -103,6 +107,8 @@ struct mrc_engine {
     struct mrc_link members; /* every connection, ended ones too */
     struct mrc_link touched; /* those whose work and deadline need another look */
     struct mrc_link answering, ready_peers;
+    struct mrc_link holding; /* those that keep an ACK for their next data */
+    bool holds_acks;
     struct mrc_link half_open, backlog, challenges;
     struct mrc_link datagrams; /* built, and waiting to be sent */
     uint32_t half_open_count, backlog_count, datagram_count;

@@ -3,6 +3,7 @@
 #include "engine/candidates.h"
 #include "engine/connection.h"
 #include "engine/courier.h"
+#include "engine/pieces.h"
 
 enum {
     TIMERS_PER_TURN = 256,
@@ -22,6 +23,23 @@ static bool transmit_answer(struct mrc_engine *engine, struct mrc_transmit *tran
     return false;
 }
 
+static void complete_burst(struct mrc_connection *connection, struct mrc_transmit *transmit) {
+    mrc_pieces_split(connection, transmit);
+    if (mrc_linked(&connection->holding) && mrc_receiver_owes_only_ack(&connection->receiver))
+        mrc_receiver_append_ack(&connection->receiver, transmit);
+    /* If it could not ride, it goes by itself. The next prompt answer starts the conversation again. */
+    connection->converses &= !mrc_receiver_has_answers(&connection->receiver);
+}
+
+void mrc_engine_hold_acks(struct mrc_engine *engine, bool hold) {
+    engine->holds_acks = hold;
+    for (struct mrc_link *link; !hold && (link = mrc_list_pop(&engine->holding));) {
+        struct mrc_connection *connection = MRC_CONNECTION_OF(link, holding);
+        connection->converses = false;
+        mrc_connection_touch(connection);
+    }
+}
+
 /* Peers take turns, and so do the connections to each, so that many connections to one starve no other. */
 static bool transmit_data(struct mrc_engine *engine, struct mrc_transmit *transmit) {
     for (struct mrc_link *turn; (turn = mrc_list_pop(&engine->ready_peers));) {
@@ -31,8 +49,10 @@ static bool transmit_data(struct mrc_engine *engine, struct mrc_transmit *transm
             bool sent = mrc_sender_transmit(&connection->sender, transmit);
             if (sent || connection->sender.out_of_memory)
                 mrc_connection_touch(connection);
-            if (sent)
+            if (sent) {
+                complete_burst(connection, transmit);
                 return true;
+            }
         }
     }
     return false;
@@ -55,7 +75,6 @@ static void shrink_payload(struct mrc_connection *connection, struct mrc_plane *
         return;
     candidate->payload = payload;
     mrc_paths_set_payload(&connection->paths, plane, payload);
-    mrc_paths_log(&connection->paths, MRC_EVENT_PAYLOAD_REDUCED, candidate->plane, payload);
 }
 
 void mrc_engine_send_failed(struct mrc_engine *engine, const struct mrc_transmit *transmit,
@@ -88,6 +107,7 @@ void mrc_engine_run_timers(struct mrc_engine *engine) {
 
 uint64_t mrc_engine_deadline(const struct mrc_engine *engine) {
     bool has_work = !mrc_list_empty(&engine->touched) || !mrc_list_empty(&engine->datagrams) ||
-                    !mrc_list_empty(&engine->answering) || !mrc_list_empty(&engine->ready_peers);
+                    !mrc_list_empty(&engine->answering) || !mrc_list_empty(&engine->ready_peers) ||
+                    !mrc_list_empty(&engine->holding);
     return has_work ? engine->context.now : mrc_timers_next(&engine->timers);
 }

@@ -20,6 +20,8 @@ enum {
 static const uint64_t LEASE = MRC_MILLISECOND;
 static const uint64_t BUSY_LEASE = 100 * MRC_MICROSECOND;
 static const uint64_t SPIN = 60 * MRC_MICROSECOND;
+static const uint64_t TIME_SLICE = 600 * MRC_MICROSECOND;
+static const uint64_t SPIN_BAR = 50 * MRC_MILLISECOND;
 static const uint64_t PACKING_TIME = 100 * MRC_MICROSECOND;
 
 struct mrc_goal {
@@ -128,8 +130,12 @@ void mrc_driver_posted(struct mrc_shard *shard, bool sends, uint64_t size) {
     }
     /* While calls keep the lease alive, nobody else reads the socket. */
     bool reads = !shard->caller_drives && now < shard->lease_until && now - shard->received_at > BUSY_LEASE;
-    bool work_remains =
-        reads || shard->held_posts ? mrc_turn(shard) : mrc_turn_transmit(shard, BURSTS_PER_POST);
+    reads |= shard->held_posts > 0;
+    bool work_remains = mrc_turn_transmit(shard, BURSTS_PER_POST);
+    if (reads) {
+        mrc_engine_hold_acks(shard->engine, false);
+        work_remains = mrc_turn(shard);
+    }
     if (!sends && !work_remains)
         return;
     shard->posting = small;
@@ -137,10 +143,18 @@ void mrc_driver_posted(struct mrc_shard *shard, bool sends, uint64_t size) {
     take_lease(shard, work_remains);
 }
 
+static bool release_acks(struct mrc_shard *shard) {
+    mrc_engine_hold_acks(shard->engine, false);
+    return mrc_turn_transmit(shard, 1);
+}
+
 void mrc_driver_awaited(struct mrc_shard *shard) {
     shard->posting = false;
-    if (shard->held_posts && !shard->closed)
+    if (shard->closed)
+        return;
+    if (shard->held_posts)
         mrc_turn_transmit(shard, BURSTS_PER_POST);
+    release_acks(shard);
 }
 
 void mrc_driver_poll(struct mrc_shard *shard) {
@@ -148,6 +162,8 @@ void mrc_driver_poll(struct mrc_shard *shard) {
         return;
     shard->posting = false;
     uint64_t heard_at = shard->heard_at;
+    mrc_engine_hold_acks(shard->engine, false);
+    mrc_engine_hold_acks(shard->engine, !shard->caller_drives);
     bool work_remains = mrc_turn(shard);
     if (shard->heard_at != heard_at)
         take_lease(shard, work_remains);
@@ -162,7 +178,8 @@ static bool spin(struct mrc_shard *shard, uint64_t *until) {
         *until = 0;
     }
     if (!*until) {
-        if (!shard->endpoint->has_spare_cpu || (!shard->spin_credit && ++shard->spinless_waits % SPIN_RETRY))
+        if (!shard->endpoint->has_spare_cpu || now < shard->spin_barred_until ||
+            (!shard->spin_credit && ++shard->spinless_waits % SPIN_RETRY))
             return false;
         *until = now + SPIN;
         shard->spin_credit -= shard->spin_credit > 0;
@@ -172,7 +189,13 @@ static bool spin(struct mrc_shard *shard, uint64_t *until) {
     }
     pthread_mutex_unlock(&shard->lock);
     sched_yield();
-    lock(shard);
+    mrc_driver_enter(shard);
+    /* A busy thread on this core takes a whole time slice at each yield, whereas a sleeper would preempt it.
+     */
+    if (mrc_shard_time(shard) - now > TIME_SLICE) {
+        shard->spin_barred_until = mrc_shard_time(shard) + SPIN_BAR;
+        *until = 0;
+    }
     return true;
 }
 
@@ -199,8 +222,12 @@ static void drive(struct mrc_shard *shard, const struct mrc_goal *goal, uint64_t
     shard->caller_drives = true;
     shard->driving_for = goal;
     while (!shard->closed) {
+        mrc_engine_hold_acks(shard->engine, true);
         work_remains = mrc_turn(shard);
         publish(shard);
+        if (is_reached(shard, goal))
+            break;
+        work_remains = release_acks(shard) || work_remains;
         if (is_reached(shard, goal) || mrc_shard_time(shard) >= deadline)
             break;
         if (work_remains)
@@ -278,6 +305,7 @@ static void *run_thread(void *argument) {
         bool leased = shard->caller_drives || mrc_shard_time(shard) < shard->lease_until;
         bool busy = false;
         if (!leased) {
+            mrc_engine_hold_acks(shard->engine, false);
             busy = mrc_turn(shard);
             publish(shard);
             if (busy)
