@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from mrc import Connection, Endpoint, Error
+from mrc._address import parse
 from mrc.perf import _tcp
 from mrc.perf._control import Control, Failed
 from mrc.perf._link import Link, MrcLink
@@ -76,18 +77,19 @@ class Gathering:
                 links[index] = link
         return [links[index] for index in range(self._count)]
 
-    def over_tcp(self, port: int) -> list[Link]:
+    def over_tcp(self, endpoint: Endpoint) -> list[Link]:
         # The client's word alone must not open a port on an address that the server was told to leave out.
-        ours = [plane.local for plane in self._control.connection.stats().planes]
+        ours = {plane.local for plane in self._control.connection.stats().planes}
+        ours |= {host for host, _ in parse(endpoint.address)}
         if self._dialled not in ours:
-            raise Failed(f"for --tcp, dial one of {', '.join(ours)}")
+            raise Failed(f"for --tcp, dial one of {', '.join(sorted(ours))}")
 
         def next_link() -> tuple[int, Link]:
             index, stream = _tcp.accept(listener, self._cookie, _POLL_SECONDS)
             self._cleanup.enter_context(stream)
             return index, _tcp.TcpLink(self._plan, stream, self._memory.targets.get(index))
 
-        with _tcp.listen(self._dialled, port, self._plan) as listener:
+        with _tcp.listen(self._dialled, endpoint.port, self._plan) as listener:
             return self._collect(listener.getsockname()[1], [""] * self._count, next_link)
 
     def over_mrc(self, shared: Endpoint, options: dict[str, Any], lobby: Lobby) -> list[Link]:

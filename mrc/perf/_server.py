@@ -156,7 +156,7 @@ class Server:
         memory = Memory(plan, on_server=True)
         gathering = Gathering(request, control, memory, cleanup, self.stopping)
         if plan.tcp:
-            links = gathering.over_tcp(self.endpoint.port)
+            links = gathering.over_tcp(self.endpoint)
         else:
             links = gathering.over_mrc(self.endpoint, self._options, self._lobby)
         allowed = max(limits.seconds, plan.seconds and plan.seconds + limits.stall_seconds)  # time to drain

@@ -222,8 +222,11 @@ def cable_all_to_one_switch(lab):
 
 def test_an_address_answered_for_by_the_wrong_interface(make_ward):
     ward = make_ward(cable_all_to_one_switch, hosts=3, planes=1)
-    wrong = ward.far.run(["cat", "/sys/class/net/e0/address"]).stdout.strip()
-    run(ward.near, f"ip neigh replace 10.9.0.21 dev e1 lladdr {wrong} nud reachable")
+    # Which answer wins is a race, so settle every entry: the one for the far e1 has the wrong winner.
+    for host, other, tens, answerers in (ward.near, ward.far, 2, (0, 0)), (ward.far, ward.near, 1, (0, 1)):
+        for nic, answerer in enumerate(answerers):
+            mac = json.loads(other.run(["ip", "-j", "link", "show", f"e{answerer}"]).stdout)[0]["address"]
+            run(host, f"ip neigh replace 10.9.0.{tens}{nic} dev e{nic} lladdr {mac}")
     assert {finding[:2] for finding in ward.examine()} == {("advice", "arp")}
     assert any("10.9.0.21 arrive on e0" in finding["cause"] for finding in ward.findings)
     ward.cure()
