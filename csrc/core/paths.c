@@ -195,9 +195,12 @@ static bool is_up(const struct mrc_plane *plane) {
 bool mrc_paths_usable(const struct mrc_paths *paths, const struct mrc_plane *plane) {
     if (is_up(plane))
         return true;
-    for (unsigned index = 0; index < paths->plane_count; index++)
-        if (is_up(&paths->planes[index]))
+    for (unsigned index = 0; index < paths->plane_count; index++) {
+        const struct mrc_plane *other = &paths->planes[index];
+        /* One that answers although it is drained, or reported down, is better than a silent one. */
+        if (is_up(other) || (plane->silent && !other->silent && other->good > 0))
             return false;
+    }
     return plane->stats.state != MRC_PLANE_LINK_DOWN && plane->good > 0;
 }
 
