@@ -9,7 +9,8 @@ CSRC = ../../csrc
 sanitized_FLAGS = -O1 -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
 coverage_FLAGS = -O1 -fprofile-instr-generate -fcoverage-mapping
 FLAGS = -std=gnu11 -gline-tables-only -Wall -Wextra -Wshadow -Werror -I$(CSRC) $($(MODE)_FLAGS) $(CFLAGS)
-GUIDE = -fsanitize=fuzzer-no-link
+# The moves supply the magic numbers themselves, so tracing comparisons would only cost time.
+GUIDE = -fsanitize=fuzzer-no-link -fno-sanitize-coverage=trace-cmp
 
 SOURCES = $(wildcard $(CSRC)/core/*.c $(CSRC)/message/*.c $(CSRC)/engine/*.c)
 LIBRARY = $(SOURCES:$(CSRC)/%.c=$(OUT)/%.o)
@@ -23,8 +24,7 @@ $(OUT)/decoder $(LIVE): $(OUT)/%: $(OUT)/tests/%.o $(OUT)/tests/allocation.o $(L
 
 $(LIVE): $(RIG)
 
-# Tracing the comparisons inside a CRC would cost most of the time and teach nothing.
-$(OUT)/core/crc32%: GUIDE =
+$(OUT)/core/crc32% $(OUT)/engine/inspect.o: GUIDE =
 
 $(OUT)/tests/%.o: %.c Makefile
 	@mkdir -p $(@D)

@@ -136,8 +136,9 @@ void cancel(struct side *side) {
     job->kept = false;
 }
 
+/* Seldom, like `starve`, since little can follow it. */
 void close_connection(struct side *side) {
-    if (side->connection)
+    if (side->connection && take(1) >= 192)
         mrc_connection_close(side->connection, take(1) * MRC_MILLISECOND);
 }
 
@@ -185,5 +186,6 @@ void inspect(struct side *side) {
 
 void starve(struct side *side) {
     (void)side;
-    allocations_until_failure = 1 + take(1) % 8;
+    uint64_t choice = take(1);
+    allocations_until_failure = choice >= 192 ? 1 + choice % 8 : 0;
 }

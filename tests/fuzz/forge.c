@@ -124,7 +124,7 @@ static struct mrc_packet next_write(const struct mrc_connection *connection, uin
 /* One of the keys of a table, or a number near `otherwise`. */
 static uint32_t take_key(const struct mrc_table *table, uint32_t otherwise) {
     uint64_t start = take(1);
-    for (uint64_t step = 0; start < 192 && step < table->capacity; step++)
+    for (uint64_t step = 0; start < 240 && step < table->capacity; step++)
         if (table->entries[(start + step) % table->capacity].value)
             return (uint32_t)table->entries[(start + step) % table->capacity].key;
     return (uint32_t)take_near(otherwise);
@@ -226,6 +226,8 @@ void acknowledge_all(struct side *side) {
 
 static struct mrc_record take_record(const struct mrc_channel *channel) {
     struct mrc_record record = {.type = (enum mrc_record_type)(take(1) % 11)};
+    if (record.type == MRC_RECORD_CLEAR && channel->outbox.offers.count == 0)
+        record.type = MRC_RECORD_OFFER;
     record.subject = record.type == MRC_RECORD_READ ? take_near(key_of(1)) : take_near(take(1) & 1);
     record.size = take_near(100);
     record.id = take_key(&channel->outbox.offers, channel->last_id);
@@ -247,12 +249,12 @@ void forge_record(struct side *side) {
         mrc_put64(body + at, take_near(at ? 0 : REGION_SIZE - record.size));
     struct mrc_packet packet = next_write(connection, MRC_MAILBOX_KEY, (uint32_t)(MRC_RECORD_SIZE + size));
     packet.write.immediate = record.type;
-    if (choice & 64) {
+    if (choice % 8 == 7) {
         /* The end of a longer record, whose start is whatever the mailbox holds. */
         packet.write.message_size = (uint32_t)take_near(MRC_MAX_EAGER);
         packet.write.va = take_near(packet.write.message_size - packet.write.payload_size);
     }
-    for (uint64_t left = choice >= 224 ? 2 * take(1) + 1 : 1; left;
+    for (uint64_t left = choice >= 248 ? 2 * take(1) + 1 : 1; left;
          left--, packet.psn++, packet.write.rqmsn++)
         receive(side, build(side, &packet, 0, payload));
 }

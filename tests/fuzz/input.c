@@ -20,13 +20,13 @@ uint64_t take(unsigned bytes) {
 
 uint64_t take_near(uint64_t likely) {
     uint64_t choice = take(1);
-    if (choice < 128)
-        return likely;
     if (choice < 192)
-        return likely + choice - 160;
-    if (choice < 208)
-        return likely + (uint64_t)(int16_t)take(2);
+        return likely;
     if (choice < 224)
+        return likely + choice - 208;
+    if (choice < 232)
+        return likely + (uint64_t)(int16_t)take(2);
+    if (choice < 244)
         return (UINT64_C(1) << take(1) % 64) + choice % 4 - 2;
-    return choice < 240 ? -take(2) : take(8);
+    return choice < 250 ? -take(2) : take(8);
 }

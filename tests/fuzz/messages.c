@@ -10,6 +10,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     input_start(data, size);
     rig_start(0, 0);
     rig_establish();
+    rig.listener_only = true;
     rig_play(moves, COUNT(moves));
     return 0;
 }

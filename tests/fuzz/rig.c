@@ -181,10 +181,11 @@ static void stop_side(struct side *side) {
 void rig_play(move *const *moves, size_t count) {
     for (unsigned played = 0; played < MAX_MOVES && input_is_left(); played++) {
         uint64_t choice = take(1);
-        moves[choice / 4 % count](&rig.sides[choice & 1]);
+        struct side *side = &rig.sides[rig.listener_only ? LISTENER : choice & 1];
+        moves[choice / 4 % count](side);
         /* A driver may receive and be called many times between two rounds of sending. */
         if (choice & 2)
-            reap(&rig.sides[choice & 1]);
+            reap(side);
         else
             rig_settle();
     }

@@ -47,6 +47,7 @@ struct rig {
     uint64_t now, random_state;
     uint64_t bytes_to_stranger;
     bool v6;
+    bool listener_only; /* every move is the listener's */
 };
 
 extern struct rig rig;
