@@ -1,5 +1,6 @@
 """The lab as a whole."""
 
+import errno
 import os
 import subprocess
 import sys
@@ -64,7 +65,8 @@ class Lab(Target):
         except BaseException as error:
             network.cleanup.close()
             if isinstance(error, OSError):
-                raise LabUnavailable(f"the kernel refused to build the lab: {error}") from error
+                advice = "; raise `ulimit -n`" if error.errno == errno.EMFILE else ""
+                raise LabUnavailable(f"the kernel refused to build the lab: {error}{advice}") from error
             raise
         super().__init__(network, "lab", [hook for plane in self.planes for hook in plane._hooks])
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import errno
 import fcntl
 import os
 import socket
@@ -75,6 +76,8 @@ class Namespace:
                 _raise_loopback()
                 self._descriptor = os.open(_THIS_THREAD, os.O_RDONLY)
         except OSError as error:
+            if error.errno == errno.EMFILE:
+                raise
             raise LabUnavailable(
                 f"cannot create a network namespace ({error.strerror}): run as root, call "
                 "mrc.lab.isolate() first, or start the program with 'mrc lab isolate -- COMMAND'"

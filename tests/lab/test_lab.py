@@ -1,4 +1,5 @@
 import os
+import resource
 import socket
 import struct
 import subprocess
@@ -7,7 +8,7 @@ import time
 
 import pytest
 
-from mrc.lab import Lab, LabError, Queue
+from mrc.lab import Lab, LabError, LabUnavailable, Queue
 from tests.lab.traffic import both_families, drain, exchange, has_ended, numbered, udp_socket, works
 from tests.lab.users import without_privileges
 from tests.needs import need_tools
@@ -103,6 +104,19 @@ def test_closing_leaves_nothing(make_lab):
     for use in (lab.black_hole, lambda: lab.hosts[0].run(["true"])):
         with pytest.raises(LabError, match="closed"):
             use()
+
+
+def test_running_out_of_descriptors_names_the_limit_and_leaks_none(make_lab):
+    make_lab(1, 1).close()
+    before, limits = os.listdir("/proc/self/fd"), resource.getrlimit(resource.RLIMIT_NOFILE)
+    try:
+        for room in range(10, 14):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (len(before) + room, limits[1]))
+            with pytest.raises(LabUnavailable, match="ulimit -n"):
+                Lab(hosts=20)
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    assert len(os.listdir("/proc/self/fd")) <= len(before)
 
 
 def test_killing_the_owner_ends_the_processes_on_its_hosts(lab):

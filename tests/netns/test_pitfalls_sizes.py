@@ -6,8 +6,10 @@ import os
 import socket
 import sys
 
+import pytest
+
 from tests.lab.traffic import both_families, eventually
-from tests.netns.pair import MIB
+from tests.netns.pair import MIB, configure
 
 SO_NO_CHECK = 11
 
@@ -47,12 +49,24 @@ def test_full_size_is_tried_again_later(lab, connect):
     pair.write()
 
 
-def test_an_mtu_black_hole_that_opens_on_one_plane_stops_no_write(lab, connect):
-    pair = connect(*lab.hosts)
+@pytest.mark.parametrize(("family", "planes"), [("ipv6", [1]), ("ipv4", [0, 1, 2, 3])], ids=["one", "all"])
+def test_an_mtu_black_hole_that_opens_during_a_write_is_stepped_down_to(lab, connect, family, planes):
+    pair = connect(*lab.hosts, family=family)
     pair.write_until_spread()
-    with lab.planes[1].mtu_black_hole(1500) as hole:
-        pair.write(times=4)
-    assert hole.packets > 0
+    with pair.writing():
+        holes = [lab.planes[number].mtu_black_hole(1500) for number in planes]
+    pair.write_until(lambda: payloads(pair) == [1024 if number in planes else 4096 for number in range(4)])
+    pair.write_until_spread()
+    assert all(hole.packets > 0 for hole in holes)
+
+
+@pytest.mark.parametrize(("family", "end"), [("ipv4", "sender"), ("ipv6", "receiver")])
+def test_an_interface_mtu_that_is_lowered_is_followed(lab, connect, family, end):
+    pair = connect(*lab.hosts, family=family)
+    pair.write_until_spread()
+    configure(pair.a if end == "sender" else pair.b, *(f"link set p{n} mtu 1500" for n in range(4)))
+    pair.write_until(lambda: payloads(pair) == [1024] * 4)
+    pair.write_until_spread()
 
 
 def test_loss_is_not_mistaken_for_an_mtu_black_hole(lab, connect):
