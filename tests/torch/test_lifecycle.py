@@ -32,13 +32,14 @@ def overlapping_subgroups():
     own = [group for group in groups if group != dist.GroupMember.NON_GROUP_MEMBER]
     totals = [total(group) for group in own]
     dist.destroy_process_group(own[0])
-    return totals, total(own[1]), total()
+    assert [total(group) for group in own[1:]] == totals[1:]
+    return totals, total()
 
 
 @pytest.mark.parametrize("default", ["mrc", "gloo"])
 def test_subgroups_share_one_endpoint(default):
     with job(3, default) as ranks:
-        expected = [([6, 3, 4], 3, 6), ([6, 3, 5, 2], 3, 6), ([6, 5, 4], 5, 6)]
+        expected = [([6, 3, 4], 6), ([6, 3, 5, 2], 6), ([6, 5, 4], 6)]
         assert on_all(ranks, overlapping_subgroups) == expected
 
 
