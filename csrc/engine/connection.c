@@ -1,5 +1,6 @@
 #include "engine/connection.h"
 
+#include "core/address.h"
 #include "core/health.h"
 #include "core/recovery.h"
 #include "engine/discovery.h"
@@ -61,8 +62,25 @@ int mrc_connection_create(struct mrc_engine *engine, struct mrc_connection **res
     return MRC_OK;
 }
 
-static struct mrc_peer *join_peer(struct mrc_engine *engine, const struct mrc_offer *offer) {
-    uint64_t key = offer->instance + offer->shard;
+static uint64_t mix_address(uint64_t hash, const struct mrc_address *address) {
+    return mrc_mix(mrc_mix(hash + mrc_get64(address->bytes)) + mrc_get64(address->bytes + 8));
+}
+
+/* Anyone can claim an instance, and could then use up its budget. So connections share one only if they also
+ * have the same port and list of addresses, and the handshake has shown that each holds one of those. */
+static uint64_t peer_key(const struct mrc_connection *connection) {
+    const struct mrc_offer *offer = &connection->peer_offer;
+    uint64_t key = mrc_mix(connection->engine->peers.salt + offer->instance);
+    key = mrc_mix(key + ((uint64_t)offer->shard << 16 | connection->paths.peer_port));
+    bool listed = false;
+    for (unsigned index = 0; index < offer->address_count; index++) {
+        key = mix_address(key, &offer->addresses[index].address);
+        listed |= mrc_address_equal(&offer->addresses[index].address, &connection->route.remote);
+    }
+    return listed ? key : mix_address(~key, &connection->route.remote);
+}
+
+static struct mrc_peer *join_peer(struct mrc_engine *engine, uint64_t key, uint32_t receive_buffer) {
     struct mrc_peer *peer = mrc_table_find(&engine->peers, key);
     if (!peer) {
         peer = calloc(1, sizeof *peer);
@@ -71,7 +89,7 @@ static struct mrc_peer *join_peer(struct mrc_engine *engine, const struct mrc_of
             return NULL;
         }
         peer->key = key;
-        peer->budget.buffer = offer->receive_buffer;
+        peer->budget.buffer = receive_buffer;
         mrc_list_init(&peer->connections);
     }
     peer->references++;
@@ -109,7 +127,8 @@ static void stop_waiting(struct mrc_connection *connection) {
 void mrc_connection_trust(struct mrc_connection *connection) {
     struct mrc_engine *engine = connection->engine;
     const struct mrc_offer *offer = &connection->peer_offer;
-    if (!mrc_paths_init(&connection->paths) || !(connection->peer = join_peer(engine, offer))) {
+    if (!mrc_paths_init(&connection->paths) ||
+        !(connection->peer = join_peer(engine, peer_key(connection), offer->receive_buffer))) {
         mrc_connection_end(connection, MRC_END_MEMORY, MRC_END_QUIETLY);
         return;
     }

@@ -40,9 +40,9 @@ def decode(packet):
     return Setup(kind, reason, sqp, source_tag, packet[_HEADER.size : -4])
 
 
-def offer(*, secret=False, addresses=(), nonce=None):
-    instance = int.from_bytes(os.urandom(8))
-    fixed = _OFFER.pack(nonce or os.urandom(16), instance, 0, 0, 255, secret, 256, 0, len(addresses))
+def offer(*, secret=False, addresses=(), nonce=None, instance=None, buffer=0):
+    instance = instance or int.from_bytes(os.urandom(8))
+    fixed = _OFFER.pack(nonce or os.urandom(16), instance, 0, buffer, 255, secret, 256, 0, len(addresses))
     listed = (mapped(host) + struct.pack(">2BH", n + 1, n, 1500) for n, host in enumerate(addresses))
     return fixed + b"".join(listed)
 

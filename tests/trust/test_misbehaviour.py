@@ -128,3 +128,13 @@ def test_an_impossibly_large_message_fails_only_its_receive(rogue):
 def test_a_peer_that_stops_answering_holds_up_only_its_own_work(rogue):
     stuck = [rogue.connection.send(bytes(60_000)) for _ in range(1000)]
     assert not any(transfer.done() for transfer in stuck)
+
+
+def test_claiming_another_peers_instance_does_not_use_up_its_budget(open_endpoint, open_peer):
+    server, client = open_endpoint(peer_timeout=60), open_endpoint()
+    impostor = open_peer(server)
+    impostor.connect(instance=client._engine.instance, buffer=1, addresses=["127.0.0.1"]).establish()
+    server.accept(PATIENCE).send(b"never acknowledged")
+    near, far = client.connect(("127.0.0.1", server.port)), server.accept(PATIENCE)
+    far.send(b"hello")
+    assert near.recv().wait(5) == b"hello"
