@@ -204,7 +204,7 @@ def plane_findings(plane: Plane, port: int) -> Iterator[Finding]:
         yield _at(plane.client, ADVICE, "probes", cause, inspect="nft list ruleset")
     elif not plane.fate.passed:
         yield from _dead(plane)
-    elif not plane.in_use and not any(way.translated for way in plane.ways):
+    elif plane.should_work and not plane.in_use:
         symptom = f"probes pass, but mrc gets no answer from UDP port {port} of {plane.server.nic.address}"
         yield _blame(plane.ways[0], FAULT, "dead", "drop", symptom, "check the firewalls")
 

@@ -92,6 +92,10 @@ class Plane:
         )
 
     @property
+    def should_work(self) -> bool:
+        return self.fate.passed and not any(way.translated for way in self.ways)
+
+    @property
     def adjacent(self) -> bool:
         near, far = self.client.nic.ip, self.server.nic.ip
         return far.ip in near.network or near.ip in far.network

@@ -46,9 +46,8 @@ def check_host(options: dict[str, Any]) -> Diagnosis:
 
 def _is_in_use(plane: Plane, up: list[PlaneStats]) -> bool:
     """mrc may have settled on other addresses of the same interfaces. That is no excuse for a fault here."""
-    healthy = plane.fate.passed and not any(way.translated for way in plane.ways)
     near, far = (
-        {nic.address for nic in side.end.survey.nics if healthy and nic.name == side.nic.name}
+        {nic.address for nic in side.end.survey.nics if plane.should_work and nic.name == side.nic.name}
         | {side.nic.address}
         for side in (plane.client, plane.server)
     )
@@ -62,7 +61,7 @@ def _mark_planes_in_use(planes: list[Plane], connection: Connection) -> None:
         up = [plane for plane in connection.stats().planes if plane.state == "up"]
         for plane in planes:
             plane.in_use = _is_in_use(plane, up)
-        if all(plane.in_use for plane in planes if plane.fate.passed) or time.monotonic() > deadline:
+        if all(plane.in_use for plane in planes if plane.should_work) or time.monotonic() > deadline:
             return
         time.sleep(0.05)
 

@@ -35,7 +35,7 @@ def namespaces(make_lab):
 
 def check_demo(command):
     report = json.loads(
-        subprocess.run([*command, "demo", "-t", "3", "-J"], capture_output=True, timeout=60).stdout
+        subprocess.run([*command, "demo", "-t", "2", "-J"], capture_output=True, timeout=60).stdout
     )
     assert "error" not in report
     assert report["end"]["sum_received"]["verified_bytes"] == report["end"]["sum_sent"]["bytes"] > 0
