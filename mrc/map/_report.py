@@ -98,7 +98,8 @@ def as_text(survey: Survey, notes: Sequence[str], every_path: bool) -> str:
         lines += _table(["plane", "path"], [[c.interface, _describe(c), *_figures([c])] for c in shown])
     more = " (--all lists them)" if len(shown) < len(lossy) else ""
     lines.append(f"{len(survey.lossy)} of {len(survey.courses)} paths are lossy{more}")
-    lines += [f"no answer from {peer}: is 'mrc-perf -s' running there?" for peer in survey.silent_peers]
+    cause = "a fault below may be in its answers' way" if survey.faults else "is 'mrc-perf -s' running there?"
+    lines += [f"no answer from {peer}: {cause}" for peer in survey.silent_peers]
     return "\n".join([*lines, *map(_verdict, survey.faults), *notes])
 
 

@@ -102,3 +102,12 @@ def test_any_value_of_the_wrong_kind_is_a_config_error(file):
             assert str(error).startswith(f"{file}: ")
             refused += 1
     assert refused > 5 * len(places)
+
+
+@pytest.mark.parametrize("page", ["controller.md", "deployment.md"])
+def test_the_manuals_files_are_valid(file, page):
+    examples = re.findall(r"```toml\n(.*?)```", (SAMPLE.parents[2] / "docs" / page).read_text(), re.DOTALL)
+    assert examples
+    for example in examples:
+        file.write_text(example)
+        assert command(None, "ctl", "show", file)[0] == 0, example

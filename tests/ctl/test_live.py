@@ -1,22 +1,19 @@
 """Steering running endpoints. Each test has a lab to itself, so it sees no other endpoints."""
 
-import contextlib
 import json
 import os
 import socket
 import subprocess
 import sys
 import threading
-import time
 
 import pytest
 
-import mrc
 from mrc.cli import main
 from tests.ctl.hosts import command
+from tests.ctl.transfers import SIZE, transfers
 from tests.needs import need_root
 
-DATA = os.urandom(1 << 20)
 PROFILE = """version = 1
 plane = [{interface = "p0"}, {interface = "p1"}]
 profile = {mode = "generated", count = 8, endpoints = 1, first_port = 30000}
@@ -24,27 +21,8 @@ profile = {mode = "generated", count = 8, endpoints = 1, first_port = 30000}
 
 
 class Running:
-    def __init__(self, lab, stack, profile):
-        self.lab, (self.host, peer), self.target = lab, lab.hosts, bytearray(len(DATA))
-        with peer.enter():
-            receiver = stack.enter_context(mrc.Endpoint(0))
-        with self.host.enter():
-            self.endpoint = stack.enter_context(mrc.Endpoint(profile=profile))
-        receiver.register(self.target, name="target")
-        self.connection = self.endpoint.connect((peer.ipv4, receiver.port))
-        self._remote = self.connection.region("target")
-        self.write_until(lambda: all(path.acknowledged for path in self.connection.stats().paths))
-
-    def write(self):
-        self.target[:] = bytes(len(DATA))
-        self.connection.write(DATA, self._remote).wait(timeout=20)
-        assert self.target == DATA
-
-    def write_until(self, done):
-        deadline = time.monotonic() + 20
-        while not done():
-            assert time.monotonic() < deadline
-            self.write()
+    def __init__(self, lab, link):
+        self.lab, self.host, self.link = lab, lab.hosts[0], link
 
     def ctl(self, *words):
         status, report = command(self.host, "ctl", *words)
@@ -53,42 +31,47 @@ class Running:
 
     def ports_on_the_wire(self, path):
         with self.host.capture(path, snaplen=38) as capture:
-            for _ in range(4):
-                self.write()
+            self.link.write(16)
         assert capture.missed == 0
         data, ours = path.read_bytes(), [socket.inet_aton(nic.ipv4) for nic in self.host.nics]
         frames = [data[at + 16 : at + 54] for at in range(24, len(data), 54)]
-        return {int.from_bytes(frame[34:36]) for frame in frames if frame[26:30] in ours}
+        ports = {int.from_bytes(frame[34:36]) for frame in frames if frame[26:30] in ours}
+        assert ports & {30001, 30002, 30003, 30004, 30007}
+        return ports
 
 
 @pytest.fixture
-def running(make_lab, tmp_path):
-    (tmp_path / "mrc.toml").write_text(PROFILE)
+def running(make_lab, ctl):
     lab = make_lab(2, 2, rate=None)
-    with contextlib.ExitStack() as stack:
-        yield Running(lab, stack, tmp_path / "mrc.toml")
+    a, b = lab.hosts
+    for host in a, b:
+        ctl.file(host).write_text(PROFILE)
+    with transfers(ctl, a, b, b.ipv4) as link:
+        link.write_until(lambda: all(path.acknowledged for path in link.paths()))
+        yield Running(lab, link)
 
 
 def test_denied_evs_carry_nothing_until_allowed(running, tmp_path):
-    pending = running.connection.write(DATA, running._remote)
+    pending = running.link.start(64)
     assert running.ctl("deny", "0", "5-6")["denied"] == [0, 5, 6]
-    pending.wait(timeout=20)
-    assert running.ports_on_the_wire(tmp_path / "a.pcap") == {30001, 30002, 30003, 30004, 30007}
+    for transfer in pending:
+        transfer.wait(timeout=20)
+    assert running.ports_on_the_wire(tmp_path / "a.pcap") & {30000, 30005, 30006} == set()
     listed = running.ctl("evs")["evs"]
     assert [ev["ev"] for ev in listed if ev["state"] == "denied"] == [0, 5, 6]
     assert (listed[5]["source_port"], listed[5]["planes"]) == (30005, ["p1"])
     assert running.ctl("allow", "0-7")["denied"] == []
-    running.write_until(lambda: running.connection.stats().paths[5].sent > listed[5]["sent"])
+    running.link.write_until(lambda: running.link.paths()[5].sent > listed[5]["sent"])
 
 
 def test_a_drained_plane_carries_no_data_until_undrained(running):
     nic = running.host.nics[1]
     assert running.ctl("drain", "p1")["drained"] == ["p1"]
     before = nic.counters().tx_bytes
-    running.write()
+    running.link.write(4)
     assert nic.counters().tx_bytes - before < 10_000
     assert running.ctl("undrain", "p1")["drained"] == []
-    running.write_until(lambda: nic.counters().tx_bytes - before > len(DATA))
+    running.link.write_until(lambda: nic.counters().tx_bytes - before > SIZE)
 
 
 @pytest.mark.parametrize(
@@ -116,9 +99,9 @@ def test_events_are_followed_until_the_endpoint_closes(running):
     running.ctl("deny", "3")
     assert next(event for event in events if event["kind"] == "path_denied")["ev"] == 3
     with running.lab.planes[1].black_hole():
-        running.write_until(lambda: running.connection.stats().planes[1].state == "silent")
+        running.link.write_until(lambda: running.link.planes()[1].state == "silent")
     assert next(event for event in events if event["kind"] == "plane_silent")["interface"] == "p1"
-    running.endpoint.close()
+    running.link.sender.close()
     follower.communicate(timeout=20)
     assert follower.returncode == 0
 

@@ -5,8 +5,15 @@ import pytest
 from tests.guest import runner
 from tests.needs import need_tools
 
-# Everything that runs under Debian's kernel, in one boot.
-IN_GUEST = ["tests/guest/inside"]
+# Everything that runs under Debian's kernel, in one boot. The ordinary tests meet Linux 6.1 and a small
+# rmem_max there.
+IN_GUEST = [
+    "tests/guest/inside",
+    *(f"tests/api/test_{name}.py" for name in ("writes", "messages", "regions")),
+]
+
+# These need more memory than the guest has, or most of a minute under emulation.
+LEFT_OUT = "not 32_bits and not slow_reader"
 
 
 @pytest.mark.timeout(900)
@@ -14,10 +21,10 @@ def test_under_debians_kernel():
     need_tools(*runner.TOOLS, "ip", "nft", "ethtool")
     if platform.machine() != "x86_64":
         pytest.skip("needs x86-64, because the guest runs the host's programs")
-    outcome = runner.run([*IN_GUEST, "-v", "--durations=5"])
+    outcome = runner.run([*IN_GUEST, "-k", LEFT_OUT, "-v", "--durations=5"], timeout=600)
     print(outcome.output)
     assert (outcome.status, outcome.failed) == (0, [])
-    assert outcome.passed
+    assert {name.split(".")[1] for name in outcome.passed} == {"guest", "api"}
 
 
 def test_a_failure_or_skip_inside_is_reported(tmp_path):
