@@ -92,7 +92,7 @@ size_t mrc_poll(struct mrc_endpoint *endpoint, uint64_t *watches, size_t capacit
 
 /* The rest are those of engine.h, under the connection's lock. */
 int mrc_post(struct mrc_connection *connection, struct mrc_op *op);
-int mrc_watch(struct mrc_connection *connection, struct mrc_op *op, uint64_t watch);
+int mrc_watch(struct mrc_connection *connection, struct mrc_op *op, uint64_t watch, bool may_spin);
 int mrc_cancel(struct mrc_connection *connection, struct mrc_op *op);
 void mrc_close(struct mrc_connection *connection, uint64_t linger_ns);
 void mrc_release(struct mrc_connection *connection);
@@ -110,7 +110,7 @@ int mrc_wait(struct mrc_connection *connection, struct mrc_op *op, uint64_t time
 int mrc_wait_any(struct mrc_connection *connection, struct mrc_op *const *ops, size_t count,
                  uint64_t timeout_ns);
 
-/* Frees the data that a finished MRC_OP_RECEIVE gave. */
-void mrc_free(void *data);
+/* Frees the data that a finished MRC_OP_RECEIVE gave, once. It does nothing for other operations. */
+void mrc_free_message(struct mrc_op *op);
 
 #endif

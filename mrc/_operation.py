@@ -1,8 +1,9 @@
 """Handles for posted work."""
 
+import math
 import threading
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from mrc._native import OK, PENDING, CData, check, failure, ffi, lib
 from mrc._timeouts import SLICE_NS, Timeout, seconds, slices
@@ -20,7 +21,7 @@ _SHARD_SLICE_NS = 1_000_000
 
 def wait_for(link: "Link", op: CData, timeout: Timeout) -> None:
     """Returns when `op` has finished, well or not."""
-    duration = seconds(timeout)
+    duration = math.inf if timeout is None else seconds(timeout)
     status = _wait(link.handle, op, SLICE_NS if duration >= 0.05 else int(duration * 1e9))
     if status == PENDING and duration > 0.05:
         for wait_ns in slices(duration - 0.05):
@@ -74,7 +75,7 @@ class Receive(Transfer[T_co]):
     def __init__(self, link: "Link", op: CData, target: CData) -> None:
         self._link = link
         self._op = op
-        self._result: object = _UNCOLLECTED
+        self._result: Any = _UNCOLLECTED
         self._target = target  # until the result is taken, cancelling may read the message back from it
         self._abandoned = False
         self._lock = threading.Lock()
@@ -96,13 +97,11 @@ class Receive(Transfer[T_co]):
                     raise link.error_of(op)
                 self._result = ffi.buffer(op.data, op.size)[:] if op.kind == _RECEIVE else op.size
                 self._release()
-        return cast(T_co, self._result)
+        return self._result  # type: ignore[no-any-return]
 
     def _release(self) -> None:
         op = self._op
-        data, op.data = op.data, ffi.NULL
-        if op.kind == _RECEIVE:
-            lib.mrc_free(data)
+        lib.mrc_free_message(op)
         self._link.pins.pop(op, None)
         self._target = None
 

@@ -130,9 +130,11 @@ static inline struct mrc_link *mrc_list_pop(struct mrc_link *head) {
 }
 
 /* Safe against removal of the current link. */
+// NOLINTBEGIN(bugprone-macro-parentheses): it declares `link`
 #define MRC_EACH(link, head)                                                                                 \
     for (struct mrc_link *link = (head)->next, *link##_next = (link)->next; (link) != (head);                \
          (link) = link##_next, link##_next = (link)->next)
+// NOLINTEND(bugprone-macro-parentheses)
 
 /* SplitMix64's finaliser. Good for shuffles and table slots, not for secrets. */
 static inline uint64_t mrc_mix(uint64_t value) {

@@ -165,8 +165,13 @@ static void follow_probe(struct mrc_paths *paths, const struct mrc_packet *packe
     uint64_t stamp = mrc_health_probe_answered(paths, (uint16_t)packet->sack.trigger_offset,
                                                packet->sack.mark == MRC_MARK_SKIP_ONCE, &ev);
     struct mrc_path *path = &paths->paths[stamp ? ev : 0];
-    if (stamp && path->plane != MRC_NO_PLANE)
-        sample_rtt(paths, &paths->planes[path->plane], path, stamp, packet->timestamp, arrived_at);
+    if (!stamp || path->plane == MRC_NO_PLANE)
+        return;
+    struct mrc_plane *plane = &paths->planes[path->plane];
+    uint64_t rtt = sample_rtt(paths, plane, path, stamp, packet->timestamp, arrived_at);
+    /* A plane whose first samples were slow is passed over for data, so only probes can clear its name. */
+    if (rtt && !plane->stats.in_flight)
+        plane->nscc.base_rtt = mrc_min(plane->nscc.base_rtt, rtt);
 }
 
 void mrc_recovery_sack(struct mrc_sender *sender, const struct mrc_packet *packet, uint64_t arrived_at) {

@@ -1,5 +1,7 @@
 #include "engine/courier.h"
 
+#include "core/address.h"
+
 #include <stdlib.h>
 
 struct queued_datagram {
@@ -34,7 +36,12 @@ void mrc_courier_copy(struct mrc_engine *engine, const struct mrc_transmit *tran
 
 /* Even attempts leave from the endpoint's own port, which is the only one that a translator's answers come
  * back to. Odd ones take an EV at random, so that no one dead path can stop them. */
-static int choose_ev(struct mrc_context *context, uint8_t attempt, uint32_t device) {
+static int choose_ev(struct mrc_context *context, uint8_t attempt, const struct mrc_route *route) {
+    /* A routed dial names no device, but a profile's EVs belong to one. */
+    uint32_t device = route->device;
+    for (unsigned slot = 0; !device && slot < MRC_MAX_NICS; slot++)
+        if (mrc_address_equal(&context->nics[slot].address, &route->local))
+            device = context->nics[slot].device;
     unsigned count = context->config.paths;
     uint64_t start = attempt % 2 ? mrc_random_next(&context->shuffle_state) % count : 0;
     for (unsigned step = 0; attempt % 2 && step < count; step++) {
@@ -52,7 +59,7 @@ void mrc_courier_send(struct mrc_engine *engine, const struct mrc_setup *setup, 
     struct mrc_transmit *transmit = enqueue(engine, mrc_setup_size(setup));
     if (!transmit)
         return;
-    mrc_transmit_from(transmit, context, choose_ev(context, setup->attempt, route->device));
+    mrc_transmit_from(transmit, context, choose_ev(context, setup->attempt, route));
     transmit->route = *route;
     transmit->destination_port = port;
     /* Pings test what data will meet. */

@@ -265,11 +265,13 @@ int mrc_post(struct mrc_connection *connection, struct mrc_op *op) {
     return leave(shard, status);
 }
 
-int mrc_watch(struct mrc_connection *connection, struct mrc_op *op, uint64_t watch) {
+int mrc_watch(struct mrc_connection *connection, struct mrc_op *op, uint64_t watch, bool may_spin) {
     struct mrc_shard *shard = enter(connection);
     if (!shard)
         return MRC_E_FORKED;
     mrc_driver_awaited(shard);
+    if (may_spin)
+        mrc_driver_spin_for(shard, op);
     return leave(shard, mrc_connection_watch(connection, op, watch));
 }
 
@@ -332,6 +334,9 @@ int mrc_wait(struct mrc_connection *connection, struct mrc_op *op, uint64_t time
     return __atomic_load_n(&op->status, __ATOMIC_ACQUIRE);
 }
 
-void mrc_free(void *data) {
-    free(data);
+void mrc_free_message(struct mrc_op *op) {
+    if (op->kind != MRC_OP_RECEIVE)
+        return;
+    free(op->data);
+    op->data = NULL;
 }

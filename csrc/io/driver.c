@@ -22,12 +22,14 @@ static const uint64_t BUSY_LEASE = 100 * MRC_MICROSECOND;
 static const uint64_t SPIN = 60 * MRC_MICROSECOND;
 static const uint64_t TIME_SLICE = 600 * MRC_MICROSECOND;
 static const uint64_t SPIN_BAR = 50 * MRC_MILLISECOND;
+static const uint64_t LOOP_PATIENCE = 500 * MRC_MICROSECOND;
 static const uint64_t PACKING_TIME = 100 * MRC_MICROSECOND;
 
 struct mrc_goal {
     struct mrc_link link;
     struct mrc_op *const *ops;
     size_t count;
+    bool never_sleeps;
     pthread_cond_t changed;
 };
 
@@ -86,9 +88,12 @@ static void publish(struct mrc_shard *shard) {
     }
 }
 
-/* Only ever brings the timer forward, so a run of calls costs one system call per lease. */
+/* A timer that is too early is put back only when it is about to fire for nothing, so a run of calls costs
+ * one system call per lease and no wake-ups. */
 static void wake_thread_by(struct mrc_shard *shard, uint64_t time) {
-    if (time >= shard->timer_at)
+    uint64_t now = mrc_shard_time(shard);
+    bool needless = shard->timer_at > now && shard->timer_at < now + BUSY_LEASE && time > now + LEASE / 2;
+    if (time >= shard->timer_at && !needless)
         return;
     shard->timer_at = time;
     timerfd_settime(shard->timer, TFD_TIMER_ABSTIME, &(struct itimerspec){.it_value = mrc_to_timespec(time)},
@@ -161,6 +166,7 @@ void mrc_driver_poll(struct mrc_shard *shard) {
     if (shard->closed)
         return;
     shard->posting = false;
+    shard->polled_at = mrc_shard_time(shard);
     uint64_t heard_at = shard->heard_at;
     mrc_engine_hold_acks(shard->engine, false);
     mrc_engine_hold_acks(shard->engine, !shard->caller_drives);
@@ -232,13 +238,20 @@ static void drive(struct mrc_shard *shard, const struct mrc_goal *goal, uint64_t
             break;
         if (work_remains)
             let_others_in(shard);
-        else if (!spin(shard, &spin_until) && !sleep_as_caller(shard, deadline))
+        else if (!spin(shard, &spin_until) && (goal->never_sleeps || !sleep_as_caller(shard, deadline)))
             break;
     }
     if (spin_until && shard->heard_at + SPIN > spin_until)
         shard->spin_credit = SPIN_CREDIT;
     shard->caller_drives = false;
     take_lease(shard, work_remains);
+}
+
+void mrc_driver_spin_for(struct mrc_shard *shard, struct mrc_op *op) {
+    uint64_t now = mrc_shard_time(shard);
+    bool expects_answer = now - shard->flushed_at < SPIN && now - shard->bulk_at > LEASE;
+    if (expects_answer && !shard->caller_drives && now - shard->polled_at < LOOP_PATIENCE)
+        drive(shard, &(struct mrc_goal){.ops = &op, .count = 1, .never_sleeps = true}, now + SPIN);
 }
 
 static void follow(struct mrc_shard *shard, struct mrc_goal *goal, uint64_t deadline) {

@@ -18,6 +18,10 @@ void mrc_driver_posted(struct mrc_shard *shard, bool sends, uint64_t size);
 /* Between those two: the caller has stopped posting, so what was held back leaves now. */
 void mrc_driver_awaited(struct mrc_shard *shard);
 
+/* Between those two: spins briefly for the answer to what was just sent, which costs less than a trip through
+ * an event loop. It keeps the loop from its other work for half a millisecond at most. */
+void mrc_driver_spin_for(struct mrc_shard *shard, struct mrc_op *op);
+
 /* Between those two: runs one turn, on behalf of an event loop. */
 void mrc_driver_poll(struct mrc_shard *shard);
 

@@ -37,7 +37,7 @@ struct mrc_shard {
     uint64_t caller_sleeps_until; /* 0 unless the driving caller is asleep */
     uint64_t lease_until;         /* the thread stays away until then */
     uint64_t timer_at, spin_barred_until;
-    uint64_t received_at, heard_at, flushed_at, bulk_at, timers_ran_at;
+    uint64_t received_at, heard_at, flushed_at, bulk_at, polled_at, timers_ran_at;
     uint64_t drops_seen;
     unsigned held_posts, spin_credit, spinless_waits;
     bool posting; /* the latest call was a post of data */

@@ -65,7 +65,7 @@ class Reactor:
         loop = asyncio.get_running_loop()
         if loop is not self._loop and not self._stopped:
             self._attach(loop)
-        status = _watch(link.handle, op, next(self._serials))
+        status = _watch(link.handle, op, next(self._serials), not self._waiting)
         if status != PENDING:
             if op.status == PENDING:
                 raise failure(status, "wait")

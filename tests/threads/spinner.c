@@ -21,7 +21,8 @@ enum {
 #define TALLIES(X)                                                                                           \
     X(writes)                                                                                                \
     X(reads)                                                                                                 \
-    X(messages) X(lookups) X(notifications) X(cancels) X(refused_reads) X(cut_short) X(dials) X(closes)      \
+    X(messages)                                                                                              \
+    X(lookups) X(notifications) X(cancels) X(refused_reads) X(cut_short) X(dials) X(closes)                  \
         X(endpoint_closes)
 #define AS_FIELD(name) atomic_uint name;
 #define AS_JSON(name) printf(", \"" #name "\": %u", tally.name);
@@ -50,7 +51,7 @@ static uint64_t below(const struct step *step, uint64_t limit) {
 static int await(const struct step *step, struct mrc_connection *connection, struct mrc_op *op) {
     uint64_t way = below(step, 4), watches[8];
     struct mrc_op never = {.status = MRC_PENDING};
-    if (way == 0 && mrc_watch(connection, op, step->serial) == MRC_PENDING) {
+    if (way == 0 && mrc_watch(connection, op, step->serial, step->serial % 2) == MRC_PENDING) {
         mrc_poll(step->own->endpoint, watches, COUNT(watches));
         mrc_poll(step->other->endpoint, watches, COUNT(watches));
     } else if (way == 1) {
