@@ -195,6 +195,24 @@ static int find_route(struct mrc_endpoint *endpoint, struct mrc_route *route, ui
     return mrc_ports_find_source(&endpoint->ports, route, port);
 }
 
+/* Routed planes may each reach the peer by a table of their own, which only their source address selects. */
+static size_t add_other_sources(struct mrc_endpoint *endpoint, struct mrc_route *routes, uint16_t *ports,
+                                size_t routed, const struct mrc_address *remote, uint16_t port) {
+    for (unsigned slot = 0; slot < MRC_MAX_NICS && routed < MRC_MAX_PLANES; slot++) {
+        const struct mrc_nic *nic = &endpoint->interfaces.nics[slot];
+        struct mrc_route route = {.local = nic->address, .remote = *remote, .device = nic->device};
+        bool wanted = nic->up && mrc_address_is_v4(&route.local) == mrc_address_is_v4(remote);
+        for (size_t index = 0; index < routed; index++)
+            if (mrc_address_equal(&routes[index].remote, remote))
+                wanted &= !mrc_address_equal(&routes[index].local, &route.local);
+        if (wanted && mrc_ports_has_route(&endpoint->ports, &route, port)) {
+            routes[routed] = route;
+            ports[routed++] = port;
+        }
+    }
+    return routed;
+}
+
 int mrc_connect(struct mrc_endpoint *endpoint, const struct mrc_address *addresses, const uint16_t *ports,
                 size_t count, uint64_t timeout_ns, struct mrc_connection **connection) {
     if (endpoint->forked)
@@ -209,6 +227,16 @@ int mrc_connect(struct mrc_endpoint *endpoint, const struct mrc_address *address
         routed_ports[routed] = ports[index];
         error = find_route(endpoint, &routes[routed], ports[index]);
         routed += error == 0;
+    }
+    for (size_t index = 0; !endpoint->closed && endpoint->options.config.restricted && index < count;
+         index++) {
+        bool is_near = false;
+        for (unsigned slot = 0; slot < MRC_MAX_NICS; slot++)
+            is_near |= endpoint->interfaces.nics[slot].up &&
+                       mrc_nic_is_on_link(&endpoint->interfaces.nics[slot], &addresses[index]);
+        if (!is_near)
+            routed =
+                add_other_sources(endpoint, routes, routed_ports, routed, &addresses[index], ports[index]);
     }
     pthread_mutex_unlock(&endpoint->lock);
     if (routed == 0)

@@ -1,5 +1,7 @@
 #include "io/ports.h"
 
+#include "core/address.h"
+
 #include "io/system.h"
 #include "io/udp.h"
 
@@ -146,4 +148,25 @@ int mrc_ports_find_source(const struct mrc_ports *ports, struct mrc_route *route
     if (connect(ports->router, &(struct sockaddr){.sa_family = AF_UNSPEC}, sizeof(struct sockaddr)) && !error)
         error = errno;
     return error;
+}
+
+bool mrc_ports_has_route(const struct mrc_ports *ports, const struct mrc_route *route, uint16_t port) {
+    enum {
+        LOOK_UP_ONLY = MSG_CONFIRM | 0x10 /* with the kernel's MSG_PROBE, nothing is sent */
+    };
+    union mrc_socket_address remote;
+    _Alignas(struct cmsghdr) uint8_t control[CMSG_SPACE(sizeof(struct in6_pktinfo))] = {0};
+    struct msghdr message = {.msg_name = &remote, .msg_control = control, .msg_controllen = sizeof control};
+    if (!mrc_socket_address_set(&remote, &message.msg_namelen, ports->family, &route->remote, port))
+        return false;
+    struct cmsghdr *source = CMSG_FIRSTHDR(&message);
+    if (mrc_address_is_v4(&route->local)) {
+        *source = (struct cmsghdr){CMSG_LEN(sizeof(struct in_pktinfo)), IPPROTO_IP, IP_PKTINFO};
+        memcpy(CMSG_DATA(source) + offsetof(struct in_pktinfo, ipi_spec_dst), route->local.bytes + 12, 4);
+    } else {
+        *source = (struct cmsghdr){CMSG_LEN(sizeof(struct in6_pktinfo)), IPPROTO_IPV6, IPV6_PKTINFO};
+        memcpy(CMSG_DATA(source), route->local.bytes, 16);
+    }
+    message.msg_controllen = CMSG_ALIGN(source->cmsg_len);
+    return sendmsg(ports->router, &message, LOOK_UP_ONLY) == 0;
 }

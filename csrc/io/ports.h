@@ -23,4 +23,7 @@ void mrc_ports_close(struct mrc_ports *ports);
 /* The source address that the routing table picks for `route->remote`. 0 or an errno. Not thread-safe. */
 int mrc_ports_find_source(const struct mrc_ports *ports, struct mrc_route *route, uint16_t port);
 
+/* Whether the routing rules lead anywhere from `route->local` to `route->remote`. */
+bool mrc_ports_has_route(const struct mrc_ports *ports, const struct mrc_route *route, uint16_t port);
+
 #endif
