@@ -53,6 +53,7 @@ void mrc_endpoint_close(struct mrc_endpoint *endpoint);
 void mrc_endpoint_release(struct mrc_endpoint *endpoint);
 
 int mrc_endpoint_get_stats(struct mrc_endpoint *endpoint, struct mrc_endpoint_stats *stats);
+int mrc_endpoint_get_totals(struct mrc_endpoint *endpoint, struct mrc_totals *totals);
 
 /* `nics` and `names` have room for MRC_MAX_NICS. */
 int mrc_endpoint_get_nics(struct mrc_endpoint *endpoint, struct mrc_nic *nics, char (*names)[16]);

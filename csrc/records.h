@@ -215,6 +215,19 @@ struct mrc_connection_stats {
     uint16_t payload, plane_count, path_count;
 };
 
+struct mrc_plane_totals {
+    struct mrc_plane_stats sum; /* the counters and `in_flight`, of all with this device and local address */
+    uint32_t states[4];         /* how many open connections have it in each mrc_plane_state */
+};
+
+/* Sums over every connection that was ever established. */
+struct mrc_totals {
+    struct mrc_connection_stats sum; /* the counters and `pending` */
+    struct mrc_plane_totals planes[MRC_MAX_NICS];
+    uint64_t opened;
+    uint32_t open, plane_count;
+};
+
 struct mrc_connection_info {
     struct mrc_route route; /* where the handshake succeeded, or was last tried */
     uint64_t peer_instance;

@@ -7,6 +7,7 @@
 #include "engine/handshake.h"
 #include "engine/liveness.h"
 #include "engine/pieces.h"
+#include "engine/totals.h"
 #include "message/outbox.h"
 
 #include <stdlib.h>
@@ -210,6 +211,7 @@ void mrc_connection_end(struct mrc_connection *connection, enum mrc_ending endin
 void mrc_connection_destroy(struct mrc_connection *connection) {
     MRC_ASSERT(connection->phase == MRC_ENDED);
     stop_waiting(connection);
+    mrc_totals_add(&connection->engine->destroyed, connection);
     mrc_unlink(&connection->member);
     mrc_unlink(&connection->touched);
     mrc_channel_free(&connection->channel);

@@ -107,6 +107,7 @@ struct mrc_context *mrc_engine_context(struct mrc_engine *engine);
 
 /* Adds this engine's counts to `stats`. `connections` counts those that still use the network. */
 void mrc_engine_add_stats(const struct mrc_engine *engine, struct mrc_endpoint_stats *stats);
+void mrc_engine_add_totals(const struct mrc_engine *engine, struct mrc_totals *totals);
 
 /* The connections that still use the network, by identifier. */
 size_t mrc_engine_list(const struct mrc_engine *engine, uint32_t *ids, size_t capacity);

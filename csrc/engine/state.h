@@ -116,6 +116,7 @@ struct mrc_engine {
     uint64_t penalised_at, mpr_changed_at;
     struct mrc_endpoint_stats stats;
     struct mrc_timers timers;
+    struct mrc_totals destroyed; /* what the connections that are no longer members did */
 };
 
 #define MRC_CONNECTION_OF(link, member) MRC_CONTAINER(link, struct mrc_connection, member)

@@ -61,6 +61,13 @@ int mrc_endpoint_get_stats(struct mrc_endpoint *endpoint, struct mrc_endpoint_st
     return endpoint->forked ? MRC_E_FORKED : MRC_OK;
 }
 
+int mrc_endpoint_get_totals(struct mrc_endpoint *endpoint, struct mrc_totals *totals) {
+    *totals = (struct mrc_totals){0};
+    MRC_EACH_SHARD(shard, endpoint)
+        mrc_engine_add_totals(shard->engine, totals);
+    return endpoint->forked ? MRC_E_FORKED : MRC_OK;
+}
+
 int mrc_endpoint_get_nics(struct mrc_endpoint *endpoint, struct mrc_nic *nics, char (*names)[16]) {
     if (endpoint->forked)
         return MRC_E_FORKED;
