@@ -12,8 +12,8 @@ IN_GUEST = [
     *(f"tests/api/test_{name}.py" for name in ("writes", "messages", "regions")),
 ]
 
-# These need more memory than the guest has, or most of a minute under emulation.
-LEFT_OUT = "not 32_bits and not slow_reader"
+# These need more memory than the guest has, or many seconds under emulation.
+LEFT_OUT = "not (32_bits or 33554432 or slow_reader or timeout_ends or dropped_transfer)"
 
 
 @pytest.mark.timeout(900)

@@ -56,10 +56,8 @@ def arrivals(spines, directory):
     seen = {spine: [] for spine in spines}
     with contextlib.ExitStack() as stack:
         files = {spine: directory / f"{number}.pcap" for number, spine in enumerate(spines)}
-        captures = [
-            stack.enter_context(Capture(spine.links[0]._port.node, ["l0"], file, 9100))
-            for spine, file in files.items()
-        ]
+        ports = {spine.links[0]._port: file for spine, file in files.items()}
+        captures = [stack.enter_context(Capture(p.node, [p.index], file, 9100)) for p, file in ports.items()]
         yield seen
     assert not any(capture.missed for capture in captures)
     for spine, file in files.items():
@@ -85,9 +83,7 @@ def test_each_ev_crosses_exactly_the_spine_that_its_program_names(lab, ctl, link
         ((ev, path),) = [(e["ev"], e["paths"][0]) for e in evs if e["paths"][0]["nodes"][2] == spine.name]
         assert {ev_of(packet) for packet in packets} == {ev}
         program = IPv6Address(path["program"]).packed
-        # Later switches shift the address in the very buffer that the capture shares.
-        shifted = {(program[:4] + program[at:]).ljust(16, b"\0") for at in (6, 8, 10)}
-        assert {packet[24:40] for packet in packets} <= shifted
+        assert {packet[24:40] for packet in packets} == {program[:4] + program[6:] + bytes(2)}
         write = max(packets, key=len)
         ports = struct.unpack_from("!HH", write, 80)
         source, target = (
@@ -151,9 +147,11 @@ def test_a_connection_opens_though_the_first_spine_of_every_plane_is_silent(lab,
 def test_a_denied_ev_carries_nothing(lab, link, tmp_path):
     a, spine = lab.hosts[0], spine_of(lab, 3)
     assert command(a, "ctl", "deny", 3, "--pid", os.getpid())[0] == 0
-    with arrivals([spine, spine_of(lab, 1)], tmp_path) as seen:
-        link.write(8)
-    assert seen[spine] == [] and seen[spine_of(lab, 1)]
+    sibling = spine_of(lab, 5)
+    with arrivals([spine, sibling], tmp_path) as seen:
+        before = forwarded(sibling)
+        link.write_until(lambda: forwarded(sibling) - before > SIZE)
+    assert seen[spine] == [] and seen[sibling]
     before = forwarded(spine)
     assert command(a, "ctl", "allow", 3, "--pid", os.getpid())[0] == 0
     link.write_until(lambda: forwarded(spine) - before > SIZE / 4)
