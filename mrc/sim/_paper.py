@@ -113,22 +113,24 @@ EXPERIMENTS = {
     "spraying": Experiment(
         "Ring all-reduce of 64 MiB: one sprayed connection against pinned ones",
         _spraying,
-        "The pinned connections are this same engine held to one ECMP path each, on one 800 Gb/s plane. They "
-        "keep selective resending and NSCC, where the paper's RoCE has priority flow control and DCQCN, so "
-        "only the cost of hash collisions is comparable. The ring has 16 hosts; the paper's has 64.",
+        "The pinned connections are this same engine held to one ECMP path each, on one 800 Gb/s plane, not "
+        "RoCE, so only the cost of hash collisions is comparable. A ring runs at the pace of its worst "
+        "link: a half if two flows collide there, a third if three do. It has 16 hosts here and 64 in the "
+        "paper.",
     ),
     "loss": Experiment(
         "Ring all-reduce of 64 MiB and 4 MiB under random loss",
         _loss,
-        "The hardware retires a path at its first loss, which suits a fabric where loss means a fault. This "
-        "engine judges a path against its siblings, so even loss retires none and costs only the resends and "
-        "the waits for them.",
+        "The hardware retires a path at its first loss, which suits a fabric where loss means a fault and "
+        "probably explains its figure at 1%. This engine judges a path against its siblings, so loss that "
+        "is spread evenly costs little more than the resends and the waits for them.",
     ),
     "spine-reboot": Experiment(
         "A spine goes silent and returns",
         _spine_reboot,
-        "The outage lasts 1.5 ms here and minutes in the paper, whose plots are too coarse to show the first "
-        "0.1 ms. Six of a leaf's eight hosts send, so the other spines have room for the dead one's load.",
+        "The paper watches a 75,000-GPU job; this is six flows and an outage of 1.5 ms. Six of a leaf's "
+        "eight hosts send, so the other spines have room for the dead one's load. The ideal counts payload "
+        "only, and is 97.6% of the line rate.",
     ),
     "links-down": Experiment(
         "Four of a NIC's eight links go down",
@@ -139,7 +141,7 @@ EXPERIMENTS = {
     "incast": Experiment(
         "Seven senders into one, and a bystander",
         _incast,
-        "There is no priority flow control to spread the congestion, as in MRC. The RoCE side of the "
-        "experiment depends on it and is not simulated.",
+        "The network never pauses a link, so the crowd's queue stays at the last hop and misses the "
+        "bystander. The RoCE side of the experiment, with DCQCN, is not simulated.",
     ),
 }

@@ -65,7 +65,7 @@ def draw_timelines(path: Path, results: Mapping[str, Result]) -> None:
 
 
 def draw_experiments(path: Path, experiments: Mapping[str, Sequence[Row]]) -> None:
-    figure, panels = _panels(len(experiments), 1, (9, 2.3))
+    figure, panels = _panels(len(experiments), 1, (10, 2.3))
     for axes, (title, rows) in zip(panels, experiments.items(), strict=True):
         bars = axes.barh([row.case for row in rows], [100 * row.simulated for row in rows])
         labels = [
@@ -73,5 +73,5 @@ def draw_experiments(path: Path, experiments: Mapping[str, Sequence[Row]]) -> No
         ]
         axes.bar_label(bars, labels, padding=4)
         axes.invert_yaxis()
-        axes.set(title=title, xlabel="simulated, % of ideal", xlim=(0, 190), xticks=range(0, 101, 25))
+        axes.set(title=title, xlabel="simulated, % of ideal", xlim=(0, 205), xticks=range(0, 101, 25))
     figure.savefig(path)
