@@ -6,6 +6,10 @@
 static const double REFERENCE_BDP = 150000, REFERENCE_DELAY = 12000;
 static const double MIN_CEILING = 0.125, OVERFLOW_DECREASE = 0.7;
 
+enum {
+    REBASE_TESTS = 3
+};
+
 static double least(double a, double b) {
     return a < b ? a : b;
 }
@@ -105,26 +109,46 @@ static bool switches_mark(const struct mrc_nscc *nscc, uint64_t now) {
     return nscc->marked_at && now - nscc->marked_at < 16 * mrc_nscc_target(nscc);
 }
 
-/* Delay that stays although we send next to nothing is not ours to drain: the route has grown longer, or
- * a loss-based flow keeps the queue full. Either way it is the new base. Marks say that it is a
- * crowd instead, in which whoever moved its base would starve the others. */
+static void rebase(struct mrc_nscc *nscc, uint64_t rtt) {
+    nscc->base_rtt = rtt;
+    nscc->average_delay = 0;
+    nscc->starting = true;
+    nscc->lasting = (struct mrc_lasting_delay){0};
+}
+
+/* Delay that lasts may not be ours to drain, and is then the new base. A longer route shows as a steady delay
+ * that sending less does not shorten. A loss-based flow's queue shows as one that has left us a single
+ * packet. Marks say that it is a crowd instead, in which whoever moved its base would starve the others. */
 static void track_base(struct mrc_nscc *nscc, uint64_t now, uint64_t rtt) {
+    struct mrc_lasting_delay *lasting = &nscc->lasting;
+    uint64_t target = mrc_nscc_target(nscc);
     nscc->base_rtt = mrc_min(nscc->base_rtt, rtt);
-    if (nscc->window > 3 * nscc->mtu || switches_mark(nscc, now) ||
-        (double)(rtt - nscc->base_rtt) < target_delay(nscc) / 2) {
-        nscc->floored_since = 0;
-    } else if (!nscc->floored_since) {
-        nscc->floored_since = now;
-        nscc->floored_rtt = rtt;
-    } else {
-        nscc->floored_rtt = mrc_min(nscc->floored_rtt, rtt);
-        if (now - nscc->floored_since > mrc_max(32 * mrc_nscc_target(nscc), 4 * nscc->floored_rtt)) {
-            nscc->base_rtt = nscc->floored_rtt;
-            nscc->floored_since = 0;
-            nscc->average_delay = 0;
-            nscc->starting = true;
-        }
+    if (switches_mark(nscc, now) || (double)(rtt - nscc->base_rtt) < 0.75 * (double)target * nscc->ceiling) {
+        *lasting = (struct mrc_lasting_delay){0};
+        return;
     }
+    if (lasting->samples++ == 0) {
+        lasting->since = now;
+        lasting->least = rtt;
+    }
+    lasting->least = mrc_min(lasting->least, rtt);
+    lasting->sum += rtt;
+    lasting->had_room |= nscc->window > 1.5 * nscc->mtu;
+    if (now - lasting->since < mrc_max(32 * target, 4 * lasting->least))
+        return;
+    uint64_t least_rtt = lasting->least, before = lasting->before_easing;
+    bool steady = lasting->sum / lasting->samples - least_rtt < target / 8;
+    bool unmoved = steady && (!before || least_rtt + target / 32 > before);
+    if (!lasting->had_room || (unmoved && lasting->tests == REBASE_TESTS)) {
+        rebase(nscc, least_rtt);
+        return;
+    }
+    uint8_t tests = unmoved ? (uint8_t)(lasting->tests + 1) : 0;
+    *lasting = (struct mrc_lasting_delay){.before_easing = unmoved ? least_rtt : 0, .tests = tests};
+    /* By half of the queue, if it is one. */
+    if (unmoved)
+        decrease(nscc, nscc->window * most(0.5, (double)(least_rtt + nscc->base_rtt) / 2 / (double)least_rtt),
+                 now);
 }
 
 /* True if the penalty forbids an increase. */

@@ -5,6 +5,14 @@
 
 #include "core/base.h"
 
+/* Round trips over a stretch of time in which none came near the base. */
+struct mrc_lasting_delay {
+    uint64_t since, least, sum, samples;
+    uint64_t before_easing; /* the previous stretch's least, if the window was then cut as a test; or 0 */
+    uint8_t tests;          /* such cuts in a row */
+    bool had_room;          /* the window has been above a single packet */
+};
+
 struct mrc_nscc {
     const struct mrc_congestion *profile;
     double window, mtu;
@@ -17,7 +25,7 @@ struct mrc_nscc {
     uint64_t calm_bytes;   /* acknowledged in a row with next to no delay */
     uint64_t ignore_bytes; /* in flight at the last quick adapt, and not yet accounted for */
     uint64_t decreased_at, marked_at;
-    uint64_t floored_since, floored_rtt;
+    struct mrc_lasting_delay lasting;
     bool starting, wants_quick_adapt;
 };
 

@@ -1,5 +1,5 @@
 /* The calls of api.h that only take a lock and pass the request on to an engine. */
-#include "core/address.h"
+#include "io/dial.h"
 #include "io/driver.h"
 #include "io/system.h"
 #include "io/turn.h"
@@ -188,71 +188,22 @@ void mrc_deregister(struct mrc_endpoint *endpoint, uint32_t key) {
         mrc_engine_deregister(shard->engine, key);
 }
 
-/* Chosen interfaces come before the routing table's choice, where one of them is the peer's neighbour. */
-static int find_route(struct mrc_endpoint *endpoint, struct mrc_route *route, uint16_t port) {
-    for (unsigned slot = 0; endpoint->options.config.restricted && slot < MRC_MAX_NICS; slot++) {
-        const struct mrc_nic *nic = &endpoint->interfaces.nics[slot];
-        if (nic->up && mrc_nic_is_on_link(nic, &route->remote) &&
-            !mrc_address_equal(&nic->address, &route->remote)) {
-            route->local = nic->address;
-            route->device = nic->device;
-            return 0;
-        }
-    }
-    return mrc_ports_find_source(&endpoint->ports, route, port);
-}
-
-/* Routed planes may each reach the peer by a table of their own, which only their source address selects. */
-static size_t add_other_sources(struct mrc_endpoint *endpoint, struct mrc_route *routes, uint16_t *ports,
-                                size_t routed, const struct mrc_address *remote, uint16_t port) {
-    for (unsigned slot = 0; slot < MRC_MAX_NICS && routed < MRC_MAX_PLANES; slot++) {
-        const struct mrc_nic *nic = &endpoint->interfaces.nics[slot];
-        struct mrc_route route = {.local = nic->address, .remote = *remote, .device = nic->device};
-        bool wanted = nic->up && mrc_address_is_v4(&route.local) == mrc_address_is_v4(remote);
-        for (size_t index = 0; index < routed; index++)
-            if (mrc_address_equal(&routes[index].remote, remote))
-                wanted &= !mrc_address_equal(&routes[index].local, &route.local);
-        if (wanted && mrc_ports_has_route(&endpoint->ports, &route, port)) {
-            routes[routed] = route;
-            ports[routed++] = port;
-        }
-    }
-    return routed;
-}
-
 int mrc_connect(struct mrc_endpoint *endpoint, const struct mrc_address *addresses, const uint16_t *ports,
                 size_t count, uint64_t timeout_ns, struct mrc_connection **connection) {
     if (endpoint->forked)
         return MRC_E_FORKED;
-    struct mrc_route routes[MRC_MAX_PLANES];
-    uint16_t routed_ports[MRC_MAX_PLANES];
-    size_t routed = 0;
-    int error = MRC_E_ENDED;
+    struct mrc_dial dial = {.error = MRC_E_ENDED};
     pthread_mutex_lock(&endpoint->lock);
-    for (size_t index = 0; !endpoint->closed && index < count && routed < MRC_MAX_PLANES; index++) {
-        routes[routed] = (struct mrc_route){.remote = addresses[index]};
-        routed_ports[routed] = ports[index];
-        error = find_route(endpoint, &routes[routed], ports[index]);
-        routed += error == 0;
-    }
-    for (size_t index = 0; !endpoint->closed && endpoint->options.config.restricted && index < count;
-         index++) {
-        bool is_near = false;
-        for (unsigned slot = 0; slot < MRC_MAX_NICS; slot++)
-            is_near |= endpoint->interfaces.nics[slot].up &&
-                       mrc_nic_is_on_link(&endpoint->interfaces.nics[slot], &addresses[index]);
-        if (!is_near)
-            routed =
-                add_other_sources(endpoint, routes, routed_ports, routed, &addresses[index], ports[index]);
-    }
+    if (!endpoint->closed)
+        mrc_dial_plan(&dial, endpoint, addresses, ports, count);
     pthread_mutex_unlock(&endpoint->lock);
-    if (routed == 0)
-        return error == EPERM ? EACCES : error; /* EPERM would read as MRC_PENDING */
+    if (dial.count == 0)
+        return dial.error == EPERM ? EACCES : dial.error; /* EPERM would read as MRC_PENDING */
     struct mrc_shard *shard = endpoint->shards[endpoint->next_shard++ % endpoint->shard_count];
     mrc_driver_enter(shard);
     int status = shard->closed ? MRC_E_ENDED
-                               : mrc_engine_connect(shard->engine, routes, routed_ports, routed, timeout_ns,
-                                                    connection);
+                               : mrc_engine_connect(shard->engine, dial.routes, dial.ports, dial.count,
+                                                    timeout_ns, connection);
     endpoint->references += status == MRC_OK;
     flush(shard);
     return leave(shard, status);

@@ -9,7 +9,7 @@
 #include <sys/timerfd.h>
 
 enum {
-    SMALL_POST = 2048,
+    SMALL_POST = MRC_TRANSMIT_CAPACITY / 2,
     MAX_HELD_POSTS = MRC_MAX_BURST,
     BURSTS_PER_POST = 4,
     SPIN_CREDIT = 4,
@@ -129,7 +129,7 @@ void mrc_driver_posted(struct mrc_shard *shard, bool sends, uint64_t size) {
     uint64_t now = mrc_shard_time(shard);
     bool small = sends && size <= SMALL_POST;
     if (small && shard->posting && now - shard->flushed_at < PACKING_TIME &&
-        ++shard->held_posts < MAX_HELD_POSTS) {
+        ++shard->held_posts < MAX_HELD_POSTS && (shard->held_bytes += size) + size <= MRC_TRANSMIT_CAPACITY) {
         take_lease(shard, true);
         return;
     }

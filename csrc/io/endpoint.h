@@ -38,7 +38,7 @@ struct mrc_shard {
     uint64_t lease_until;         /* the thread stays away until then */
     uint64_t timer_at, spin_barred_until;
     uint64_t received_at, heard_at, flushed_at, bulk_at, polled_at, timers_ran_at;
-    uint64_t drops_seen;
+    uint64_t drops_seen, held_bytes;
     unsigned held_posts, spin_credit, spinless_waits;
     bool posting; /* the latest call was a post of data */
     bool backlog_signalled, finished_signalled;

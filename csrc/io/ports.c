@@ -1,7 +1,6 @@
 #include "io/ports.h"
 
 #include "core/address.h"
-
 #include "io/system.h"
 #include "io/udp.h"
 

@@ -133,7 +133,7 @@ static void send_burst(struct mrc_shard *shard, const struct mrc_transmit *trans
 
 bool mrc_turn_transmit(struct mrc_shard *shard, unsigned bursts) {
     struct mrc_transmit transmit = {.data = shard->staging};
-    shard->held_posts = 0;
+    shard->held_bytes = shard->held_posts = 0;
     for (unsigned sends = 0; bursts && sends < SENDS_PER_TURN; sends++) {
         if (!mrc_engine_transmit(shard->engine, &transmit))
             return false;
