@@ -14,21 +14,25 @@ import secrets
 import select
 import socket
 import struct
-import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from mrc._errors import Error
+from mrc._events import plain_event
+from mrc._snapshot import MOST_WITH_PATHS, VERSION, Record, snapshot
 
 if TYPE_CHECKING:
     from mrc._engine import Engine
 
-VERSION = 1
 _MAX_CLIENTS = 16
 _MAX_REQUEST = 4096
 _MAX_ANSWER = 1 << 28
 _TIMEOUT = 10.0
 _NAME = re.compile(r"@(mrc/(\d+)/(\d+)/[0-9a-f]+)$")
+
+
+class Busy(Error):
+    """The process is stopped, or holds the GIL. Its transfers may be going on."""
 
 
 class Listing(NamedTuple):
@@ -42,32 +46,7 @@ def _peer_user(connection: socket.socket) -> int:
     return int(struct.unpack("iII", credentials)[1])
 
 
-def snapshot(engine: "Engine", *, paths: int | None = None, connections: int | None = None) -> dict[str, Any]:
-    """Everything about an endpoint as plain data, with per-path records for the first `paths` connections."""
-    listed = [
-        {
-            "id": number,
-            "peer": peer,
-            **dataclasses.asdict(stats),
-            "paths": [dataclasses.asdict(path) for path in stats.paths]
-            if paths is None or place < paths
-            else [],
-        }
-        for place, (number, peer, stats) in enumerate(engine.connections(connections))
-    ]
-    return {
-        "version": VERSION,
-        "time": time.time(),
-        "pid": engine.pid,
-        "port": engine.port,
-        "endpoint": dataclasses.asdict(engine.stats()),
-        "denied": sorted(engine.denied),
-        "drained": sorted(engine.drained),
-        "connections": listed,
-    }
-
-
-def _field(request: dict[str, Any], name: str, kind: type, *default: object) -> Any:
+def _field(request: Record, name: str, kind: type, *default: object) -> Any:
     if name not in request and default:
         return default[0]
     if type(request.get(name)) is not kind:
@@ -75,25 +54,56 @@ def _field(request: dict[str, Any], name: str, kind: type, *default: object) -> 
     return request[name]
 
 
-def _answer(engine: "Engine", line: bytes) -> dict[str, Any]:
+def _count(request: Record, name: str, default: int | None, most: int = 2**32 - 1) -> Any:
+    value = _field(request, name, int, default)
+    if value is not None and not 0 <= value <= most:
+        raise ValueError(f"{name!r} is {value}; allowed: 0 to {most}")
+    return value
+
+
+def _stats(engine: "Engine", request: Record) -> Record:
+    first = _count(request, "first", None)
+    return snapshot(
+        engine,
+        paths=_count(request, "paths", 16, MOST_WITH_PATHS),
+        connections=_count(request, "connections", None),
+        first=[] if first is None else [first],
+    )
+
+
+def _obey(engine: "Engine", line: bytes) -> Record:
     try:
         request = json.loads(line)
-        command = request.get("command") if isinstance(request, dict) else None
-        if command == "stats":
-            paths, connections = _field(request, "paths", int, 16), _field(request, "connections", int, None)
-            return snapshot(engine, paths=paths, connections=connections)
-        if command == "events":
-            events = engine.events.after(_field(request, "after", int, 0))
-            return {"version": VERSION, "events": [dataclasses.asdict(event) for event in events]}
-        if command == "deny":
-            engine.deny(_field(request, "ev", int), _field(request, "denied", bool))
-        elif command == "drain":
-            engine.drain(_field(request, "interface", str), _field(request, "drained", bool))
-        else:
-            raise ValueError(f"unknown command {command!r}; allowed: stats, events, deny, drain")
-    except (ValueError, RecursionError) as error:
-        return {"version": VERSION, "error": str(error)}
-    return {"version": VERSION}
+    except (ValueError, RecursionError):
+        request = None
+    if not isinstance(request, dict):
+        raise ValueError("a request is one JSON object on one line")
+    if _field(request, "version", int, VERSION) != VERSION:
+        raise ValueError(f"the request has version {request['version']}; allowed: {VERSION}")
+    command = _field(request, "command", str)
+    if command == "stats":
+        return _stats(engine, request)
+    if command == "events":
+        events = engine.events.after(_count(request, "after", 0, 2**64 - 1))
+        return {"events": [plain_event(event) for event in events]}
+    if command == "deny":
+        engine.deny(_field(request, "ev", int), _field(request, "denied", bool))
+    elif command == "drain":
+        engine.drain(_field(request, "interface", str), _field(request, "drained", bool))
+    else:
+        raise ValueError(f"unknown command {command!r}; allowed: stats, events, deny, drain")
+    return {}
+
+
+def _line(answer: Record) -> bytes:
+    return json.dumps({"version": VERSION, **answer}, separators=(",", ":")).encode() + b"\n"
+
+
+def _answer(engine: "Engine", line: bytes) -> bytes:
+    try:
+        return _line(_obey(engine, line))
+    except (ValueError, Error) as error:
+        return _line({"error": str(error)})
 
 
 @dataclasses.dataclass
@@ -101,6 +111,9 @@ class _Session:
     connection: socket.socket
     received: bytes = b""
     unsent: memoryview = dataclasses.field(default_factory=lambda: memoryview(b""))
+
+    def has_work(self) -> bool:
+        return bool(self.unsent) or b"\n" in self.received
 
 
 class Server:
@@ -116,14 +129,16 @@ class Server:
 
     def watched(self) -> list[tuple[int, int]]:
         return [(self._listener.fileno(), select.POLLIN)] + [
-            (descriptor, select.POLLOUT if session.unsent else select.POLLIN)
+            (descriptor, select.POLLOUT if session.has_work() else select.POLLIN)
             for descriptor, session in self._sessions.items()
         ]
 
     def serve(self, ready: set[int]) -> None:
         for descriptor in ready & self._sessions.keys():
+            # It moves to the end, so that a newcomer displaces the client that has been idle longest.
+            self._sessions[descriptor] = session = self._sessions.pop(descriptor)
             try:
-                self._advance(self._sessions[descriptor])
+                self._advance(session)
             except BlockingIOError:
                 pass
             except OSError:
@@ -136,22 +151,29 @@ class Server:
         connection.setblocking(False)
         if _peer_user(connection) not in (0, os.geteuid()):
             with connection:
-                refusal = {"version": VERSION, "error": "only the process's own user or root may control it"}
-                connection.send(json.dumps(refusal).encode() + b"\n")
+                refusal = _line({"error": "only the process's own user or root may control it"})
+                connection.send(refusal, socket.MSG_NOSIGNAL)
             return
         if len(self._sessions) == _MAX_CLIENTS:
             self._sessions.pop(next(iter(self._sessions))).connection.close()
         self._sessions[connection.fileno()] = _Session(connection)
 
     def _advance(self, session: _Session) -> None:
-        if not session.unsent:
-            received = session.connection.recv(_MAX_REQUEST)
-            if not received or len(session.received) > _MAX_REQUEST:
+        """Answers one request at most, so that a client that sends many holds only one answer in memory."""
+        if not session.has_work():
+            received = session.connection.recv(_MAX_REQUEST - len(session.received))
+            if not received:
                 raise ConnectionResetError
-            *lines, session.received = (session.received + received).split(b"\n")
-            answers = [json.dumps(_answer(self._engine, line)).encode() + b"\n" for line in lines]
-            session.unsent = memoryview(b"".join(answers))
-        session.unsent = session.unsent[session.connection.send(session.unsent, socket.MSG_NOSIGNAL) :]
+            session.received += received
+        if not session.unsent and b"\n" in session.received:
+            line, _, session.received = session.received.partition(b"\n")
+            session.unsent = memoryview(_answer(self._engine, line))
+        elif not session.unsent and len(session.received) == _MAX_REQUEST:
+            refusal = _line({"error": f"a request is at most {_MAX_REQUEST} bytes"})
+            session.connection.send(refusal, socket.MSG_NOSIGNAL)
+            raise ConnectionResetError
+        if session.unsent:
+            session.unsent = session.unsent[session.connection.send(session.unsent, socket.MSG_NOSIGNAL) :]
 
     def close(self) -> None:
         self._listener.close()
@@ -187,8 +209,8 @@ class Client:
                 self._socket.sendall(json.dumps(request).encode() + b"\n", socket.MSG_NOSIGNAL)
             answer = json.loads(self._reader.readline(_MAX_ANSWER))
         except TimeoutError:
-            raise Error(f"the endpoint {self._name} did not answer in {_TIMEOUT:g} s") from None
-        except (OSError, ValueError):
+            raise Busy(f"the endpoint {self._name} did not answer in {_TIMEOUT:g} s") from None
+        except (OSError, ValueError, RecursionError):
             raise Error(f"the endpoint {self._name} has closed") from None
         if not isinstance(answer, dict) or "error" in answer:
             reason = answer["error"] if isinstance(answer, dict) else "its answer is no JSON object"

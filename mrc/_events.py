@@ -7,12 +7,13 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from mrc._native import CData, ffi, lib, read_address
 
 logger = logging.getLogger("mrc")
 
-_KINDS = (
+KINDS = (
     "path_skipped",
     "path_dead",
     "path_lossy",
@@ -43,6 +44,10 @@ class Event:
     detail: str
 
 
+def plain_event(event: Event) -> dict[str, Any]:
+    return {name: getattr(event, name) for name in Event.__match_args__}
+
+
 def _detail(native: CData) -> str:
     if native.kind == lib.MRC_EVENT_PAYLOAD_REDUCED:
         return f"the path's MTU is below the interface's, so packets carry {native.detail} bytes"
@@ -60,6 +65,7 @@ class EventLog:
         self._cursors = [0] * threads
         self._kept: collections.deque[Event] = collections.deque(maxlen=lib.MRC_MAX_EVENTS)
         self._serial = 0
+        self._counts = dict.fromkeys(KINDS, 0)
         self._lock = threading.Lock()
 
     def after(self, serial: int) -> list[Event]:
@@ -67,9 +73,17 @@ class EventLog:
         with self._lock:
             return [event for event in self._kept if event.serial > serial]
 
+    def counts(self) -> tuple[dict[str, int], int]:
+        """How many of each kind there have been, and how many more were overwritten before being read."""
+        self.collect()
+        with self._lock:
+            return dict(self._counts), self._serial - sum(self._counts.values())
+
     def collect(self) -> None:
         with self._lock:
-            fresh = [self._keep(native) for native in sorted(self._fetch(), key=lambda event: event.time_ns)]
+            fetched = sorted(self._fetch(), key=lambda event: event.time_ns)
+            epoch = time.time() - time.monotonic()  # once, so that a pause cannot put the times out of order
+            fresh = [self._keep(native, epoch) for native in fetched]
         for event in fresh:
             level = logging.INFO if event.kind in ("plane_up", "plane_drained") else logging.WARNING
             logger.log(
@@ -96,12 +110,12 @@ class EventLog:
             fetched += [ffi.new("struct mrc_event *", events[index]) for index in range(count)]
         return fetched
 
-    def _keep(self, native: CData) -> Event:
+    def _keep(self, native: CData, epoch: float) -> Event:
         self._serial += 1
         event = Event(
             serial=self._serial,
-            time=time.time() - (time.monotonic_ns() - native.time_ns) / 1e9,
-            kind=_KINDS[native.kind],
+            time=epoch + native.time_ns / 1e9,
+            kind=KINDS[native.kind],
             connection=native.connection,
             interface=self._interface_of(native.route),
             local=str(read_address(native.route.local)),
@@ -110,4 +124,5 @@ class EventLog:
             detail=_detail(native),
         )
         self._kept.append(event)
+        self._counts[event.kind] += 1
         return event

@@ -11,8 +11,8 @@ from mrc._native import CData, ffi, lib, read_address
 
 _T = TypeVar("_T")
 
-_PATH_STATES = ("good", "skip", "assumed_bad", "denied")
-_PLANE_STATES = ("up", "silent", "link_down", "drained")
+PATH_STATES = ("good", "skip", "assumed_bad", "denied")
+PLANE_STATES = ("up", "silent", "link_down", "drained")
 
 
 @dataclass(frozen=True, slots=True)
@@ -144,7 +144,7 @@ def _read(record: Callable[..., _T], native: CData, **given: Any) -> _T:
 
 def _path(index: int, native: CData) -> PathStats:
     plane = native.plane if native.plane < lib.MRC_MAX_PLANES else None
-    return _read(PathStats, native, index=index, plane=plane, state=_PATH_STATES[native.state])
+    return _read(PathStats, native, index=index, plane=plane, state=PATH_STATES[native.state])
 
 
 def read_endpoint_stats(native: CData) -> EndpointStats:
@@ -166,7 +166,7 @@ def read_connection_stats(
             interface=interface_of(plane.route),
             local=str(read_address(plane.route.local)),
             remote=str(read_address(plane.route.remote)),
-            state=_PLANE_STATES[plane.state],
+            state=PLANE_STATES[plane.state],
         )
         for plane in planes[0 : totals.plane_count]
     )
