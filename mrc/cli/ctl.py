@@ -23,7 +23,7 @@ _REPORT_VERSION = 1
 
 def _report(arguments: argparse.Namespace, fields: dict[str, Any], lines: list[str]) -> int:
     if arguments.json:
-        print(json.dumps({"version": _REPORT_VERSION, **fields}), flush=True)
+        print(json.dumps({"schema_version": _REPORT_VERSION, **fields}), flush=True)
     elif lines:
         print("\n".join(map(printable, lines)), flush=True)
     return 0

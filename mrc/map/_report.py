@@ -55,7 +55,7 @@ def as_json(survey: Survey, notes: Sequence[str]) -> str:
     ]
     paths = [_path_record(course, course in lossy) for course in survey.courses]
     fields = {"paths": paths, "faults": faults, "silent_peers": survey.silent_peers, "notes": notes}
-    return json.dumps({"version": _REPORT_VERSION, **fields})
+    return json.dumps({"schema_version": _REPORT_VERSION, **fields})
 
 
 def _figures(courses: Sequence[Course]) -> list[str]:

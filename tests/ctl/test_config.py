@@ -28,7 +28,7 @@ def test_byte_order_marks_and_line_endings_read_the_same(file, encoding, newline
 
 def test_a_template_gives_each_ev_one_exact_program():
     status, report = command(None, "ctl", "show", SAMPLE)
-    assert (status, report["version"], len(report["evs"])) == (0, 1, 4)
+    assert (status, report["schema_version"], len(report["evs"])) == (0, 1, 4)
     assert report["evs"][2]["source_ports"] == list(range(20016, 20024))
     assert [(path["nodes"], path["program"]) for path in report["evs"][2]["paths"]] == [
         (["h0", "l0", "s2", "l1", "h1"], "fcbb:bb00:1000:2002:1001:f001::"),

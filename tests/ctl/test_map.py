@@ -21,7 +21,7 @@ def test_every_probe_on_every_plane_is_answered(make_lab, family):
     a, b = make_lab(2, 2, rate=None).hosts
     with serving(b):
         status, report = command(a, "map", getattr(b, family), "--paths", 4, *QUICK)
-    assert (status, report["version"], report["faults"]) == (0, 1, [])
+    assert (status, report["schema_version"], report["faults"]) == (0, 1, [])
     paths = report["paths"]
     assert sorted(path["interface"] for path in paths) == ["p0"] * 4 + ["p1"] * 4
     assert getattr(b, family) in {path["remote"] for path in paths}
