@@ -7,9 +7,11 @@
 #include <stdlib.h>
 
 /* Runs its body once for each shard, under that shard's lock. The body must not leave the loop. */
+// NOLINTBEGIN(bugprone-macro-parentheses): it declares `shard`
 #define MRC_EACH_SHARD(shard, endpoint)                                                                      \
     for (struct mrc_shard *shard = enter_shard(endpoint, 0); (shard);                                        \
          mrc_driver_leave(shard), (shard) = enter_shard(endpoint, (shard)->index + 1))
+// NOLINTEND(bugprone-macro-parentheses)
 
 static struct mrc_shard *enter_shard(struct mrc_endpoint *endpoint, unsigned index) {
     if (endpoint->forked || index >= endpoint->shard_count)

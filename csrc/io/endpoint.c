@@ -129,7 +129,7 @@ static int add_shard(struct mrc_endpoint *endpoint) {
     struct mrc_shard *shard = aligned_alloc(_Alignof(struct mrc_shard), sizeof *shard);
     if (!shard)
         return ENOMEM;
-    memset(shard, 0, offsetof(struct mrc_shard, staging));
+    memset(shard, 0, sizeof *shard);
     struct mrc_config *config = &endpoint->options.config;
     config->shard = (uint8_t)endpoint->shard_count;
     if (!mrc_udp_receiver_init(&shard->receiver) ||

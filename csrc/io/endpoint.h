@@ -14,6 +14,7 @@
 struct mrc_goal;
 
 struct mrc_shard {
+    _Alignas(64) uint8_t staging[MRC_DATAGRAM_CAPACITY];
     struct mrc_endpoint *endpoint;
     struct mrc_engine *engine;
     unsigned index;
@@ -44,7 +45,6 @@ struct mrc_shard {
     bool backlog_signalled, finished_signalled;
     struct mrc_udp_sender sender;
     struct mrc_udp_receiver receiver;
-    _Alignas(64) uint8_t staging[MRC_TRANSMIT_CAPACITY];
 };
 
 struct mrc_endpoint {

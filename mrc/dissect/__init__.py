@@ -27,7 +27,7 @@ from mrc.dissect._layers import (
     ImmDt,
     icrc,
 )
-from mrc.dissect._setup import Close, Cookie, Offer, OfferAddress, Ping, Proof, Setup
+from mrc.dissect._setup import Close, Cookie, Offer, OfferAddress, Piece, Ping, Proof, Setup
 
 __all__ = [
     "AETH",
@@ -47,6 +47,7 @@ __all__ = [
     "ImmDt",
     "Offer",
     "OfferAddress",
+    "Piece",
     "Ping",
     "Proof",
     "Setup",

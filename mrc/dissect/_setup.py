@@ -42,6 +42,7 @@ TYPES = {
     9: "CLOSE",
     10: "CLOSED",
     11: "RESET",
+    12: "PIECE",
 }
 _REASONS = {
     0: "NONE",
@@ -146,11 +147,24 @@ class Close(Header):
     fields_desc = [ByteField("reserved", 0), BitField("psn", 0, 24)]
 
 
+class Piece(Header):
+    """The bytes from `offset` of a `size`-byte write packet that no plane carries whole."""
+
+    name = "mrc piece"
+    fields_desc = [
+        ByteField("reserved", 0),
+        BitField("psn", 0, 24),
+        ShortField("offset", 0),
+        ShortField("size", 0),
+    ]
+
+
 _BODIES: dict[int, type[Packet]] = {
     **dict.fromkeys((1, 2, 3, 4), Cookie),
     6: Proof,
     **dict.fromkeys((7, 8), Ping),
     **dict.fromkeys((9, 10), Close),
+    12: Piece,
 }
 
 

@@ -28,6 +28,7 @@ local MARKS = { [0] = "NONE", "SKIP", "ALWAYS_SKIP" }
 local OPERATIONS = { [0] = "PORT_STATUS", "EV_PROBE" }
 local SETUP_TYPES = {
     "HELLO", "COOKIE", "CONNECT", "ACCEPT", "REFUSE", "PROOF", "PING", "PONG", "CLOSE", "CLOSED", "RESET",
+    "PIECE",
 }
 local REASONS = {
     [0] = "NONE", "CLOSED", "ABORTED", "REMOTE_ACCESS", "PROTOCOL_ERROR", "OUT_OF_MEMORY", "SILENCE",
@@ -153,6 +154,9 @@ local PING = header("ping", "Ping", {
     { "sent_at", 64, "Sent at" }, { "payload_size", 16, "Payload under test" }, { "pair", 8, "Address pair" }, 8,
 })
 local CLOSE = header("close", "Close", { 8, { "psn", 24, "Placed up to PSN" } })
+local PIECE = header("piece", "Piece", {
+    8, { "psn", 24, "PSN" }, { "offset", 16, "Offset" }, { "size", 16, "Size of the packet" },
+})
 local RECORD = header("record", "Mailbox Record", {
     { "subject", 64, "Subject" }, { "size", 64, "Size" }, { "id", 32, "Identifier" }, { "key", 32, "Key", "hex" },
 })
@@ -163,7 +167,7 @@ local CONTROL = {
 }
 local SETUP_BODIES = {
     { COOKIE }, { COOKIE }, { COOKIE, OFFER }, { COOKIE, OFFER }, {}, { PROOF },
-    { PING }, { PING }, { CLOSE }, { CLOSE }, {},
+    { PING }, { PING }, { CLOSE }, { CLOSE }, {}, { PIECE },
 }
 
 local derived = {

@@ -25,6 +25,7 @@ from mrc.dissect import (
     ImmDt,
     Offer,
     OfferAddress,
+    Piece,
     Ping,
     Proof,
     Setup,
@@ -167,6 +168,7 @@ SETUP_VECTORS = {
     "CLOSE": _setup(9, 2, Close(psn=0xABCDEF), "00abcdef"),
     "CLOSED": _setup(10, 0, Close(psn=7), "00000007"),
     "RESET": _setup(11, 0, None),
+    "PIECE": _setup(12, 0, Piece(psn=7, offset=984, size=4132) / b"data", "00000007 03d81024 64617461"),
 }
 SAMPLES = {name: packet for name, (packet, _) in (VECTORS | SETUP_VECTORS).items()}
 
