@@ -1,5 +1,7 @@
 #include "core/sender.h"
 
+#include "core/health.h"
+
 enum {
     MIN_SPLIT = 16384, /* below this, a second system call costs more than a second plane saves */
     PATH_MEMORY = 512, /* packets over which a path's loss is judged */
@@ -281,6 +283,22 @@ static void age_loss_counts(struct mrc_plane *plane, struct mrc_path *path, size
     }
 }
 
+/* A plane that looks far gets no data while nearer ones suffice, and so no sample that could correct a slow
+ * first impression. An occasional probe gives it one. */
+static void probe_passed_over(struct mrc_paths *paths, const struct mrc_plane *chosen) {
+    for (unsigned index = 0; index < paths->plane_count; index++) {
+        struct mrc_plane *plane = &paths->planes[index];
+        if (plane->stats.in_flight || plane->nscc.base_rtt <= chosen->nscc.base_rtt ||
+            plane->stats.state != MRC_PLANE_UP)
+            continue;
+        uint64_t interval = 8 * (plane->nscc.base_rtt + mrc_nscc_target(&plane->nscc));
+        if (paths->context->now > mrc_max(plane->newest_delivered, plane->tail_probed_at) + interval) {
+            plane->tail_probed_at = paths->context->now;
+            mrc_health_probe(paths, mrc_paths_next_ev(paths, plane, MRC_NO_EV));
+        }
+    }
+}
+
 bool mrc_sender_transmit(struct mrc_sender *sender, struct mrc_transmit *transmit) {
     struct mrc_paths *paths = sender->paths;
     if (!mrc_sender_has_work(sender))
@@ -319,6 +337,7 @@ bool mrc_sender_transmit(struct mrc_sender *sender, struct mrc_transmit *transmi
     }
     transmit->data_packets = (uint16_t)burst.count;
     age_loss_counts(plane, &paths->paths[ev], burst.count);
+    probe_passed_over(paths, plane);
     mrc_nscc_sent(&plane->nscc, plane->stats.in_flight);
     paths->active_at = paths->context->now;
     return true;
