@@ -5,6 +5,7 @@ moves in chunks, and several are under way while one is being reduced.
 """
 
 import itertools
+import threading
 from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -13,8 +14,11 @@ from mrc._collectives.buffers import Bytes, divide, empty
 from mrc._collectives.call import Call, Posted
 from mrc._collectives.reductions import Reduction
 
-CHUNK_BYTES = 1 << 20  # chunks are at most this and one element
-LANES = 4  # chunks that a rank starts round a ring before any has come to it
+# Each chunk costs a round trip, some Python and often a switch of threads, so large ones are faster.
+CHUNK_BYTES = 4 << 20  # chunks are at most this and one element
+_LEAST_RING_CHUNK = 512 << 10
+_LEAST_CHAIN_CHUNK = 128 << 10
+LANES = 3  # chunks that a rank starts round a ring before any has come to it
 _PEERS_AT_ONCE = 8
 
 
@@ -28,14 +32,39 @@ class _Hop(NamedTuple):
     then_send: Bytes | None = None  # the chunk that takes over the lane of one that ends here
 
 
+class _Scratch(threading.local):
+    """Room for chunks on their way through, kept by each group's thread because fresh pages are slow.
+
+    It holds no more than a pipeline uses at once: LANES receives and twice as many sends.
+    """
+
+    def __init__(self) -> None:
+        self._free: list[Bytes] = []
+        self._sending: deque[tuple[Posted, Bytes]] = deque()
+
+    def take(self, nbytes: int) -> Bytes:
+        while self._sending and self._sending[0][0].transfer.done():
+            self._free.append(self._sending.popleft()[1])
+        if self._free and len(room := self._free.pop()) >= nbytes:
+            return room
+        return empty(nbytes)
+
+    def give_back(self, room: Bytes, after: Posted | None) -> None:
+        if after is None:
+            self._free.append(room)
+        else:
+            self._sending.append((after, room))
+
+
+_scratch = _Scratch()
+
+
 class _Pipeline:
     """Receives chunks from the rank before this one, and sends chunks to the rank after it."""
 
     def __init__(self, call: Call, reduction: Reduction | None = None) -> None:
         self._call = call
         self._reduction = reduction
-        self._free: list[Bytes] = []
-        self._lent: deque[tuple[Posted, Bytes]] = deque()
 
     def send(self, chunk: Bytes) -> Posted:
         self._call.flush(keep=2 * LANES)
@@ -50,10 +79,8 @@ class _Pipeline:
             sent = self.send(chunk) if hop.forward else None
             if hop.then_send is not None:
                 self.send(hop.then_send)
-            if scratch is not None and sent is not None and hop.result is None:
-                self._lent.append((sent, scratch))
-            elif scratch is not None:
-                self._free.append(scratch)
+            if scratch is not None:
+                _scratch.give_back(scratch, sent if hop.result is None else None)
             posted.extend(itertools.islice(receives, 1))
 
     def _post(self, hop: _Hop) -> tuple[_Hop, Posted, Bytes | None]:
@@ -61,10 +88,7 @@ class _Pipeline:
         if hop.own is None:
             assert hop.result is not None
             return hop, self._call.post_receive(source, hop.result), None
-        while self._lent and self._lent[0][0].transfer.done():
-            self._free.append(self._lent.popleft()[1])
-        fits = self._free and len(self._free[-1]) >= len(hop.own)
-        scratch = self._free.pop() if fits else empty(len(hop.own))
+        scratch = _scratch.take(len(hop.own))
         return hop, self._call.post_receive(source, scratch[: len(hop.own)]), scratch
 
     def _absorb(self, hop: _Hop, chunk: Bytes) -> Bytes:
@@ -77,8 +101,9 @@ class _Pipeline:
         return result
 
 
-def _chunk_count(nbytes: int) -> int:
-    return max(-(-nbytes // CHUNK_BYTES), 1)
+def _chunk_count(nbytes: int, wanted: int, least_bytes: int) -> int:
+    """As near to `wanted` as the limits on a chunk's size allow."""
+    return max(-(-nbytes // CHUNK_BYTES), min(wanted, nbytes // least_bytes), 1)
 
 
 class _Ring:
@@ -88,7 +113,7 @@ class _Ring:
     """
 
     def __init__(self, call: Call, blocks: list[Bytes], unit: int, lead: int, steps: int) -> None:
-        count = _chunk_count(max(map(len, blocks)))
+        count = _chunk_count(max(map(len, blocks)), LANES, _LEAST_RING_CHUNK)
         self._lanes = min(count, LANES)
         self.count = -(-count // self._lanes) * self._lanes
         self._chunks = [divide(block, self.count, unit) for block in blocks]
@@ -152,10 +177,8 @@ def all_gather(call: Call, blocks: list[Bytes]) -> None:
 
 
 def _chain_chunks(call: Call, data: Bytes, unit: int) -> list[Bytes]:
-    """A chain takes one chunk's time per rank to fill, so a short array is cut finer."""
-    return divide(
-        data, max(_chunk_count(len(data)), min(4 * (call.size - 2), _chunk_count(4 * len(data)))), unit
-    )
+    """A chain takes one chunk's time per rank to fill, so it needs many more chunks than ranks."""
+    return divide(data, _chunk_count(len(data), 8 * (call.size - 2) + LANES, _LEAST_CHAIN_CHUNK), unit)
 
 
 def broadcast(call: Call, data: Bytes, root: int) -> None:

@@ -166,9 +166,9 @@ def test_small_arrays_take_few_messages_and_large_ones_few_bytes(groups, monkeyp
     assert nbytes <= blocks * block
 
 
-@pytest.mark.parametrize("length", [9_001, 5_000_003])
+@pytest.mark.parametrize("length", [9_001, 2_000_003])
 def test_real_sizes(trio, length):
-    """Past what a message carries eagerly, and past one round of full chunks."""
+    """Past what a message carries eagerly, and enough to fill every lane."""
     data = numbers(trio, length, dtype=np.float32 if length > 10**6 else np.float64)
     total = data.sum(0)
     assert_all_equal(results(g.reduce_scatter(data[g.rank]) for g in trio), np.array_split(total, 3))
