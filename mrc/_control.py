@@ -19,11 +19,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from mrc._errors import Error
 from mrc._events import plain_event
-from mrc._snapshot import MOST_WITH_PATHS, VERSION, Record, snapshot
+from mrc._snapshot import MOST_WITH_PATHS, Record, snapshot
 
 if TYPE_CHECKING:
     from mrc._engine import Engine
 
+VERSION = 1
 _MAX_CLIENTS = 16
 _MAX_REQUEST = 4096
 _MAX_ANSWER = 1 << 28

@@ -17,7 +17,6 @@ from mrc._stats import PATH_STATES, PLANE_STATES, ConnectionStats, PathStats, Pl
 if TYPE_CHECKING:
     from mrc._engine import Engine
 
-VERSION = 1
 MOST_WITH_PATHS = 256  # connections whose paths one reading may list
 Record = dict[str, Any]
 
@@ -138,7 +137,6 @@ def snapshot(
         if record := reading.connection(number, with_paths=paths is None or len(listed) < paths):
             listed.append(record)
     return {
-        "version": VERSION,
         "time": time.time(),
         "monotonic": time.monotonic(),
         "pid": engine.pid,

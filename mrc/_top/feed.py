@@ -5,9 +5,9 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from mrc._command import UsageError
-from mrc._control import Busy, Listing, list_endpoints
+from mrc._control import VERSION, Busy, Listing, list_endpoints
 from mrc._errors import Error
-from mrc._snapshot import VERSION, Record
+from mrc._snapshot import Record
 from mrc.ctl._live import name_of, select, talking_to
 
 _T = TypeVar("_T")
@@ -37,7 +37,7 @@ def read(endpoint: Listing, after: int, query: Record, digest: Callable[[list[Re
         with talking_to(endpoint) as client:
             events = client.request({"command": "events", "after": after})["events"]
             reading = client.request({"command": "stats", **query})
-            if reading["version"] != VERSION:
+            if reading.pop("version") != VERSION:
                 raise ValueError
             return digest(events, reading)
     except Busy:

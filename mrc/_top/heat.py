@@ -18,7 +18,7 @@ _GAP = 3
 _LOSS_STEPS = (0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2)
 _COOL = ("bright_blue", "bright_blue", "bright_blue", "cyan", "cyan", "cyan", "green", "green")
 _HOT = ("yellow", "yellow", "yellow", "red", "red", "red", "bright_red", "bright_red")
-_MIXED = ("green", "green", "green", "green", "yellow", "yellow", "red", "red")
+_MIXED = ("green", "green", "green", "green", "green", "yellow", "red", "red")
 _STATES = {
     "good": ("o", "green"),
     "skip": ("s", "yellow"),

@@ -11,20 +11,19 @@ from typing import Self, TextIO
 
 from mrc._endpoint import BaseEndpoint
 from mrc._events import plain_event
-from mrc._snapshot import VERSION, Record, snapshot
+from mrc._snapshot import Record, snapshot
 from mrc._timeouts import Timeout, seconds
 from mrc.telemetry._source import checked_limits, engine_of
 
 logger = logging.getLogger("mrc")
 
-SHORTEST_INTERVAL = 0.01
+_SCHEMA_VERSION = 1
+_SHORTEST_INTERVAL = 0.01
 
 
 def format_line(kind: str, fields: Record) -> str:
-    return (
-        json.dumps({"version": VERSION, "type": kind, **fields}, separators=(",", ":"), allow_nan=False)
-        + "\n"
-    )
+    line = {"schema_version": _SCHEMA_VERSION, "type": kind, **fields}
+    return json.dumps(line, separators=(",", ":"), allow_nan=False) + "\n"
 
 
 class LineFormatter:
@@ -63,8 +62,8 @@ class JsonLinesWriter:
         self._engine = engine_of(endpoint)
         self._connections, self._paths = checked_limits(connections, paths)
         self._interval = seconds(interval)
-        if self._interval < SHORTEST_INTERVAL:
-            raise ValueError(f"interval is {interval}; allowed: None, or {SHORTEST_INTERVAL} s or more")
+        if self._interval < _SHORTEST_INTERVAL:
+            raise ValueError(f"interval is {interval}; allowed: None, or {_SHORTEST_INTERVAL} s or more")
         self._owned = contextlib.ExitStack()
         if isinstance(file, str | os.PathLike):
             file = self._owned.enter_context(open(file, "a", encoding="ascii"))  # noqa: SIM115

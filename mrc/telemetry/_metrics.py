@@ -31,7 +31,7 @@ CONNECTION = (
     _counter("duplicates", "Packets that arrived more than once", "duplicate_packets"),
     _counter("spurious_losses", "Packets judged lost that had arrived"),
     _counter("corrupt_packets", "Packets that failed their CRC"),
-    _counter("foreign_packets", "Packets from an address that is not the peer's"),
+    _counter("foreign_packets", "Packets from an address that is not verified"),
     _counter("trimmed_packets", "Packets that arrived trimmed"),
     _counter("probes_sent", "Probes sent", "sent_probes"),
     _counter("operations", "Writes, reads and sends completed"),

@@ -11,13 +11,13 @@ from tests.telemetry.traffic import write
 
 def parse(text, kind):
     lines = [json.loads(line) for line in text.splitlines()]
-    assert {line["version"] for line in lines} == {1}
+    assert {line["schema_version"] for line in lines} == {1}
     return [line for line in lines if line["type"] == kind]
 
 
 def test_a_file_is_appended_to_at_each_interval_and_on_closing(pair, tmp_path):
     path = tmp_path / "mrc.jsonl"
-    path.write_text('{"version": 1, "type": "earlier"}\n')
+    path.write_text('{"schema_version": 1, "type": "earlier"}\n')
     join(pair.client, pair.server)
     with JsonLinesWriter(pair.client, path, interval=0.01, connections=1, paths=1) as writer:
         eventually(lambda: path.read_text().count("snapshot") >= 3)

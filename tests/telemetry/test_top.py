@@ -102,7 +102,11 @@ def test_once_prints_plain_text_or_json(pair, capsys):
     assert main([*choice(pair.client), "--once", "--json"]) == 0
     *events, snapshot = map(json.loads, capsys.readouterr().out.splitlines())
     assert ("event", "path_denied", 4) in [(event["type"], event["kind"], event["path"]) for event in events]
-    assert (snapshot["version"], snapshot["type"], snapshot["totals"]["operations"]) == (1, "snapshot", 1)
+    assert (snapshot["schema_version"], snapshot["type"], snapshot["totals"]["operations"]) == (
+        1,
+        "snapshot",
+        1,
+    )
 
 
 def test_no_endpoint_or_several(make_lab, capsys):
