@@ -69,10 +69,6 @@ def arrivals(spines, directory):
                 seen[spine].append(packet)
 
 
-def ev_of(packet):
-    return (int.from_bytes(packet[80:82]) - FIRST_PORT) // ENDPOINTS
-
-
 def test_each_ev_crosses_exactly_the_spine_that_its_program_names(lab, ctl, link, tmp_path):
     evs = command(None, "ctl", "show", ctl.file(lab.hosts[0]))[1]["evs"]
     before = [path.sent for path in link.paths()]
@@ -81,7 +77,9 @@ def test_each_ev_crosses_exactly_the_spine_that_its_program_names(lab, ctl, link
     assert len(evs) == len(seen) == 6
     for spine, packets in seen.items():
         ((ev, path),) = [(e["ev"], e["paths"][0]) for e in evs if e["paths"][0]["nodes"][2] == spine.name]
-        assert {ev_of(packet) for packet in packets} == {ev}
+        ports = {int.from_bytes(packet[80:82]) for packet in packets}
+        # Pings from the endpoint's own port, which is no EV, take each plane's first path.
+        assert ports - ({link.sender.port} if ev < 2 else set()) == {FIRST_PORT + ev * ENDPOINTS}
         program = IPv6Address(path["program"]).packed
         assert {packet[24:40] for packet in packets} == {program[:4] + program[6:] + bytes(2)}
         write = max(packets, key=len)
