@@ -175,7 +175,12 @@ def _sweep(group: Group, arguments: argparse.Namespace) -> int:
         print(f"# Out of bounds values : {wrong} {'FAILED' if wrong else 'OK'}")
         print(f"# Avg bus bandwidth    : {busbw:.4g}")
     elif group.rank == 0:
-        report = {"version": 1, "start": start, "results": rows, "end": {"wrong": wrong, "avg_busbw": busbw}}
+        report = {
+            "schema_version": 1,
+            "start": start,
+            "results": rows,
+            "end": {"wrong": wrong, "avg_busbw": busbw},
+        }
         print(json.dumps(report | ({"error": f"{wrong} elements were wrong"} if wrong else {}), indent=2))
     return FAILED if wrong else 0
 

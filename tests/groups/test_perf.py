@@ -26,7 +26,7 @@ def report(capfd, *words):
 @pytest.mark.parametrize("name", NAMES)
 def test_each_collective_checks_its_results(capfd, name):
     status, data = report(capfd, name, "--ranks", "3", "-b", "12", "-e", "1M", "-f", "200", "-r", "1", *BRIEF)
-    assert (status, data["version"], data["end"]["wrong"]) == (0, 1, 0)
+    assert (status, data["schema_version"], data["end"]["wrong"]) == (0, 1, 0)
     assert [row["size"] for row in data["results"]] == [12, 2400, 480_000]
     row = data["results"][-1]
     assert row["count"] == (120_000 if name in ("all_reduce", "broadcast", "reduce") else 40_000)
