@@ -2,6 +2,7 @@
 
 #include "core/address.h"
 #include "core/health.h"
+#include "core/siphash.h"
 #include "engine/candidates.h"
 #include "engine/connection.h"
 #include "engine/courier.h"
@@ -14,13 +15,22 @@ enum {
     BYTES_BEFORE_PAIR = 10
 };
 
+static const uint64_t PING_LIFETIME = 4 * MRC_SECOND;
+
+/* Hides a ping's time from all who do not receive at that address, so that a peer cannot forge the answer for
+ * a third host and have data sent there. */
+static uint64_t time_mask(const struct mrc_connection *connection, const struct mrc_address *remote) {
+    uint64_t words[] = {mrc_get64(remote->bytes), mrc_get64(remote->bytes + 8), connection->tag};
+    return mrc_siphash(connection->engine->cookie_key, words, sizeof words / sizeof *words);
+}
+
 void mrc_discovery_ping(struct mrc_connection *connection, const struct mrc_candidate *candidate,
                         uint8_t attempt, uint16_t payload) {
     if (candidate->nic != MRC_NO_NIC && !connection->engine->context.nics[candidate->nic].up)
         return;
     uint8_t body[MRC_PING_SIZE] = {[BYTES_BEFORE_PAIR] =
                                        (uint8_t)(candidate - connection->discovery.candidates)};
-    mrc_put64(body, mrc_connection_now(connection));
+    mrc_put64(body, mrc_connection_now(connection) ^ time_mask(connection, &candidate->route.remote));
     mrc_put16(body + 8, payload);
     mrc_courier_tell(connection,
                      (struct mrc_setup){.type = MRC_PING,
@@ -178,9 +188,10 @@ void mrc_discovery_handle_ping(struct mrc_connection *connection, const struct m
 void mrc_discovery_handle_pong(struct mrc_connection *connection, const struct mrc_setup *pong,
                                const struct mrc_datagram *datagram) {
     struct mrc_candidate *candidate = mrc_candidates_find(&connection->discovery, &datagram->route);
-    uint64_t sent_at = mrc_get64(pong->body), now = mrc_connection_now(connection);
+    uint64_t sent_at = mrc_get64(pong->body) ^ time_mask(connection, &datagram->route.remote);
     uint16_t payload = mrc_get16(pong->body + 8);
-    if (!candidate || sent_at > now || payload > candidate->max_payload || (payload & (payload - 1)) != 0 ||
+    if (!candidate || mrc_connection_now(connection) - sent_at > PING_LIFETIME ||
+        payload > candidate->max_payload || (payload & (payload - 1)) != 0 ||
         (payload && payload < MRC_MIN_PAYLOAD))
         return;
     uint64_t rtt = mrc_clamp(mrc_excess(datagram->arrived_at, sent_at), 1, MRC_SECOND);

@@ -16,6 +16,7 @@ enum {
 static const uint64_t BUSY_KEEPALIVE = 400 * MRC_MILLISECOND;
 static const uint64_t KEEPALIVE_PER_CONNECTION = 5 * MRC_MILLISECOND; /* 200 pings a second in all */
 static const uint64_t UNREACHABLE_GRACE = 150 * MRC_MILLISECOND;
+static const uint64_t REFUTATION_MEMORY = 3 * MRC_SECOND;
 static const uint64_t TICK = 100 * MRC_MILLISECOND;
 
 static uint64_t keepalive_interval(const struct mrc_connection *connection) {
@@ -54,6 +55,27 @@ static void ping(struct mrc_connection *connection) {
         if (again || silent || candidate->plane == liveness->cursor % connection->paths.plane_count)
             mrc_discovery_ping(connection, candidate, again ? liveness->cursor : 0, 0);
     }
+}
+
+void mrc_liveness_heard(struct mrc_connection *connection) {
+    struct mrc_liveness *liveness = &connection->liveness;
+    uint64_t now = liveness->heard_at = mrc_connection_now(connection);
+    if (!liveness->unreachable_at)
+        return;
+    if (now - liveness->last_refuted_at > REFUTATION_MEMORY)
+        liveness->first_refuted_at = now;
+    liveness->last_refuted_at = now;
+    liveness->unreachable_at = 0;
+}
+
+/* A firewall that rejects one plane sends such reports all the time, and a pause of the peer must not then
+ * pass for its death. */
+static uint64_t unreachable_grace(const struct mrc_connection *connection) {
+    const struct mrc_liveness *liveness = &connection->liveness;
+    bool habitual = liveness->last_refuted_at - liveness->first_refuted_at > UNREACHABLE_GRACE &&
+                    mrc_excess(liveness->unreachable_at, liveness->last_refuted_at) < REFUTATION_MEMORY;
+    return habitual ? connection->engine->context.config.peer_timeout_ns
+                    : UNREACHABLE_GRACE + 2 * connection->handshake.rtt;
 }
 
 void mrc_liveness_unreachable(struct mrc_connection *connection) {
@@ -119,8 +141,7 @@ static enum mrc_ending diagnose(const struct mrc_connection *connection) {
              timeout = connection->engine->context.config.peer_timeout_ns;
     if (connection->phase == MRC_DISCOVERING)
         return now >= connection->handshake.deadline ? MRC_END_NO_PLANE : MRC_OPEN;
-    if (liveness->unreachable_at &&
-        now >= liveness->unreachable_at + UNREACHABLE_GRACE + 2 * connection->handshake.rtt)
+    if (liveness->unreachable_at && now >= liveness->unreachable_at + unreachable_grace(connection))
         return MRC_END_UNREACHABLE;
     if (now >= liveness->heard_at + timeout)
         return MRC_END_SILENT;

@@ -4,10 +4,7 @@
 
 #include "engine/state.h"
 
-static inline void mrc_liveness_heard(struct mrc_connection *connection) {
-    connection->liveness.heard_at = mrc_connection_now(connection);
-    connection->liveness.unreachable_at = 0;
-}
+void mrc_liveness_heard(struct mrc_connection *connection);
 
 /* ICMP is easily forged and may come from one misrouted plane, so it only starts a quick check. */
 void mrc_liveness_unreachable(struct mrc_connection *connection);

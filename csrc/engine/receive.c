@@ -211,6 +211,13 @@ uint32_t mrc_engine_receive(struct mrc_engine *engine, const struct mrc_datagram
     return shards;
 }
 
+/* A pair of addresses that is only being tried may lead to some other host. */
+static bool was_for_peer(struct mrc_connection *connection, const struct mrc_setup *setup) {
+    struct mrc_route route = {.local = setup->source, .remote = setup->destination};
+    const struct mrc_candidate *candidate = mrc_candidates_find(&connection->discovery, &route);
+    return !candidate || candidate->verified;
+}
+
 uint32_t mrc_engine_port_unreachable(struct mrc_engine *engine, const uint8_t *quoted, size_t size) {
     struct mrc_setup setup;
     if (size < MRC_BTH_SIZE)
@@ -227,7 +234,7 @@ uint32_t mrc_engine_port_unreachable(struct mrc_engine *engine, const uint8_t *q
     if (!mrc_setup_decode_names(&setup, quoted, size))
         return 0;
     struct mrc_connection *connection = mrc_engine_find(engine, setup.sqp);
-    if (connection && connection->tag == setup.source_tag)
+    if (connection && connection->tag == setup.source_tag && was_for_peer(connection, &setup))
         mrc_liveness_unreachable(connection);
     return foreign_shard(&engine->context.config, setup.sqp);
 }

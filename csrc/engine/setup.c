@@ -4,7 +4,7 @@
 #include "core/crc32.h"
 
 enum {
-    NAMES_SIZE = 32,
+    NAMES_SIZE = 64,
     CRC_SIZE = 4,
     FLAG_SECRET = 1,
     FLAGS_ALWAYS_SET = 2 | 4 | 8 /* dynamic MPR, trim NACKs, service time */
@@ -68,6 +68,8 @@ bool mrc_setup_decode_names(struct mrc_setup *setup, const uint8_t *data, size_t
                                 .source_port = mrc_get16(data + 14),
                                 .destination_tag = mrc_get64(data + 16),
                                 .source_tag = mrc_get64(data + 24)};
+    memcpy(&setup->source, data + 32, sizeof setup->source);
+    memcpy(&setup->destination, data + 48, sizeof setup->destination);
     return true;
 }
 
@@ -76,8 +78,6 @@ bool mrc_setup_decode(struct mrc_setup *setup, const uint8_t *data, size_t size)
         size < MRC_SETUP_OVERHEAD + least_body_size(setup->type) ||
         mrc_crc32(0, data, size - CRC_SIZE) != __builtin_bswap32(mrc_get32(data + size - CRC_SIZE)))
         return false;
-    memcpy(&setup->source, data + 32, sizeof setup->source);
-    memcpy(&setup->destination, data + 48, sizeof setup->destination);
     setup->destination_port = mrc_get16(data + 64);
     setup->body = data + MRC_SETUP_HEADER_SIZE;
     setup->body_size = size - MRC_SETUP_OVERHEAD;

@@ -75,7 +75,7 @@ void mrc_setup_encode(struct mrc_transmit *transmit, const struct mrc_setup *set
 /* False if it is too short for its type, or damaged. */
 bool mrc_setup_decode(struct mrc_setup *setup, const uint8_t *data, size_t size);
 
-/* Reads the queue pairs and tags of a packet that may be cut short after them. False if it is cut sooner. */
+/* Reads the queue pairs, tags and addresses of a packet that may be cut short after them. */
 bool mrc_setup_decode_names(struct mrc_setup *setup, const uint8_t *data, size_t size);
 
 bool mrc_setup_is_translated(const struct mrc_setup *setup, const struct mrc_datagram *datagram,

@@ -66,7 +66,8 @@ struct mrc_discovery {
 struct mrc_liveness {
     uint64_t heard_at, pinged_at, ticked_at;
     uint64_t unreachable_at; /* ICMP says that the port is closed, and nothing has been heard since; or 0 */
-    uint64_t linger_until;   /* close was called; or 0 */
+    uint64_t first_refuted_at, last_refuted_at; /* a run of such reports that proved false */
+    uint64_t linger_until;                      /* close was called; or 0 */
     uint64_t farewell_at;
     uint8_t cursor, farewells;
 };

@@ -1,3 +1,5 @@
+import threading
+
 import numpy as np
 import pytest
 
@@ -102,3 +104,19 @@ def test_what_arrived_before_a_close_can_be_read_after_it(pair):
     assert pair.incoming.notification(PATIENCE).value == 5
     with pytest.raises(mrc.ConnectionClosed, match="the peer closed"):
         pair.incoming.recv().wait(PATIENCE)
+
+
+def test_a_send_finishes_although_a_prompt_peer_stops_answering(pair):
+    def echo():
+        while message := pair.incoming.recv().wait(PATIENCE):
+            pair.incoming.send(message)
+
+    for _ in range(5):
+        thread = threading.Thread(target=echo)
+        thread.start()
+        for number in range(1, 100):
+            pair.outgoing.send(bytes([number])).wait(PATIENCE)
+            assert pair.outgoing.recv().wait(PATIENCE) == bytes([number])
+        pair.outgoing.send(b"").wait(PATIENCE)
+        thread.join()
+    assert pair.outgoing.stats().packets_resent == 0

@@ -4,6 +4,7 @@ import contextlib
 import random
 import signal
 import time
+from pathlib import Path
 
 import pytest
 
@@ -61,6 +62,23 @@ def test_a_killed_peer_is_lost_through_icmp_long_before_the_timeout(lab, dial, f
     peer.wait()
     with pytest.raises(mrc.PeerLost, match=getattr(lab.hosts[1], family)):
         connection.write(DATA, remote).wait(timeout=PATIENCE)
+
+
+def test_a_firewall_that_rejects_one_plane_does_not_make_a_pause_fatal(lab, dial):
+    peer = start_peer(lab.hosts[1])
+    connection, remote = dial(peer_timeout=PATIENCE)
+    with lab.hosts[1].enter():
+        Path("/proc/sys/net/ipv4/icmp_ratelimit").write_text("0")
+    rejected = add_firewall(lab.hosts[1], "input", "iifname p1 meta l4proto udp counter name seen reject")
+    started = time.monotonic()
+    while time.monotonic() - started < 0.7:
+        connection.write(DATA[: SIZE // 8], remote).wait(timeout=PATIENCE)
+    peer.send_signal(signal.SIGSTOP)
+    before, transfer = rejected(), connection.write(DATA, remote)
+    time.sleep(0.7)
+    peer.send_signal(signal.SIGCONT)
+    transfer.wait(timeout=PATIENCE)
+    assert rejected() > before > 0 and contents(connection, remote) == DATA
 
 
 def test_a_silent_peer_is_lost_after_the_timeout_even_with_nothing_to_send(lab, connect):

@@ -13,7 +13,7 @@ import pytest
 import mrc
 from mrc.map import _wire
 from tests.needs import need_tools
-from tests.trust.peer import CLOSE, CONNECT, HELLO, PATIENCE, PING, PROOF, REFUSE, decode, offer
+from tests.trust.peer import CLOSE, CONNECT, HELLO, PATIENCE, PING, PONG, PROOF, REFUSE, decode, offer
 
 ROOT = Path(__file__).parents[2]
 NUMBERS = """
@@ -145,6 +145,22 @@ def test_advertised_addresses_that_never_answer_get_a_few_small_pings(open_endpo
                 sizes.append(len(bystander.socket.recv(65536)))
         assert set(sizes) == {84}
         assert len(sizes) <= 13 + 4  # the quick rounds, and then four a second
+
+
+def test_a_peer_cannot_answer_a_ping_for_a_third_host(open_endpoint, open_peer):
+    server = open_endpoint()
+    peer = open_peer(server)
+    third = open_peer(server, host="127.0.0.8", port=peer.port)
+    peer.connect(addresses=[peer.host, third.host]).ping()
+    third.impersonate(peer)
+    full_size = (1024).to_bytes(2) + bytes(2)
+    third.setup(PONG, peer.expect(PING).body[:8] + full_size)
+    peer.establish().answers()
+    connection = server.accept(PATIENCE)
+    assert [plane.remote for plane in connection.stats().planes] == [peer.host]
+    third.setup(PONG, third.expect(PING).body[:8] + full_size)
+    third.answers()
+    assert [plane.remote for plane in connection.stats().planes] == [peer.host, third.host]
 
 
 def probe(peer, size=_wire.SIZE):
