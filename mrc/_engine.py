@@ -9,10 +9,9 @@ import resource
 import threading
 from typing import NamedTuple
 
-from mrc._address import format_address
 from mrc._events import EventLog
 from mrc._native import OK, PENDING, CData, IPAddress, check, ffi, lib, owning, read_address
-from mrc._stats import ConnectionStats, EndpointStats, read_connection_stats, read_endpoint_stats
+from mrc._stats import EndpointStats, read_endpoint_stats
 from mrc._timeouts import nanoseconds, slices
 
 logger = logging.getLogger("mrc")
@@ -127,27 +126,6 @@ class Engine:
         native = ffi.new("struct mrc_endpoint_stats *")
         check(lib.mrc_endpoint_get_stats(self.handle, native), "read statistics")
         return read_endpoint_stats(native)
-
-    def connections(self, limit: int | None = None) -> list[tuple[int, str, ConnectionStats]]:
-        """The identifier, peer and statistics of each established connection, accepted or not."""
-        ids = ffi.new("uint32_t[]", lib.MRC_MAX_CONNECTIONS * self.threads)
-        found: list[tuple[int, str, ConnectionStats]] = []
-        for number in ffi.unpack(ids, lib.mrc_endpoint_list(self.handle, ids, len(ids))):
-            if len(found) == limit:
-                break
-            if entry := self._inspect(number):
-                found.append(entry)
-        return found
-
-    def _inspect(self, number: int) -> tuple[int, str, ConnectionStats] | None:
-        info = ffi.new("struct mrc_connection_info *")
-        stats = read_connection_stats(
-            lambda *records: lib.mrc_endpoint_inspect(self.handle, number, info, *records),
-            self.interface_of,
-            self.ev_count,
-        )
-        peer = format_address(read_address(info.route.remote), info.peer_port)
-        return (number, peer, stats) if info.established else None
 
     def deny(self, ev: int, denied: bool) -> None:
         if not 0 <= ev < self.ev_count:

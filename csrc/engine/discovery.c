@@ -47,11 +47,14 @@ static void ping_size(struct mrc_connection *connection, const struct mrc_candid
 }
 
 /* An address that has never answered gets small pings only. */
-static void probe(struct mrc_connection *connection, const struct mrc_candidate *candidate) {
+static void probe(struct mrc_connection *connection, struct mrc_candidate *candidate) {
     if (!candidate->answered) {
         mrc_discovery_ping(connection, candidate, connection->discovery.rounds, 0);
         return;
     }
+    /* The size that passed once may pass no more, and nothing smaller is being tried. */
+    if (++candidate->unanswered_probes > DOUBTFUL_LOSSES)
+        candidate->payload = candidate->shortfalls = candidate->unanswered_probes = 0;
     ping_size(connection, candidate, candidate->max_payload);
     for (uint16_t payload = candidate->max_payload; payload >= mrc_max(candidate->payload, MRC_MIN_PAYLOAD);
          payload /= 2)
@@ -111,7 +114,7 @@ void mrc_discovery_run_timers(struct mrc_connection *connection) {
     if (now < discovery->round_at)
         return;
     for (unsigned index = 0; index < discovery->count; index++) {
-        const struct mrc_candidate *candidate = &discovery->candidates[index];
+        struct mrc_candidate *candidate = &discovery->candidates[index];
         bool dialled_family =
             mrc_address_is_v4(&candidate->route.remote) == mrc_address_is_v4(&connection->route.remote);
         if (needs_probing(connection, candidate) && (dialled_family || discovery->rounds > 0))
@@ -156,9 +159,11 @@ void mrc_discovery_retry(struct mrc_connection *connection) {
         return;
     for (unsigned step = 0; step < discovery->count; step++) {
         discovery->cursor = (uint8_t)((discovery->cursor + 1) % discovery->count);
-        const struct mrc_candidate *candidate = &discovery->candidates[discovery->cursor];
+        struct mrc_candidate *candidate = &discovery->candidates[discovery->cursor];
         if (needs_probing(connection, candidate)) {
-            discovery->rounds = (uint8_t)(QUICK_ROUNDS + (discovery->attempt++ & 1));
+            /* At random: in turn, with two pairs to try, one would always get the endpoint's own port. */
+            uint64_t sprays = mrc_random_next(&connection->engine->context.shuffle_state) & 1;
+            discovery->rounds = (uint8_t)(QUICK_ROUNDS + sprays);
             probe(connection, candidate);
             return;
         }
@@ -200,6 +205,8 @@ void mrc_discovery_handle_pong(struct mrc_connection *connection, const struct m
         ping_size(connection, candidate, candidate->max_payload);
     candidate->answered = candidate->verified = true;
     bool larger = payload > candidate->payload;
+    if (payload)
+        candidate->unanswered_probes = 0;
     if (larger) {
         candidate->payload = payload;
         candidate->shortfalls = 0;

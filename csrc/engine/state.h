@@ -51,6 +51,7 @@ struct mrc_candidate {
     uint16_t payload, max_payload; /* seen to pass, and allowed by both MTUs */
     uint8_t nic, local_device, remote_device, peer_port_number;
     uint8_t rank, plane;
+    uint8_t unanswered_probes;
     uint8_t shortfalls; /* times that `payload` passed and nothing larger did */
     bool doubted;       /* a plane whose size is being measured again */
     bool answered;      /* it has answered our ping */
