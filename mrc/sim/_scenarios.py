@@ -111,10 +111,10 @@ def _outage(
     return Outcome(result, figures, ["black_holed"])
 
 
-def _incast(seed: int, *, evidence: Sequence[str] = (), **changes: Any) -> Outcome:
-    """The bystander leaves one of the seven senders for a host that nobody else talks to."""
-    flows = [*(_stream(source, 7) for source in range(7)), _stream(0, 8)]
-    result = simulate(reference(9, rate=250e6, **changes), flows, duration=2.5, seed=seed)
+def _incast(seed: int, *, count: int = 7, evidence: Sequence[str] = (), **changes: Any) -> Outcome:
+    """The bystander leaves one of the senders for a host that nobody else talks to."""
+    flows = [*(_stream(source, count) for source in range(count)), _stream(0, count + 1)]
+    result = simulate(reference(count + 2, rate=250e6, **changes), flows, duration=2.5, seed=seed)
     rates = result.goodputs(0.5, 2.5)
     crowd, senders = rates[:-1], result.flows[:-1]
     resent = sum(flow.packets_resent for flow in senders) / sum(flow.packets_sent for flow in senders)
@@ -170,6 +170,17 @@ def _paused(seed: int, *, host: int) -> Outcome:
     return Outcome(result, figures, ["waited_for_pause"])
 
 
+def _longer_route(seed: int, *, added: float) -> Outcome:
+    """Delay that no smaller window removes must not be taken for a queue for good."""
+    fault = Fault("delay", added / 2, at=_WARM_UP)
+    result = simulate(reference(), [_stream(depth=32)], [fault], duration=3, seed=seed)
+    figures = [
+        Figure("RTT", min(result.flows[0].plane_rtts), "seconds", added),
+        _share("goodput from 2 s on", result, (2, 3), 2e9, 0.85),
+    ]
+    return Outcome(result, figures)
+
+
 def _round_trip(seconds: float) -> Callable[[int], Outcome]:
     """No ECN. The longest needs more in flight than the usual 16 MiB, and a second to get there."""
     wake = min(seconds / 6, 25e-6)
@@ -203,6 +214,7 @@ SCENARIOS: dict[str, Callable[[int], Outcome]] = {
         _steady, target=0.9, resent=0.03, faults=[Fault("reorder", 0.1, by=0.001)], evidence=["reordered"]
     ),
     "incast": _incast,
+    "incast-20": partial(_incast, count=20),
     "incast-ecn": partial(_incast, ecn=_ECN, evidence=["marked"]),
     "incast-trim": partial(_incast, ecn=_ECN, trim=True, queue=200_000, evidence=["marked", "trimmed"]),
     "ecmp": _ecmp,
@@ -216,6 +228,8 @@ SCENARIOS: dict[str, Callable[[int], Outcome]] = {
     "blackout": _blackout,
     "paused-sender": partial(_paused, host=0),
     "paused-receiver": partial(_paused, host=1),
+    "route-grows-3ms": partial(_longer_route, added=0.003),
+    "route-grows-30ms": partial(_longer_route, added=0.03),
     "rtt-20us": _round_trip(20e-6),
     "rtt-1ms": _round_trip(1e-3),
     "rtt-10ms": _round_trip(10e-3),
