@@ -54,6 +54,7 @@ void choose_network(struct world *world) {
     config->ecn_last_hop = one_in(world, 2);
     config->wake_ns = config->wake_jitter_ns = PICK(world, 0, delay / 50, delay / 5);
     config->coalesce = one_in(world, 2);
+    config->hold_acks = world->seed % 2;
     world->tick = delay + 4 * config->link_delay_ns;
     world->storm = world->tick * PICK(world, 10, 40, 150);
     note(world,
@@ -81,6 +82,13 @@ static int32_t any_or_one(struct world *world, uint32_t count) {
     return count && !one_in(world, 3) ? (int32_t)below(world, count) : MRC_SIM_ANY;
 }
 
+/* For good, and with no word to the hosts. */
+static void shrink_path_mtu(struct world *world) {
+    struct mrc_sim_change change = everywhere(MRC_SIM_SET_PATH_MTU, 0, PICK(world, 1280, 1500, 3000));
+    change.plane = any_or_one(world, world->config.planes);
+    apply(world, change);
+}
+
 void set_climate(struct world *world) {
     for (int kind = MRC_SIM_SET_LOSS; kind <= MRC_SIM_SET_DUPLICATES; kind++) {
         uint64_t delay = world->tick * PICK(world, 1, 5, 30);
@@ -90,11 +98,8 @@ void set_climate(struct world *world) {
         change.hops = LAST_HOP;
         apply(world, change);
     }
-    if (one_in(world, 8)) {
-        struct mrc_sim_change change = everywhere(MRC_SIM_SET_PATH_MTU, 0, PICK(world, 1280, 1500, 3000));
-        change.plane = any_or_one(world, world->config.planes);
-        apply(world, change);
-    }
+    if (one_in(world, 8))
+        shrink_path_mtu(world);
 }
 
 void change_weather(struct world *world) {
@@ -114,6 +119,8 @@ void change_weather(struct world *world) {
     if (change.kind == MRC_SIM_SET_DELAY)
         change.amount = below(world, 3 * world->tick);
     apply(world, change);
+    if (one_in(world, 100))
+        shrink_path_mtu(world);
 }
 
 void clear_outages(struct world *world) {
@@ -130,8 +137,6 @@ void heal(struct world *world) {
     apply(world, everywhere(MRC_SIM_SET_CORRUPTION, 0, 0));
     if (one_in(world, 2))
         return;
-    /* A packet keeps the size that it was cut to, so the last plane has to carry what the others did. */
-    apply(world, everywhere(MRC_SIM_SET_PATH_MTU, 0, 0));
     struct mrc_sim_change change = everywhere(MRC_SIM_SET_BLACK_HOLE, 0, true);
     apply(world, change);
     change.plane = (int32_t)below(world, config->planes);
