@@ -134,6 +134,7 @@ def _events(arguments: argparse.Namespace) -> int:
             parts = [
                 "{} pid {pid} port {port}: {kind} {interface} to {remote}".format(when, **event),
                 "" if event["ev"] is None else f"EV {event['ev']}",
+                f"connection {event['connection']}",
                 event["detail"],
                 f"after {event['missed']} missed events" if event["missed"] else "",
             ]

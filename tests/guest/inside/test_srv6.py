@@ -182,6 +182,17 @@ def test_map_names_a_random_link_that_drops_5_percent_and_ctl_avoids_it(lab, ctl
         ctl.apply(host, FABRIC.controller_file(lab, host))
 
 
+def test_map_connects_first_to_a_peer_with_a_secret(lab, ctl, monkeypatch):
+    a, b = lab.hosts
+    monkeypatch.setenv("MRC_SECRET", "open sesame")
+    with b.enter():
+        server = mrc.Endpoint(4971, profile=ctl.file(b), secret="open sesame")
+    with server:
+        report = command(a, "map", "h1", "-f", ctl.file(a), "-n", 20)[1]
+    answered = [path["ev"] for path in report["paths"] if path["peer"] and path["lost"] < path["sent"]]
+    assert answered == list(range(6))
+
+
 def test_source_routes_are_idempotent_and_removed(make_lab, ctl, tmp_path):
     fabric, ctl = UsidFabric(leaves=2, spines=1), Controller(tmp_path)
     lab = make_lab(2, 1, rate=None, fabric=fabric)
