@@ -17,4 +17,4 @@ def test_a_figure_outside_its_bounds_is_missed():
 def test_goodput_follows_the_rates_and_the_loss():
     clean = goodput(rates=[100e6, 20e6])
     assert 0.9 * 120e6 < clean < 120e6
-    assert goodput(rates=[100e6, 20e6], loss=0.1) < 0.91 * clean
+    assert goodput(rates=[100e6, 20e6], loss=0.1) == pytest.approx(0.9 * clean, rel=0.05)
