@@ -1,5 +1,6 @@
 """mrc's handles as torch's Work objects."""
 
+import atexit
 import functools
 import os
 import queue
@@ -15,6 +16,7 @@ from mrc._collectives.handle import Handle
 from mrc._errors import Error
 
 _MAX_CALLBACK_THREADS = 64
+_EXIT_SECONDS = 1.0
 
 
 def backend_error(error: Exception) -> Exception:
@@ -36,22 +38,33 @@ class _CallbackThreads:
 
     def reset(self) -> None:
         self._jobs: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
-        self._idle = threading.Semaphore(0)
-        self._unstarted = threading.Semaphore(_MAX_CALLBACK_THREADS)
+        self._changed = threading.Condition()
+        self._threads = self._unfinished = 0
 
     def submit(self, job: Callable[[], None]) -> None:
-        self._jobs.put(job)
-        if not self._idle.acquire(blocking=False) and self._unstarted.acquire(blocking=False):
-            threading.Thread(target=self._serve, name="mrc-callbacks", daemon=True).start()
+        with self._changed:
+            self._jobs.put(job)
+            self._unfinished += 1
+            if self._threads < min(self._unfinished, _MAX_CALLBACK_THREADS):
+                self._threads += 1
+                threading.Thread(target=self._serve, name="mrc-callbacks", daemon=True).start()
+
+    def drain(self) -> None:
+        """A thread that is still inside torch when the interpreter ends can abort the process."""
+        with self._changed:
+            self._changed.wait_for(lambda: not self._unfinished, _EXIT_SECONDS)
 
     def _serve(self) -> None:
         while True:
             self._jobs.get()()
-            self._idle.release()
+            with self._changed:
+                self._unfinished -= 1
+                self._changed.notify_all()
 
 
 _callback_threads = _CallbackThreads()
 os.register_at_fork(after_in_child=_callback_threads.reset)
+atexit.register(_callback_threads.drain)  # after the groups have closed, since they register later
 
 
 class Work(dist.Work):

@@ -51,7 +51,9 @@ def test_ranks_may_start_in_any_order_with_the_tcp_port_taken():
 
 def test_no_rank_is_given_the_master_port_as_a_source_port(make_lab):
     with make_lab(hosts=1, planes=1).hosts[0].enter():
-        Path("/proc/sys/net/ipv4/ip_local_port_range").write_text("40000 40559")  # three ranks take 546
+        Path("/proc/sys/net/ipv4/ip_local_port_range").write_text(
+            "40000 40619"
+        )  # three ranks take most of it
         with processes(3, MASTER_PORT="40280") as ranks:
             for rank in reversed(ranks):
                 rank.start(join)

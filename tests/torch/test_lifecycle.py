@@ -145,7 +145,8 @@ def abort_while_waiting():
 
 
 def test_ctrl_c_and_abort():
-    with job(2) as (rank, _):
+    with job(2) as (rank, idle):
+        assert on_all([rank, idle], total) == [3, 3]
         rank.run(signal.signal, signal.SIGINT, signal.default_int_handler)
         for call in (total,), (dist.recv, torch.ones(1)), (dist.new_group,):
             rank.start(*call)

@@ -104,12 +104,15 @@ def test_training(jobs, training):
     assert weights == weights[:1] * SIZE
 
 
-def save(folder):
+def save(folder, in_background):
     import torch.distributed.checkpoint as checkpoint
 
     model = sharded()
     trained = train(model)
-    checkpoint.save(model.state_dict(), checkpoint_id=folder)
+    if in_background:
+        checkpoint.async_save(model.state_dict(), checkpoint_id=folder).result()
+    else:
+        checkpoint.save(model.state_dict(), checkpoint_id=folder)
     return trained
 
 
@@ -121,7 +124,21 @@ def load(folder):
     return {name: tensor.full_tensor().numpy() for name, tensor in state.items()}
 
 
-def test_a_checkpoint_loads_on_either_backend_with_another_mesh(jobs, tmp_path):
-    saved = on_all(jobs[0], save, tmp_path)
+def load_from_rank_0():
+    from torch.distributed.checkpoint.state_dict import StateDictOptions, set_model_state_dict
+
+    model, whole = sharded(), {name: tensor + 1 for name, tensor in network().state_dict().items()}
+    options = StateDictOptions(full_state_dict=True, broadcast_from_rank0=True)
+    set_model_state_dict(model, dict(whole) if dist.get_rank() == 0 else {}, options=options)
+    return all(torch.equal(part.full_tensor(), whole[name]) for name, part in model.state_dict().items())
+
+
+def test_a_state_dict_is_broadcast_from_rank_0(jobs):
+    assert on_all(jobs[0], load_from_rank_0) == [True] * SIZE
+
+
+@pytest.mark.parametrize("in_background", [False, True])
+def test_a_checkpoint_loads_on_either_backend_with_another_mesh(jobs, tmp_path, in_background):
+    saved = on_all(jobs[0], save, tmp_path, in_background)
     for ranks in jobs:
         torch.testing.assert_close(on_all(ranks, load, tmp_path), saved, atol=0, rtol=0)
