@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from mrc._snapshot import Record
 from mrc._stats import Histogram
-from mrc.ctl._section import printable
+from mrc._text import printable
 
 _LONGEST_TEXT = 120
 _LATEST_TIME = 2.0**33

@@ -13,9 +13,10 @@ from typing import Any
 from mrc._command import FAILED, UsageError
 from mrc._control import Client, list_endpoints
 from mrc._errors import Error
+from mrc._text import printable
 from mrc.ctl import _config, _live
 from mrc.ctl._live import Record
-from mrc.ctl._section import ConfigError, printable
+from mrc.ctl._section import ConfigError
 from mrc.ctl._srv6 import MAX_EVS
 
 _REPORT_VERSION = 1

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from mrc._errors import Error
+from mrc._text import printable
 
 T = TypeVar("T")
 D = TypeVar("D")
@@ -19,10 +20,6 @@ MAX_FILE_BYTES = 4 << 20
 
 class ConfigError(Error, ValueError):
     """A controller file is unreadable, or asks for something impossible."""
-
-
-def printable(line: str) -> str:
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in line)
 
 
 @dataclass(frozen=True)

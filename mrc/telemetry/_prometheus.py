@@ -12,6 +12,7 @@ from mrc._engine import Engine
 from mrc._options import whole_number
 from mrc._snapshot import Record, snapshot
 from mrc._stats import PATH_STATES, Histogram
+from mrc._text import printable
 from mrc.telemetry import _metrics
 from mrc.telemetry._source import checked_limits, engine_of
 
@@ -33,11 +34,6 @@ def _client() -> ModuleType:
             "Prometheus metrics need prometheus_client: pip install 'mrc-transport[prometheus]'"
         ) from error
     return prometheus_client
-
-
-def _printable(text: str) -> str:
-    """An interface's name may be any bytes, and a scrape has to be UTF-8."""
-    return text if text.isprintable() else ascii(text)[1:-1]
 
 
 class _Scrape:
@@ -82,7 +78,7 @@ class _Scrape:
             self.add("endpoint", [_metrics.EVENTS], {"count": count}, {**labels, "kind": kind})
         self.add("endpoint", [_metrics.MISSED_EVENTS], {"count": missed}, labels)
         for plane in totals["planes"]:
-            named = {**labels, "interface": _printable(plane["interface"]), "local": plane["local"]}
+            named = {**labels, "interface": printable(plane["interface"]), "local": plane["local"]}
             self.add("plane", _metrics.PLANE, plane, named)
             for state, count in plane["states"].items():
                 self.add("plane", [_metrics.PLANE_STATE], {"count": count}, {**named, "state": state})
@@ -92,7 +88,7 @@ class _Scrape:
 
     def _add_connection(self, connection: Record, labels: _Labels) -> None:
         self.add("connection", _metrics.CONNECTION, connection, labels)
-        interfaces = dict(enumerate(_printable(plane["interface"]) for plane in connection["planes"]))
+        interfaces = dict(enumerate(printable(plane["interface"]) for plane in connection["planes"]))
         for path in connection["paths"]:
             named = {**labels, "interface": interfaces.get(path["plane"], ""), "path": str(path["index"])}
             self.add("path", _metrics.PATH, {**path, "state": PATH_STATES.index(path["state"])}, named)
