@@ -206,7 +206,12 @@ def _run(arguments: argparse.Namespace) -> int:
     if not 1 <= seconds <= 1e6:
         raise UsageError(f"--seconds is {seconds:g}; allowed: 1 to 1000000")
     try:
-        report = {"version": 1, "seconds": seconds, "seed": seed, **soak(arguments.rate, seconds, seed)}
+        report = {
+            "schema_version": 1,
+            "seconds": seconds,
+            "seed": seed,
+            **soak(arguments.rate, seconds, seed),
+        }
     except RunFailed as failure:
         raise mrc.Error(str(failure)) from None
     problems = [problem for host in ("server", "client") for problem in complaints(host, report[host])]

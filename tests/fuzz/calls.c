@@ -164,6 +164,8 @@ void override(struct side *side) {
         mrc_engine_set_pressure(side->engine, (double)(choice / 8) / 24, choice & 4);
     else if (choice % 4 == 1)
         mrc_engine_drain(side->engine, (uint32_t)(1 + choice / 8 % NICS), choice & 4);
+    else if (choice % 4 == 2)
+        mrc_engine_hold_acks(side->engine, choice & 12);
     else
         mrc_engine_deny(side->engine, (unsigned)(choice / 8 % 12), choice & 4);
 }

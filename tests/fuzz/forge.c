@@ -38,6 +38,17 @@ static size_t take_offer(const struct side *side, uint8_t *data) {
     return mrc_offer_encode(&offer, data);
 }
 
+/* It is masked, so only an eavesdropper can answer it. */
+static uint64_t latest_ping_time(void) {
+    for (size_t index = rig.wire_count; index-- > 0;) {
+        struct mrc_setup setup;
+        const struct mrc_datagram *datagram = &rig.wire[index];
+        if (mrc_setup_decode(&setup, datagram->data, datagram->size) && setup.type == MRC_PING)
+            return mrc_get64(setup.body);
+    }
+    return 0;
+}
+
 static size_t take_body(const struct side *side, const struct mrc_connection *connection, uint8_t type,
                         uint8_t *body) {
     const struct mrc_connection *other = victim(&rig.sides[!host_of(side)]);
@@ -47,7 +58,7 @@ static size_t take_body(const struct side *side, const struct mrc_connection *co
         return MRC_COOKIE_SIZE + take_offer(side, body + MRC_COOKIE_SIZE);
     }
     if (type == MRC_PING || type == MRC_PONG) {
-        mrc_put64(body, take_near(rig.now - 1000));
+        mrc_put64(body, take_near(latest_ping_time()));
         mrc_put16(body + 8, (uint16_t)take_near(1024));
         return MRC_PING_SIZE;
     }
@@ -62,19 +73,25 @@ static size_t take_body(const struct side *side, const struct mrc_connection *co
     return MRC_COOKIE_SIZE;
 }
 
-void forge_setup(struct side *side) {
-    const struct mrc_connection *connection = victim(side), *other = victim(&rig.sides[!host_of(side)]);
-    uint8_t body[MRC_COOKIE_SIZE + MRC_MAX_OFFER_SIZE] = {0};
-    uint64_t choice = take(1);
-    struct mrc_setup setup = {.type = choice % 16, .body = body};
-    setup.reason = (uint8_t)take(1);
-    setup.attempt = (uint8_t)take(1);
+static struct mrc_setup addressed_to(const struct mrc_connection *connection, uint8_t type,
+                                     const uint8_t *body) {
+    struct mrc_setup setup = {.type = type, .body = body};
     if (connection) {
         setup.dqp = connection->paths.id;
         setup.sqp = connection->paths.peer_id;
         setup.destination_tag = connection->tag;
         setup.source_tag = connection->peer_tag;
     }
+    return setup;
+}
+
+void forge_setup(struct side *side) {
+    const struct mrc_connection *connection = victim(side), *other = victim(&rig.sides[!host_of(side)]);
+    uint8_t body[MRC_COOKIE_SIZE + MRC_MAX_OFFER_SIZE] = {0};
+    uint64_t choice = take(1);
+    struct mrc_setup setup = addressed_to(connection, choice % 16, body);
+    setup.reason = (uint8_t)take(1);
+    setup.attempt = (uint8_t)take(1);
     if (setup.type == MRC_CONNECT && other)
         setup.source_tag = other->tag;
     setup.body_size = take_body(side, connection, setup.type, body);
@@ -164,6 +181,31 @@ void forge_write(struct side *side) {
         receive_in_vain(side, datagram);
     else
         receive(side, datagram);
+}
+
+/* A write in two pieces, which may lie about their places and its size. */
+void forge_pieces(struct side *side) {
+    static const uint8_t payload[MRC_MAX_PAYLOAD] = {2};
+    const struct mrc_connection *connection = victim(side);
+    if (!connection)
+        return;
+    uint8_t whole[2 * MRC_MAX_PAYLOAD], body[2 * MRC_MAX_PAYLOAD];
+    struct mrc_packet packet =
+        next_write(connection, key_of(0), (uint32_t)take_near(4000) % MRC_MAX_PAYLOAD + 1);
+    struct mrc_datagram datagram = build(side, &packet, 0, payload);
+    size_t cuts[] = {0, take(2) % datagram.size, datagram.size};
+    memcpy(whole, datagram.data, datagram.size);
+    for (unsigned index = 0; index < 2; index++) {
+        struct mrc_setup piece = addressed_to(connection, MRC_PIECE, body);
+        piece.body_size = MRC_PIECE_HEADER_SIZE + cuts[index + 1] - cuts[index];
+        mrc_put24(body, 0, take_near(packet.psn));
+        mrc_put16(body + 4, (uint16_t)take_near(cuts[index]));
+        mrc_put16(body + 6, (uint16_t)take_near(datagram.size));
+        memcpy(body + MRC_PIECE_HEADER_SIZE, whole + cuts[index], cuts[index + 1] - cuts[index]);
+        struct mrc_transmit transmit = addressed(side, !host_of(side), 0);
+        mrc_setup_encode(&transmit, &piece, port_of(!host_of(side)));
+        receive(side, arrival_of(&transmit));
+    }
 }
 
 static void take_sack(const struct mrc_sender *sender, struct mrc_packet *packet, uint64_t choice) {

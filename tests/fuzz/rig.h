@@ -108,6 +108,7 @@ move dial, accept_one, prove, post, cancel, toggle_region, close_connection, rel
     override, inspect, starve;
 
 /* forge.c: packets that pass the checksums, with the queue pairs, tags and cookies of a real connection. */
-move forge_setup, forge_write, forge_feedback, forge_record, forge_landing, acknowledge_all, stranger_knocks;
+move forge_setup, forge_write, forge_pieces, forge_feedback, forge_record, forge_landing, acknowledge_all,
+    stranger_knocks;
 
 #endif

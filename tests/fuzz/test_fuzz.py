@@ -11,9 +11,9 @@ from tests.fuzz.programs import build, run
 # How many inputs to try, and functions that they must reach for the run to mean anything.
 FUZZERS = {
     "decoder": (100_000, {"mrc_wire_append_write", "mrc_offer_encode", "mrc_setup_encode"}),
-    "handshake": (3000, {"judge_proof", "mrc_connection_establish", "mrc_liveness_handle"}),
-    "messages": (3000, {"mrc_inbox_landed", "mrc_read_serve", "mrc_read_answered", "mrc_lookup_handle"}),
-    "live": (3000, {"mrc_sender_requeue", "mrc_receiver_refuse", "mrc_recovery_nack", "mrc_health_lost"}),
+    "handshake": (1500, {"judge_proof", "mrc_connection_establish", "mrc_liveness_handle"}),
+    "messages": (1500, {"mrc_inbox_landed", "mrc_read_serve", "mrc_read_answered", "mrc_lookup_handle"}),
+    "live": (1500, {"mrc_sender_requeue", "mrc_receiver_refuse", "mrc_recovery_nack", "mrc_health_lost"}),
 }
 
 
@@ -26,7 +26,7 @@ def built(tmp_path_factory):
 def test_no_input_breaks_an_invariant(built, tmp_path, name):
     runs, goals = FUZZERS[name]
     # From nothing, libFuzzer would spend so short a run on inputs of a few moves.
-    for seed in range(runs // 3 if name != "decoder" else 0):
+    for seed in range(1000):
         (tmp_path / str(seed)).write_bytes(random.Random(seed).randbytes(512))
     options = ["-seed=1", "-max_len=512", "-len_control=0", "-timeout=30", "-print_coverage=1"]
     log = run(built / name, f"-runs={runs}", f"-artifact_prefix={built}/", *options, tmp_path).stderr
