@@ -18,12 +18,11 @@ enum {
     WATCHDOG_SECONDS = 30
 };
 
-#define TALLIES(X)                                                                                           \
-    X(writes)                                                                                                \
-    X(reads)                                                                                                 \
-    X(messages)                                                                                              \
-    X(lookups) X(notifications) X(cancels) X(refused_reads) X(cut_short) X(dials) X(closes)                  \
-        X(endpoint_closes)
+// clang-format off
+#define TALLIES(X) \
+    X(writes) X(reads) X(messages) X(lookups) X(notifications) X(cancels) X(refused_reads) X(cut_short) \
+    X(dials) X(closes) X(endpoint_closes)
+// clang-format on
 #define AS_FIELD(name) atomic_uint name;
 #define AS_JSON(name) printf(", \"" #name "\": %u", tally.name);
 

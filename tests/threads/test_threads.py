@@ -23,7 +23,7 @@ def asan(tmp_path_factory):
 
 @pytest.mark.parametrize(("sanitizer", "engine_threads"), [("tsan", 1), ("tsan", 3), ("asan", 2)])
 def test_racing_calls_keep_data_whole_and_memory_safe(request, sanitizer, engine_threads):
-    tally = json.loads(run(request.getfixturevalue(sanitizer) / "spinner", 1, 6, engine_threads).stdout)
+    tally = json.loads(run(request.getfixturevalue(sanitizer) / "spinner", 1, 12, engine_threads).stdout)
     assert [name for name, count in tally.items() if count == 0] == []
 
 
