@@ -3,14 +3,17 @@
 
 #include <stdlib.h>
 
-/* The counter of the fault that swallows this packet, or NULL. */
-static uint64_t *fate(struct mrc_sim *sim, const struct mrc_sim_impairments *impairments,
-                      const struct mrc_sim_packet *packet) {
+static bool vanishes(struct mrc_sim *sim, const struct mrc_sim_impairments *impairments,
+                     const struct mrc_sim_packet *packet) {
     if (impairments->black_hole || impairments->link_down)
-        return &sim->counters.black_holed;
-    if (impairments->path_mtu && mrc_sim_ip_size(sim, packet->size) > impairments->path_mtu)
-        return &sim->counters.oversized;
-    return mrc_sim_chance(sim, impairments->loss) ? &sim->counters.lost : NULL;
+        sim->counters.black_holed++;
+    else if (impairments->path_mtu && mrc_sim_ip_size(sim, packet->size) > impairments->path_mtu)
+        sim->counters.oversized++;
+    else if (mrc_sim_chance(sim, impairments->loss))
+        sim->counters.lost++;
+    else
+        return false;
+    return true;
 }
 
 static void duplicate(struct mrc_sim *sim, const struct mrc_sim_packet *packet, uint64_t arrival) {
@@ -26,9 +29,7 @@ static void duplicate(struct mrc_sim *sim, const struct mrc_sim_packet *packet, 
 void mrc_sim_propagate(struct mrc_sim *sim, const struct mrc_sim_port *port, struct mrc_sim_packet *packet,
                        uint64_t arrival) {
     const struct mrc_sim_impairments *impairments = &port->impairments;
-    uint64_t *counter = fate(sim, impairments, packet);
-    if (counter) {
-        ++*counter;
+    if (vanishes(sim, impairments, packet)) {
         free(packet);
         return;
     }
