@@ -15,9 +15,10 @@ struct mrc_context {
     struct mrc_nic nics[MRC_MAX_NICS];
     bool drained[MRC_MAX_NICS];
     bool denied[MRC_MAX_EVS];
-    uint8_t penalty;       /* how full the receive buffer is, as rcv_cwnd_pen */
-    uint8_t mpr;           /* the window now advertised, at most config.mpr */
-    bool restores_windows; /* the buffer has been calm for long enough to undo the penalty */
+    uint8_t penalty;               /* how full the receive buffer is, as rcv_cwnd_pen */
+    uint8_t mpr;                   /* the window now advertised, at most config.mpr */
+    bool restores_windows;         /* the buffer has been calm for long enough to undo the penalty */
+    uint64_t long_message_packets; /* placed so far, each with the promise of many more */
     uint64_t event_count;
     bool wants_attention; /* something happened that the application should log or answer */
     struct mrc_event events[MRC_MAX_EVENTS]; /* the latest, oldest overwritten */

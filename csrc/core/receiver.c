@@ -4,6 +4,7 @@
 
 enum {
     SACK_THRESHOLD = 65536, /* bytes per plane; our own senders ask sooner, at the end of each burst */
+    LONG_MESSAGE = 256 * 1024,
     PROBE_REPLY_WORDS = 32,
     REPORTS_PER_SWEEP = 32,
     ACK_REPEATS = 3,
@@ -128,11 +129,16 @@ void mrc_receiver_placed(struct mrc_receiver *receiver, const struct mrc_packet 
     receiver->out_of_order++;
     receiver->nominal_bytes +=
         mrc_write_packet_size(write->payload_size, has_immediate) + MRC_NOMINAL_OVERHEAD;
+    paths->context->long_message_packets +=
+        write->message_size >= LONG_MESSAGE && !mrc_opcode_ends_message(packet->opcode);
     paths->totals.packets_received++;
     paths->totals.bytes_received += write->payload_size;
     if (arrival->plane != MRC_NO_PLANE) {
         paths->planes[arrival->plane].stats.packets_received++;
         paths->planes[arrival->plane].stats.bytes_received += write->payload_size;
+    } else {
+        arrival->early->packets++;
+        arrival->early->bytes += write->payload_size;
     }
 
     struct mrc_report *report = &receiver->reports[arrival->plane];

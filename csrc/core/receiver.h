@@ -16,10 +16,15 @@ enum {
     MRC_QUEUED_NACKS = 128
 };
 
+struct mrc_received {
+    uint64_t packets, bytes;
+};
+
 /* How one datagram reached us. */
 struct mrc_arrival {
     const struct mrc_datagram *datagram;
-    unsigned plane; /* MRC_NO_PLANE for a verified pair of addresses that we do not send on */
+    unsigned plane;             /* MRC_NO_PLANE for a verified pair of addresses that we do not send on */
+    struct mrc_received *early; /* counts for that pair meanwhile, in case it becomes a plane */
 };
 
 struct mrc_immediate {

@@ -78,6 +78,8 @@ static void adopt(struct mrc_connection *connection, struct mrc_candidate *candi
         mrc_paths_add_plane(paths, &candidate->route, candidate->nic, candidate->peer_port_number,
                             candidate->payload, candidate->rtt);
     plane->stats.max_payload = candidate->max_payload;
+    plane->stats.packets_received = candidate->early.packets;
+    plane->stats.bytes_received = candidate->early.bytes;
     if (candidate->payload < candidate->max_payload)
         mrc_paths_log(paths, MRC_EVENT_PAYLOAD_REDUCED, candidate->plane, candidate->payload);
     if (connection->established)

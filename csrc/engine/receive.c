@@ -149,13 +149,14 @@ static struct mrc_connection *recipient(struct reception *reception, uint32_t id
         reception->engine->stats.unknown_packets++;
         return NULL;
     }
-    const struct mrc_candidate *candidate =
+    struct mrc_candidate *candidate =
         mrc_candidates_find(&connection->discovery, &reception->arrival.datagram->route);
     if (!candidate || !candidate->verified) {
         connection->paths.totals.foreign_packets++;
         return NULL;
     }
     reception->arrival.plane = candidate->plane;
+    reception->arrival.early = &candidate->early;
     mrc_liveness_heard(connection);
     mrc_connection_touch(connection);
     return reception->connection = connection;

@@ -47,6 +47,7 @@ struct mrc_handshake {
 /* A pair of addresses that might be a plane. */
 struct mrc_candidate {
     struct mrc_route route;
+    struct mrc_received early;
     uint64_t rtt;
     uint16_t payload, max_payload; /* seen to pass, and allowed by both MTUs */
     uint8_t nic, local_device, remote_device, peer_port_number;

@@ -12,6 +12,7 @@ enum {
     SMALL_POST = MRC_TRANSMIT_CAPACITY / 2,
     MAX_HELD_POSTS = MRC_MAX_BURST,
     BURSTS_PER_POST = 4,
+    NAP_BUFFER = 400 * 1024, /* holds what a nap lets gather */
     SPIN_CREDIT = 4,
     SPIN_RETRY = 32, /* waits between tries of spinning, once it has stopped paying */
     YIELDS_TO_CONTENDER = 64
@@ -23,6 +24,7 @@ static const uint64_t SPIN = 60 * MRC_MICROSECOND;
 static const uint64_t TIME_SLICE = 600 * MRC_MICROSECOND;
 static const uint64_t SPIN_BAR = 50 * MRC_MILLISECOND;
 static const uint64_t LOOP_PATIENCE = 500 * MRC_MICROSECOND;
+static const uint64_t NAP = 100 * MRC_MICROSECOND;
 static const uint64_t PACKING_TIME = 100 * MRC_MICROSECOND;
 
 struct mrc_goal {
@@ -205,6 +207,18 @@ static bool spin(struct mrc_shard *shard, uint64_t *until) {
     return true;
 }
 
+/* Lets a trickle of packets gather, as a NIC's interrupt moderation would. Waking for each costs several
+ * times what placing it does. */
+static bool nap(struct mrc_shard *shard) {
+    if (!shard->trickles || shard->endpoint->ports.receive_buffer < NAP_BUFFER)
+        return false;
+    struct timespec duration = mrc_to_timespec(NAP);
+    pthread_mutex_unlock(&shard->lock);
+    nanosleep(&duration, NULL);
+    mrc_driver_enter(shard);
+    return true;
+}
+
 /* False if a signal ended the sleep. */
 static bool sleep_as_caller(struct mrc_shard *shard, uint64_t until) {
     struct pollfd watched[] = {{.fd = shard->socket, .events = POLLIN},
@@ -238,7 +252,8 @@ static void drive(struct mrc_shard *shard, const struct mrc_goal *goal, uint64_t
             break;
         if (work_remains)
             let_others_in(shard);
-        else if (!spin(shard, &spin_until) && (goal->never_sleeps || !sleep_as_caller(shard, deadline)))
+        else if (!(!goal->never_sleeps && nap(shard)) && !spin(shard, &spin_until) &&
+                 (goal->never_sleeps || !sleep_as_caller(shard, deadline)))
             break;
     }
     if (spin_until && shard->heard_at + SPIN > spin_until)
@@ -324,7 +339,7 @@ static void *run_thread(void *argument) {
             if (busy)
                 let_others_in(shard);
             else if (shard->heard_at > slept_at)
-                busy = spin(shard, &spin_until);
+                busy = nap(shard) || spin(shard, &spin_until);
             /* Even under constant load, it looks up now and then for news of links. */
             if (busy && mrc_shard_time(shard) - slept_at < LEASE)
                 continue;

@@ -41,7 +41,8 @@ struct mrc_shard {
     uint64_t received_at, heard_at, flushed_at, bulk_at, polled_at, timers_ran_at;
     uint64_t drops_seen, held_bytes;
     unsigned held_posts, spin_credit, spinless_waits;
-    bool posting; /* the latest call was a post of data */
+    bool trickles; /* the latest turn got part of a long message, a packet or so at a time */
+    bool posting;  /* the latest call was a post of data */
     bool backlog_signalled, finished_signalled;
     struct mrc_udp_sender sender;
     struct mrc_udp_receiver receiver;

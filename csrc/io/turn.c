@@ -10,7 +10,8 @@ enum {
     ERRORS_PER_TURN = 64,
     QUOTED_SIZE = 64,
     MAX_FORWARDED = 256,
-    BULK_SIZE = 16384
+    BULK_SIZE = 16384,
+    TRICKLE_SIZE = 12288 /* per datagram: GRO is merging little or nothing */
 };
 
 static const uint64_t SLOW_SEND = 400 * MRC_MICROSECOND;
@@ -82,6 +83,8 @@ static bool receive(struct mrc_shard *shard) {
     if (more && count == 0)
         mrc_turn_read_errors(shard, shard->socket);
     size_t bytes = 0;
+    const struct mrc_context *context = mrc_engine_context(shard->engine);
+    uint64_t long_message_packets = context->long_message_packets;
     for (unsigned index = 0; index < count; index++) {
         struct mrc_datagram datagram;
         if (!mrc_udp_datagram(&shard->receiver, index, now, &datagram))
@@ -97,6 +100,8 @@ static bool receive(struct mrc_shard *shard) {
             mrc_engine_receive(shard->engine, &copy->datagram);
         free(copy);
     }
+    shard->trickles =
+        context->long_message_packets != long_message_packets && bytes < (size_t)count * TRICKLE_SIZE;
     if (count == 0)
         return more;
     shard->heard_at = now;

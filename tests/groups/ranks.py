@@ -109,7 +109,7 @@ def processes(size, context=None, **variables):
         for rank in range(size):
             own = launcher_variables(rank, size, port) | {"MRC_INTERFACES": "127.0.0.1"} | variables
             ranks.append(Rank(context, own))
-        yield ranks
+        yield list(ranks)  # a copy, so that a rank that a test takes out is still killed
     finally:
         for rank in ranks:
             rank.process.kill()

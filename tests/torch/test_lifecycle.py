@@ -104,6 +104,12 @@ def test_subgroups_and_receives_name_the_lost_rank_by_its_global_number():
         assert_all_raise(ranks[:3], "rank 3 was lost")
 
 
+def total_twice():
+    """The first may succeed, on what the other rank had sent before it gave up."""
+    total()
+    total()
+
+
 def set_timeout(seconds):
     dist.group.WORLD.set_timeout(timedelta(seconds=seconds))
 
@@ -117,7 +123,7 @@ def test_the_timeout_names_the_late_rank_and_fails_it_too(call, cause):
         ranks[0].run(set_timeout, 0.3)
         ranks[0].start(*call)
         assert_all_raise(ranks[:1], cause)
-        ranks[1].start(total)
+        ranks[1].start(total_twice)
         assert_all_raise(ranks[1:], cause)
 
 
