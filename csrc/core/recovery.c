@@ -151,7 +151,7 @@ static void follow_trigger(struct mrc_sender *sender, const struct mrc_packet *p
         .restore = packet->sack.restore_window};
     plane->unreported_bytes = 0;
     mrc_nscc_acknowledged(&plane->nscc, &feedback);
-    mrc_budget_measure(sender->budget, feedback.now, plane->nscc.base_rtt);
+    mrc_budget_measure(sender->budget, feedback.now, plane->nscc.base_rtt, feedback.penalty);
     path->marked += feedback.marked;
     plane->stats.packets_marked += feedback.marked;
     if (feedback.marked || packet->sack.mark == MRC_MARK_ALWAYS_SKIP)

@@ -3,13 +3,15 @@
 #include <stdlib.h>
 
 enum {
+    SMALLEST_STEP = 208,
     ASSEMBLIES = 16, /* packets whose pieces may arrive interleaved */
     LARGEST_PACKET = MRC_MAX_PAYLOAD + MRC_WRITE_OVERHEAD + MRC_IMMEDIATE_SIZE
 };
 
 struct mrc_assembly {
     uint32_t psn;
-    uint16_t filled, size;
+    uint32_t seen; /* a bit for each piece, by its offset */
+    uint16_t filled, size, source_port;
     uint8_t data[LARGEST_PACKET];
 };
 
@@ -41,7 +43,8 @@ void mrc_pieces_split(const struct mrc_connection *connection, struct mrc_transm
     transmit->stride = stride;
 }
 
-/* A packet's pieces share a path, so they come in order. If one is missing, the packet is lost like any. */
+/* If a piece is missing, the packet is lost like any other. A resend from another port has another ICRC, so
+ * it starts afresh. */
 uint8_t *mrc_pieces_join(struct mrc_connection *connection, const struct mrc_setup *piece, size_t *size) {
     if (!connection->assemblies &&
         !(connection->assemblies = calloc(ASSEMBLIES, sizeof *connection->assemblies)))
@@ -52,14 +55,19 @@ uint8_t *mrc_pieces_join(struct mrc_connection *connection, const struct mrc_set
     struct mrc_assembly *assembly = &connection->assemblies[psn % ASSEMBLIES];
     if (whole < MRC_WRITE_OVERHEAD || whole > LARGEST_PACKET || !mrc_fits(offset, length, whole))
         return NULL;
-    if (offset == 0) {
+    if (assembly->psn != psn || assembly->size != whole || assembly->source_port != piece->source_port ||
+        assembly->filled >= whole) {
         assembly->psn = psn;
         assembly->size = whole;
-    } else if (assembly->psn != psn || assembly->size != whole || assembly->filled != offset) {
-        return NULL;
+        assembly->source_port = piece->source_port;
+        assembly->seen = assembly->filled = 0;
     }
+    uint32_t bit = 1U << offset / SMALLEST_STEP;
+    if (assembly->seen & bit)
+        return NULL;
+    assembly->seen |= bit;
+    assembly->filled += (uint16_t)length;
     memcpy(assembly->data + offset, piece->body + MRC_PIECE_HEADER_SIZE, length);
-    assembly->filled = (uint16_t)(offset + length);
     *size = whole;
     return assembly->filled == whole && mrc_opcode_is_write(assembly->data[0]) ? assembly->data : NULL;
 }
