@@ -84,6 +84,16 @@ void mrc_health_delivered(struct mrc_paths *paths, struct mrc_plane *plane, stru
         mrc_max(paths->reported_until, mrc_min(stamp + plane->rtt.smoothed, paths->context->now));
 }
 
+static void probe_and_watch(struct mrc_paths *paths, uint16_t ev) {
+    struct mrc_path *path = &paths->paths[ev];
+    const struct mrc_plane *plane = &paths->planes[path->plane];
+    mrc_health_probe(paths, ev);
+    path->checks = 0;
+    check_path_at(paths, path,
+                  paths->context->now + mrc_plane_backoff(plane, path->misses) +
+                      mrc_nscc_target(&plane->nscc));
+}
+
 /* Half as much loss again as its siblings, by three standard deviations. */
 static bool is_lossy(const struct mrc_plane *plane, const struct mrc_path *path) {
     if (plane->recent_sent <= 2U * path->recent_sent)
@@ -113,6 +123,9 @@ void mrc_health_lost(struct mrc_paths *paths, struct mrc_plane *plane, uint16_t 
         path->silent_losses = count_up(path->silent_losses);
         if (path->silent_losses >= DEAD_PATH_LOSSES * (congested ? 4 : 1))
             retire(paths, ev, false);
+        /* Small messages would take many turns of the rotation to lose that many on each path. */
+        else if (path->in_service && !path->check_at && !congested)
+            probe_and_watch(paths, ev);
     } else if (!congested) {
         path->recent_lost++;
         if (is_lossy(plane, path))
@@ -169,16 +182,6 @@ void mrc_health_probe_elsewhere(struct mrc_paths *paths, const struct mrc_plane 
     }
     if (chosen)
         mrc_health_probe(paths, mrc_paths_next_ev(paths, chosen, MRC_NO_EV));
-}
-
-static void probe_and_watch(struct mrc_paths *paths, uint16_t ev) {
-    struct mrc_path *path = &paths->paths[ev];
-    const struct mrc_plane *plane = &paths->planes[path->plane];
-    mrc_health_probe(paths, ev);
-    path->checks = 0;
-    check_path_at(paths, path,
-                  paths->context->now + mrc_plane_backoff(plane, path->misses) +
-                      mrc_nscc_target(&plane->nscc));
 }
 
 void mrc_health_sweep(struct mrc_paths *paths, struct mrc_plane *plane) {

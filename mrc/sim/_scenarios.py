@@ -78,13 +78,6 @@ def _steady(
     return Outcome(result, figures, evidence)
 
 
-def goodput(*, loss: float = 0, rates: Sequence[float] = (500e6,) * 4, seed: int = 1) -> float:
-    """Bits per second of the reference workload on four planes, to set beside the lab's."""
-    faults = [Fault("loss", loss), *(Fault("rate", rate, plane) for plane, rate in enumerate(rates))]
-    outcome = _steady(seed, target=0, resent=1, faults=faults, capacity=1, planes=len(rates))
-    return outcome.measured[0].value
-
-
 def _tail(seed: int) -> Outcome:
     result = simulate(reference(), [Flow(0, 1, 64 << 10, 3000)], [Fault("loss", 0.01)], duration=5, seed=seed)
     times = result.write_ends - result.write_starts
