@@ -27,6 +27,8 @@ from mrc._timeouts import Timeout, seconds, slices
 if TYPE_CHECKING:
     from mrc.ctl._evs import EV
 
+_LOOPBACK = ipaddress.IPv4Address("127.0.0.1")
+
 
 def _secret_bytes(secret: str | bytes | None) -> bytes | None:
     if secret is None:
@@ -121,7 +123,7 @@ class BaseEndpoint:
         """A string for a peer's `connect` that lists every plane, and loopback only if there is none."""
         nics = sorted(self._engine.nics(), key=lambda nic: not nic.up)
         hosts = [nic.address for nic in nics if not nic.address.is_loopback] or [nic.address for nic in nics]
-        return ",".join(format_address(host, self.port) for host in hosts or ["127.0.0.1"])
+        return ",".join(format_address(host, self.port) for host in hosts or [_LOOPBACK])
 
     def register(self, buffer: Any, *, name: str | None = None, access: str = "w") -> Region:
         """Lets peers write ("w"), read ("r") or do both ("rw") to `buffer`."""

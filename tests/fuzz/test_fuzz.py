@@ -29,5 +29,7 @@ def test_no_input_breaks_an_invariant(built, tmp_path, name):
     for seed in range(1000):
         (tmp_path / str(seed)).write_bytes(random.Random(seed).randbytes(512))
     options = ["-seed=1", "-max_len=512", "-len_control=0", "-timeout=30", "-print_coverage=1"]
+    # A child inherits pytest's peak memory, which libFuzzer would take for its own.
+    options += ["-rss_limit_mb=0", "-malloc_limit_mb=2048"]
     log = run(built / name, f"-runs={runs}", f"-artifact_prefix={built}/", *options, tmp_path).stderr
     assert goals - set(re.findall(r"^COVERED_FUNC: hits: \d+ edges: \S+ (\w+)", log, re.MULTILINE)) == set()
