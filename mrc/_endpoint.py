@@ -187,8 +187,8 @@ class Endpoint(BaseEndpoint):
             wait_ns = next(waits, None)
             if wait_ns is None:
                 raise self._nobody_came(timeout)
-            backlog.poll(wait_ns / 1e6)
-            link = self._take_from_backlog()
+            if backlog.poll(wait_ns / 1e6) or self._engine.closing:
+                link = self._take_from_backlog()
         return Connection(link)
 
     def close(self) -> None:
