@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -13,5 +14,6 @@ def need_tools(*names):
 
 
 def need_root():
-    if os.geteuid() != 0:
+    # Once a lab has been built, any user is root in a user namespace that maps only that user.
+    if os.geteuid() != 0 or Path("/proc/self/uid_map").read_text().split()[2] == "1":
         pytest.skip("needs root")

@@ -166,6 +166,8 @@ def test_mtus_that_differ(ward):
     ],
 )
 def test_a_rule_on_a_host(ward, side, hook, rule, level, check):
+    if check in ("ecn", "dscp"):
+        need_root()  # nft may not rewrite packets in a user namespace
     run(ward.far, "ip neigh add 10.1.0.9 dev p1 lladdr 02:00:00:00:00:09")
     kind = "nat" if check == "nat" else "filter"
     add_rule(getattr(ward, side), hook, rule.replace("PORT", str(ward.server.port)), kind)

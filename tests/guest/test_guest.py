@@ -3,7 +3,7 @@ import platform
 import pytest
 
 from tests.guest import runner
-from tests.needs import need_tools
+from tests.needs import need_root, need_tools
 
 # Everything that runs under Debian's kernel, in one boot. The ordinary tests meet Linux 6.1 and a small
 # rmem_max there.
@@ -18,6 +18,7 @@ LEFT_OUT = "not (32_bits or 33554432 or slow_reader or timeout_ends or dropped_t
 
 @pytest.mark.timeout(900)
 def test_under_debians_kernel():
+    need_root()
     need_tools(*runner.TOOLS, "ip", "nft", "ethtool")
     if platform.machine() != "x86_64":
         pytest.skip("needs x86-64, because the guest runs the host's programs")
