@@ -8,8 +8,9 @@ from mrc.lab import Lab, LabUnavailable, isolate
 
 
 @pytest.fixture
-def make_lab():
+def make_lab(tmp_path_factory):
     """Takes `Lab`'s arguments, or a preset such as `preset=Lab.unshaped`. Labs close after the test."""
+    tmp_path_factory.getbasetemp()  # named after the user, so it must exist before `isolate` makes us root
     with contextlib.ExitStack() as labs:
 
         def make(*arguments, preset=Lab, **options):
