@@ -1,3 +1,4 @@
+import contextlib
 import gc
 import os
 import signal
@@ -270,3 +271,19 @@ def test_importing_loads_nothing_heavy():
     source = "import sys, mrc; print(*{'torch', 'scapy', 'pyroute2', 'uvloop', 'numpy'} & set(sys.modules))"
     with script(source) as process:
         assert finish(process) == "\n"
+
+
+def test_an_idle_engine_sleeps(pair):
+    def states():
+        stats = []
+        for path in Path("/proc/self/task").glob("*/stat"):
+            with contextlib.suppress(OSError):  # another test's thread may be ending
+                stats.append(path.read_text())
+        return [stat.rpartition(")")[2].split()[0] for stat in stats if "(mrc-engine)" in stat]
+
+    pair.outgoing.send(b"x").wait(PATIENCE)
+    samples = []
+    for _ in range(50):
+        time.sleep(0.01)
+        samples += states()
+    assert len(samples) >= 100 and samples.count("S") > len(samples) / 2

@@ -177,3 +177,11 @@ def test_a_placed_write_is_done_although_the_peer_closes_at_once(pair):
         assert write.wait(PATIENCE) is None
         with pytest.raises(mrc.ConnectionClosed, match="the peer aborted"):
             outgoing.notification(PATIENCE)
+
+
+def test_whole_gro_bursts_are_read_without_truncation(pair):
+    target, source = np.zeros(16 << 20, np.uint8), noise(16 << 20)
+    pair.outgoing.write(source, pair.share(target)).wait(PATIENCE)
+    assert np.array_equal(target, source)
+    assert pair.client.stats().unsegmented_sends == pair.server.stats().truncated_reads == 0
+    assert pair.incoming.stats().corrupt_packets == 0
