@@ -1,6 +1,6 @@
 #include "engine/courier.h"
 
-#include "core/address.h"
+#include "engine/candidates.h"
 
 #include <stdlib.h>
 
@@ -39,9 +39,9 @@ void mrc_courier_copy(struct mrc_engine *engine, const struct mrc_transmit *tran
 static int choose_ev(struct mrc_context *context, uint8_t attempt, const struct mrc_route *route) {
     /* A routed dial names no device, but a profile's EVs belong to one. */
     uint32_t device = route->device;
-    for (unsigned slot = 0; !device && slot < MRC_MAX_NICS; slot++)
-        if (mrc_address_equal(&context->nics[slot].address, &route->local))
-            device = context->nics[slot].device;
+    unsigned slot = device ? MRC_NO_NIC : mrc_nic_slot(context, &route->local);
+    if (slot != MRC_NO_NIC)
+        device = context->nics[slot].device;
     unsigned count = context->config.paths;
     uint64_t start = attempt % 2 ? mrc_random_next(&context->shuffle_state) % count : 0;
     for (unsigned step = 0; attempt % 2 && step < count; step++) {

@@ -95,8 +95,7 @@ void mrc_engine_supply_proofs(struct mrc_engine *engine, uint32_t id, const uint
 void mrc_engine_deny(struct mrc_engine *engine, unsigned ev, bool denied);
 void mrc_engine_drain(struct mrc_engine *engine, uint32_t device, bool drained);
 
-/* How many operations have finished so far, and the `watch` values of those not yet reported. */
-uint64_t mrc_engine_finished_count(const struct mrc_engine *engine);
+/* The `watch` values of finished operations that have not been reported yet. */
 bool mrc_engine_has_finished(const struct mrc_engine *engine);
 size_t mrc_engine_take_finished(struct mrc_engine *engine, uint64_t *watches, size_t capacity);
 

@@ -40,10 +40,6 @@ const char *mrc_connection_audit(const struct mrc_connection *connection) {
     return mrc_sender_audit(&connection->sender);
 }
 
-uint64_t mrc_engine_finished_count(const struct mrc_engine *engine) {
-    return engine->completions.finished;
-}
-
 bool mrc_engine_has_finished(const struct mrc_engine *engine) {
     return engine->completions.first != engine->completions.end;
 }

@@ -1,9 +1,8 @@
 /* Sums over every connection that an engine has had, so that a monitor misses none between two looks. */
 #include "engine/totals.h"
 
+#include "core/address.h"
 #include "engine/state.h"
-
-#include <string.h>
 
 static void add_histogram(struct mrc_histogram *sum, const struct mrc_histogram *part) {
     sum->sum_ns += part->sum_ns;
@@ -33,9 +32,8 @@ static void add_counts(struct mrc_connection_stats *sum, const struct mrc_connec
 /* Returns the entry that took the counts, or NULL if the table is full. */
 static struct mrc_plane_totals *add_plane(struct mrc_totals *totals, const struct mrc_plane_stats *part) {
     struct mrc_plane_totals *plane = totals->planes, *end = plane + totals->plane_count;
-    while (plane < end &&
-           (plane->sum.route.device != part->route.device ||
-            memcmp(&plane->sum.route.local, &part->route.local, sizeof part->route.local) != 0))
+    while (plane < end && (plane->sum.route.device != part->route.device ||
+                           !mrc_address_equal(&plane->sum.route.local, &part->route.local)))
         plane++;
     if (plane == totals->planes + MRC_MAX_NICS)
         return NULL;

@@ -236,6 +236,14 @@ static bool sleep_as_caller(struct mrc_shard *shard, uint64_t until) {
     return ready >= 0;
 }
 
+/* Passes the time until the next turn. False if the caller should stop driving. */
+static bool idle(struct mrc_shard *shard, const struct mrc_goal *goal, uint64_t *spin_until,
+                 uint64_t deadline) {
+    if (goal->never_sleeps)
+        return spin(shard, spin_until);
+    return nap(shard) || spin(shard, spin_until) || sleep_as_caller(shard, deadline);
+}
+
 static void drive(struct mrc_shard *shard, const struct mrc_goal *goal, uint64_t deadline) {
     uint64_t spin_until = 0;
     bool work_remains = false;
@@ -252,8 +260,7 @@ static void drive(struct mrc_shard *shard, const struct mrc_goal *goal, uint64_t
             break;
         if (work_remains)
             let_others_in(shard);
-        else if (!(!goal->never_sleeps && nap(shard)) && !spin(shard, &spin_until) &&
-                 (goal->never_sleeps || !sleep_as_caller(shard, deadline)))
+        else if (!idle(shard, goal, &spin_until, deadline))
             break;
     }
     if (spin_until && shard->heard_at + SPIN > spin_until)

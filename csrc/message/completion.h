@@ -8,7 +8,6 @@
 struct mrc_completions {
     struct mrc_ring watches;
     uint64_t first, end, reserved;
-    uint64_t finished;
     uint64_t sending; /* writes, sends and reads under way */
 };
 
@@ -32,7 +31,6 @@ static inline void mrc_completions_finish(struct mrc_completions *completions, s
         memcpy(mrc_ring_at(&completions->watches, sizeof op->watch, completions->end++), &op->watch,
                sizeof op->watch);
     }
-    completions->finished++;
     __atomic_store_n(&op->status, status, __ATOMIC_RELEASE);
 }
 
