@@ -83,7 +83,7 @@ void mrc_deregister(struct mrc_endpoint *endpoint, uint32_t key);
 
 /* Starts dialling. A status, or an errno above MRC_PENDING if no address has a route. */
 int mrc_connect(struct mrc_endpoint *endpoint, const struct mrc_address *addresses, const uint16_t *ports,
-                size_t count, uint64_t timeout_ns, struct mrc_connection **connection);
+                size_t count, uint64_t instance, uint64_t timeout_ns, struct mrc_connection **connection);
 
 /* MRC_OK, MRC_PENDING if the backlog is empty, or an error. */
 int mrc_accept(struct mrc_endpoint *endpoint, struct mrc_connection **connection);

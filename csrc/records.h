@@ -9,6 +9,7 @@
 enum mrc_limit {
     MRC_MAX_NICS = 31, /* one bit each in the port status mask, where ports start at 1 */
     MRC_MAX_PLANES = 16,
+    MRC_MAX_TUNNELS = 256,
     MRC_MAX_PATHS = 512,
     MRC_MAX_EVS = 640,  /* the paths and a quarter as many spares */
     MRC_MAX_BURST = 63, /* what every kernel with UDP GSO accepts */
@@ -59,7 +60,8 @@ enum mrc_ending {
     MRC_END_TRANSLATED = 14,
     MRC_END_FULL = 15,
     MRC_END_VERSION = 16,
-    MRC_END_NOT_LISTENING = 17
+    MRC_END_NOT_LISTENING = 17,
+    MRC_END_WRONG_ENDPOINT = 18 /* the address named another instance */
 };
 
 enum mrc_access {

@@ -2,6 +2,7 @@
 
 import ipaddress
 import operator
+import re
 import socket
 import threading
 from collections.abc import Iterable
@@ -37,10 +38,20 @@ def _split(text: str) -> tuple[str, int]:
     return host, int(port)
 
 
+def instance_of(address: Address) -> int:
+    """The endpoint instance that `address` names after its "#", or 0 if any will do."""
+    if not isinstance(address, str) or "#" not in address:
+        return 0
+    instance = address.partition("#")[2].strip()
+    if not re.fullmatch("[0-9a-fA-F]{16}", instance):
+        raise ValueError(f'the address {address!r} is damaged: 16 hexadecimal digits should follow its "#"')
+    return int(instance, 16)
+
+
 def parse(address: Address) -> list[tuple[str, int]]:
     """The hosts and ports that `address` names."""
     if isinstance(address, str):
-        pairs = [_split(part.strip()) for part in address.split(",")]
+        pairs = [_split(part.strip()) for part in address.partition("#")[0].split(",")]
     elif isinstance(address, tuple | list) and len(address) == 2:
         pairs = [(str(address[0]).strip("[]"), operator.index(address[1]))]
     else:

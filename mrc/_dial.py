@@ -3,7 +3,7 @@
 import os
 import time
 
-from mrc._address import Address, Target, format_address, parse, without_own
+from mrc._address import Address, Target, format_address, instance_of, parse, without_own
 from mrc._endings import connect_error
 from mrc._engine import Engine
 from mrc._errors import ConnectError
@@ -19,6 +19,7 @@ class Dial:
     def __init__(self, engine: Engine, address: Address, timeout: Timeout) -> None:
         self._engine = engine
         self._tried = ", ".join(format_address(*pair) for pair in parse(address))
+        self._instance = instance_of(address)
         self._started = time.monotonic()
         self._deadline = self._started + seconds(timeout)
 
@@ -39,7 +40,7 @@ class Dial:
             write_address(native, target.host)
         ports = [target.port for target in targets]
         timeout_ns = nanoseconds(max(self.time_left(), _LEAST_TIME))
-        status = lib.mrc_connect(engine.handle, addresses, ports, len(targets), timeout_ns, handle)
+        status = lib.mrc_connect(engine.handle, addresses, ports, len(targets), self._instance, timeout_ns, handle)
         if status == OK:
             return Link(owner, engine, handle[0], blocking=blocking)
         if status == lib.MRC_E_LIMIT:

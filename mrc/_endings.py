@@ -7,6 +7,8 @@ _REFUSALS = {
     lib.MRC_END_NO_ANSWER: "no answer; check that it listens there, and that UDP passes both ways",
     lib.MRC_END_UNREACHABLE: "nothing listens on that UDP port",
     lib.MRC_END_NOT_LISTENING: "the endpoint there does not accept connections",
+    lib.MRC_END_WRONG_ENDPOINT: "another endpoint answers there; the one that gave out this address has "
+    "closed or restarted, or cannot be reached",
     lib.MRC_END_NO_PLANE: "it answered, but no pair of addresses carries data; check `interfaces`, "
     "or run `mrc doctor`",
     lib.MRC_END_WRONG_SECRET: "the two ends have different secrets",

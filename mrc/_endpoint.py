@@ -120,10 +120,11 @@ class BaseEndpoint:
 
     @property
     def address(self) -> str:
-        """A string for a peer's `connect` that lists every plane, and loopback only if there is none."""
+        """A string for `connect` that reaches this endpoint and no other, by any plane or else loopback."""
         nics = sorted(self._engine.nics(), key=lambda nic: not nic.up)
         hosts = [nic.address for nic in nics if not nic.address.is_loopback] or [nic.address for nic in nics]
-        return ",".join(format_address(host, self.port) for host in hosts or [_LOOPBACK])
+        places = ",".join(format_address(host, self.port) for host in hosts or [_LOOPBACK])
+        return f"{places}#{self._engine.instance:016x}"
 
     def register(self, buffer: Any, *, name: str | None = None, access: str = "w") -> Region:
         """Lets peers write ("w"), read ("r") or do both ("rw") to `buffer`."""

@@ -8,11 +8,18 @@ enum {
     MRC_TRANSMIT_CAPACITY = 65507 /* the largest UDP payload, and so the largest GSO send */
 };
 
+/* The local devices that wrap, and perhaps encrypt, what they carry. */
+struct mrc_tunnels {
+    uint32_t devices[MRC_MAX_TUNNELS];
+    uint32_t count;
+};
+
 struct mrc_context {
     struct mrc_config config;
     uint64_t now;
     uint64_t shuffle_state;
     struct mrc_nic nics[MRC_MAX_NICS];
+    struct mrc_tunnels tunnels;
     bool drained[MRC_MAX_NICS];
     bool denied[MRC_MAX_EVS];
     uint8_t penalty;               /* how full the receive buffer is, as rcv_cwnd_pen */
@@ -48,6 +55,13 @@ struct mrc_transmit {
     uint16_t data_packets; /* 0 for control traffic */
     uint32_t connection;
 };
+
+static inline bool mrc_tunnels_include(const struct mrc_tunnels *tunnels, uint32_t device) {
+    for (uint32_t index = 0; index < tunnels->count; index++)
+        if (tunnels->devices[index] == device)
+            return true;
+    return false;
+}
 
 static inline void mrc_context_log(struct mrc_context *context, struct mrc_event event) {
     event.serial = context->event_count++;

@@ -17,6 +17,12 @@ bool mrc_may_use(const struct mrc_context *context, const struct mrc_address *ad
     return !context->config.restricted || mrc_nic_slot(context, address) != MRC_NO_NIC;
 }
 
+bool mrc_route_is_tunnel(const struct mrc_context *context, const struct mrc_route *route) {
+    unsigned slot = mrc_nic_slot(context, &route->local);
+    return mrc_tunnels_include(&context->tunnels, route->device) ||
+           (slot != MRC_NO_NIC && mrc_tunnels_include(&context->tunnels, context->nics[slot].device));
+}
+
 /* A number that the addresses of one NIC share. Each loopback address counts as a NIC of its own. */
 static uint8_t device_of(const struct mrc_context *context, unsigned slot) {
     if (mrc_address_is_loopback(&context->nics[slot].address))
@@ -39,7 +45,8 @@ void mrc_offer_addresses(struct mrc_offer *offer, const struct mrc_context *cont
                          const struct mrc_route *route) {
     for (unsigned slot = 0; slot < MRC_MAX_NICS; slot++) {
         const struct mrc_nic *nic = &context->nics[slot];
-        if (nic->device && suits(&nic->address, route))
+        if (nic->device && suits(&nic->address, route) &&
+            (!offer->confined || mrc_address_equal(&nic->address, &route->local)))
             offer->addresses[offer->address_count++] =
                 (struct mrc_offered_address){.address = nic->address,
                                              .mtu = (uint16_t)mrc_min(nic->mtu, UINT16_MAX),
@@ -77,7 +84,8 @@ static struct mrc_candidate *list(struct mrc_connection *connection, struct mrc_
     struct mrc_discovery *discovery = &connection->discovery;
     struct mrc_candidate *candidate = mrc_candidates_find(discovery, &route);
     if (!candidate) {
-        if (discovery->count == MRC_MAX_CANDIDATES || !mrc_may_use(context, &route.local))
+        if (discovery->count == MRC_MAX_CANDIDATES || !mrc_may_use(context, &route.local) ||
+            (connection->confined && !mrc_route_same_ends(&route, &connection->route)))
             return NULL;
         candidate = &discovery->candidates[discovery->count++];
         *candidate = (struct mrc_candidate){.rank = (uint8_t)rank, .plane = MRC_NO_PLANE};
@@ -91,6 +99,9 @@ static struct mrc_candidate *list(struct mrc_connection *connection, struct mrc_
      * goes by loopback whichever device has the address. */
     if (slot != MRC_NO_NIC && candidate->rank != MRC_RANK_HANDSHAKE)
         route.device = context->nics[slot].device;
+    /* If the tunnel's route goes, its data must not follow the default one. */
+    if (connection->confined)
+        route.device = connection->route.device;
     if (mrc_nic_slot(context, &route.remote) != MRC_NO_NIC && !mrc_address_is_loopback(&route.remote))
         route.device = 0;
     candidate->route = route;

@@ -21,6 +21,9 @@ unsigned mrc_nic_slot(const struct mrc_context *context, const struct mrc_addres
 /* Whether the endpoint may use this local address. */
 bool mrc_may_use(const struct mrc_context *context, const struct mrc_address *address);
 
+/* Whether the route's device, or the one that has its local address, is a tunnel. */
+bool mrc_route_is_tunnel(const struct mrc_context *context, const struct mrc_route *route);
+
 /* Adds our addresses to an offer for a peer reached by `route`. */
 void mrc_offer_addresses(struct mrc_offer *offer, const struct mrc_context *context,
                          const struct mrc_route *route);

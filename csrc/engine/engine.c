@@ -128,6 +128,10 @@ void mrc_engine_set_nic(struct mrc_engine *engine, unsigned slot, const struct m
     refresh_connections(engine, true);
 }
 
+void mrc_engine_set_tunnels(struct mrc_engine *engine, const struct mrc_tunnels *tunnels) {
+    engine->context.tunnels = *tunnels;
+}
+
 void mrc_engine_deny(struct mrc_engine *engine, unsigned ev, bool denied) {
     if (ev >= engine->context.config.ev_count)
         return;

@@ -37,6 +37,8 @@ void mrc_engine_set_time(struct mrc_engine *engine, uint64_t now);
 /* Sets one of the MRC_MAX_NICS slots. A NIC keeps its slot while it goes down and up. */
 void mrc_engine_set_nic(struct mrc_engine *engine, unsigned slot, const struct mrc_nic *nic);
 
+void mrc_engine_set_tunnels(struct mrc_engine *engine, const struct mrc_tunnels *tunnels);
+
 /* How full the receive buffer is, from 0 to 1, and whether it has overflowed since the last call. */
 void mrc_engine_set_pressure(struct mrc_engine *engine, double fullness, bool overflowed);
 
@@ -67,9 +69,11 @@ void mrc_engine_send_failed(struct mrc_engine *engine, const struct mrc_transmit
  * Only mrc_engine_set_time may come between. */
 void mrc_engine_send_delayed(struct mrc_engine *engine, const struct mrc_transmit *transmit);
 
-/* Starts dialling up to MRC_MAX_PLANES routes to one endpoint. MRC_OK, MRC_E_LIMIT or MRC_E_MEMORY. */
+/* Starts dialling up to MRC_MAX_PLANES routes to one endpoint: the given instance, or with 0 whichever
+ * answers. MRC_OK, MRC_E_LIMIT or MRC_E_MEMORY. */
 int mrc_engine_connect(struct mrc_engine *engine, const struct mrc_route *routes, const uint16_t *ports,
-                       size_t count, uint64_t timeout_ns, struct mrc_connection **connection);
+                       size_t count, uint64_t instance, uint64_t timeout_ns,
+                       struct mrc_connection **connection);
 
 /* The oldest connection in the backlog, or NULL. */
 struct mrc_connection *mrc_engine_accept(struct mrc_engine *engine);

@@ -10,6 +10,20 @@ static const uint64_t COOKIE_EPOCH = 16 * MRC_SECOND;
 static const uint64_t LONGEST_RETRY = 100 * MRC_MILLISECOND;
 static const uint64_t REFUSAL_GRACE = 250 * MRC_MILLISECOND; /* for the other addresses of a refusing peer */
 
+/* Whether the dialler's user has named a way to the peer that is no tunnel, or has named the interfaces. One
+ * name may have an address in each family. */
+static bool names_other_ways(const struct mrc_connection *connection) {
+    const struct mrc_context *context = &connection->engine->context;
+    const struct mrc_handshake *handshake = &connection->handshake;
+    unsigned in_family[2] = {0}, tunnels = 0;
+    for (unsigned index = 0; index < handshake->route_count; index++) {
+        in_family[mrc_address_is_v4(&handshake->routes[index].remote)]++;
+        tunnels += mrc_route_is_tunnel(context, &handshake->routes[index]);
+    }
+    return context->config.restricted ||
+           (tunnels < handshake->route_count && mrc_max(in_family[0], in_family[1]) > 1);
+}
+
 static void send_offer(struct mrc_connection *connection, enum mrc_setup_type type, uint8_t attempt,
                        const struct mrc_route *route) {
     const struct mrc_context *context = &connection->engine->context;
@@ -19,7 +33,9 @@ static void send_offer(struct mrc_connection *connection, enum mrc_setup_type ty
                               .immediate_limit = MRC_IMMEDIATE_LIMIT,
                               .mpr = context->mpr,
                               .shard = context->config.shard,
-                              .authenticated = context->config.authenticated};
+                              .authenticated = context->config.authenticated,
+                              .confined = connection->confined,
+                              .unconfined = connection->dialled && names_other_ways(connection)};
     memcpy(offer.nonce, connection->handshake.nonce, MRC_NONCE_SIZE);
     mrc_offer_addresses(&offer, context, route);
     uint8_t body[MRC_COOKIE_SIZE + MRC_MAX_OFFER_SIZE];
@@ -104,6 +120,8 @@ static enum mrc_ending handle_connect(struct mrc_engine *engine, const struct mr
         connection->paths.peer_id = setup->sqp;
         connection->paths.peer_port = setup->own_port;
         connection->route = datagram->route;
+        connection->confined = offer.confined || (!offer.unconfined && !engine->context.config.restricted &&
+                                                  mrc_route_is_tunnel(&engine->context, &datagram->route));
         connection->handshake.deadline = engine->context.now + engine->context.config.peer_timeout_ns;
         mrc_link_before(&engine->half_open, &connection->waiting);
         engine->half_open_count++;
@@ -115,6 +133,10 @@ static enum mrc_ending handle_connect(struct mrc_engine *engine, const struct mr
     return MRC_OPEN;
 }
 
+static bool is_wanted(uint64_t asked_for, uint64_t instance) {
+    return !asked_for || asked_for == instance;
+}
+
 void mrc_handshake_handle_request(struct mrc_engine *engine, const struct mrc_setup *setup,
                                   const struct mrc_datagram *datagram) {
     const struct mrc_context *context = &engine->context;
@@ -124,6 +146,8 @@ void mrc_handshake_handle_request(struct mrc_engine *engine, const struct mrc_se
         engine->stats.unknown_packets++;
     } else if (setup->version != MRC_SETUP_VERSION) {
         refusal = MRC_END_VERSION;
+    } else if (setup->type == MRC_HELLO && !is_wanted(mrc_get64(setup->body), context->config.instance)) {
+        refusal = MRC_END_WRONG_ENDPOINT;
     } else if (mrc_setup_is_translated(setup, datagram, context->config.port)) {
         refusal = MRC_END_TRANSLATED;
     } else if (!context->config.listening) {
@@ -145,7 +169,7 @@ void mrc_handshake_handle_request(struct mrc_engine *engine, const struct mrc_se
 }
 
 int mrc_engine_connect(struct mrc_engine *engine, const struct mrc_route *routes, const uint16_t *ports,
-                       size_t count, uint64_t timeout_ns, struct mrc_connection **result) {
+                       size_t count, uint64_t instance, uint64_t timeout_ns, struct mrc_connection **result) {
     if (count == 0 || count > MRC_MAX_PLANES)
         return MRC_E_LIMIT;
     int status = mrc_connection_create(engine, result);
@@ -156,6 +180,7 @@ int mrc_engine_connect(struct mrc_engine *engine, const struct mrc_route *routes
     memcpy(handshake->routes, routes, count * sizeof *routes);
     memcpy(handshake->ports, ports, count * sizeof *ports);
     handshake->route_count = (uint8_t)count;
+    handshake->instance = instance;
     handshake->retry_at = engine->context.now;
     handshake->deadline = engine->context.now + mrc_min(timeout_ns, MRC_NEVER / 2);
     handshake->refusal = MRC_END_NO_ANSWER;
@@ -167,13 +192,29 @@ int mrc_engine_connect(struct mrc_engine *engine, const struct mrc_route *routes
     return MRC_OK;
 }
 
-static bool is_dialled(const struct mrc_handshake *handshake, const struct mrc_setup *setup,
-                       const struct mrc_datagram *datagram) {
+/* A bit for each dialled route by which this answer may have come. */
+static uint16_t routes_of(const struct mrc_handshake *handshake, const struct mrc_setup *setup,
+                          const struct mrc_datagram *datagram) {
+    uint16_t routes = 0;
     for (unsigned index = 0; index < handshake->route_count; index++)
         if (mrc_address_equal(&handshake->routes[index].remote, &datagram->route.remote) &&
             handshake->ports[index] == setup->own_port)
-            return true;
-    return false;
+            routes |= (uint16_t)(1U << index);
+    return routes;
+}
+
+/* A bystander that shares one of the peer's addresses has no say about the others. */
+static void handle_wrong_endpoint(struct mrc_connection *connection, const struct mrc_setup *setup,
+                                  const struct mrc_datagram *datagram) {
+    struct mrc_handshake *handshake = &connection->handshake;
+    if (connection->phase != MRC_DIALLING)
+        return;
+    handshake->wrong_routes |= routes_of(handshake, setup, datagram);
+    if (!handshake->has_cookie &&
+        (handshake->refusal == MRC_END_NO_ANSWER || handshake->refusal == MRC_END_UNREACHABLE))
+        handshake->refusal = MRC_END_WRONG_ENDPOINT;
+    if (__builtin_popcount(handshake->wrong_routes) == handshake->route_count)
+        mrc_connection_end(connection, MRC_END_WRONG_ENDPOINT, MRC_END_BY_PEER);
 }
 
 static void handle_refusal(struct mrc_connection *connection, enum mrc_ending reason) {
@@ -195,18 +236,21 @@ static void handle_answer(struct mrc_connection *connection, const struct mrc_se
         handle_refusal(connection, MRC_END_TRANSLATED);
         return;
     }
-    if (!is_dialled(handshake, setup, datagram) ||
-        (setup->type == MRC_COOKIE && handshake->answered_cookie) ||
-        (setup->type == MRC_ACCEPT && !read_offer(&connection->peer_offer, setup)))
+    if (!routes_of(handshake, setup, datagram) || (setup->type == MRC_COOKIE && handshake->answered_cookie) ||
+        (setup->type == MRC_ACCEPT && !(read_offer(&connection->peer_offer, setup) &&
+                                        is_wanted(handshake->instance, connection->peer_offer.instance))))
         return;
     connection->route = datagram->route;
     connection->paths.peer_port = setup->own_port;
     if (setup->type == MRC_COOKIE) {
+        connection->confined = mrc_route_is_tunnel(&connection->engine->context, &connection->route) &&
+                               !names_other_ways(connection);
         memcpy(handshake->cookie, setup->body, MRC_COOKIE_SIZE);
         handshake->has_cookie = handshake->answered_cookie = true;
         send_offer(connection, MRC_CONNECT, setup->attempt, &connection->route);
         return;
     }
+    connection->confined |= connection->peer_offer.confined;
     connection->peer_tag = setup->source_tag;
     connection->paths.peer_id = setup->sqp;
     handshake->rtt = mrc_connection_now(connection) - handshake->sent_at;
@@ -252,7 +296,13 @@ static void judge_proof(struct mrc_connection *connection, uint8_t attempt, cons
 void mrc_handshake_handle(struct mrc_connection *connection, const struct mrc_setup *setup,
                           const struct mrc_datagram *datagram) {
     struct mrc_handshake *handshake = &connection->handshake;
-    if (setup->type == MRC_REFUSE && connection->dialled && setup->reason != MRC_OPEN) {
+    /* Once the right endpoint has sent a cookie, only it can refuse. */
+    if (setup->type == MRC_REFUSE && handshake->instance && handshake->has_cookie &&
+        !mrc_address_equal(&datagram->route.remote, &connection->route.remote))
+        return;
+    if (setup->type == MRC_REFUSE && setup->reason == MRC_END_WRONG_ENDPOINT) {
+        handle_wrong_endpoint(connection, setup, datagram);
+    } else if (setup->type == MRC_REFUSE && connection->dialled && setup->reason != MRC_OPEN) {
         handle_refusal(connection, setup->reason);
     } else if (connection->phase == MRC_DIALLING) {
         if (setup->type == MRC_COOKIE || setup->type == MRC_ACCEPT)
@@ -299,15 +349,16 @@ void mrc_engine_supply_proofs(struct mrc_engine *engine, uint32_t id, const uint
 }
 
 static void send_hellos(struct mrc_connection *connection, uint8_t attempt) {
-    static const uint8_t no_cookie[MRC_COOKIE_SIZE];
     struct mrc_handshake *handshake = &connection->handshake;
+    uint8_t instance[MRC_COOKIE_SIZE];
+    mrc_put64(instance, handshake->instance);
     struct mrc_setup hello = {.type = MRC_HELLO,
                               .attempt = attempt,
                               .dqp = connection->paths.peer_id,
                               .sqp = connection->paths.id,
                               .source_tag = connection->tag,
-                              .body = no_cookie,
-                              .body_size = sizeof no_cookie};
+                              .body = instance,
+                              .body_size = sizeof instance};
     for (unsigned index = 0; index < handshake->route_count; index++)
         mrc_courier_send(connection->engine, &hello, &handshake->routes[index], handshake->ports[index]);
     handshake->answered_cookie = false;

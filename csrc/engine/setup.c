@@ -7,6 +7,8 @@ enum {
     NAMES_SIZE = 64,
     CRC_SIZE = 4,
     FLAG_SECRET = 1,
+    FLAG_CONFINED = 16,
+    FLAG_UNCONFINED = 32,
     FLAGS_ALWAYS_SET = 2 | 4 | 8 /* dynamic MPR, trim NACKs, service time */
 };
 
@@ -97,7 +99,8 @@ size_t mrc_offer_encode(const struct mrc_offer *offer, uint8_t *data) {
     mrc_put32(data + 24, offer->first_psn);
     mrc_put32(data + 28, offer->receive_buffer);
     data[32] = offer->mpr;
-    data[33] = FLAGS_ALWAYS_SET | (offer->authenticated ? FLAG_SECRET : 0);
+    data[33] = FLAGS_ALWAYS_SET | (offer->authenticated ? FLAG_SECRET : 0) |
+               (offer->confined ? FLAG_CONFINED : 0) | (offer->unconfined ? FLAG_UNCONFINED : 0);
     mrc_put16(data + 34, offer->immediate_limit);
     data[36] = offer->shard;
     data[37] = offer->address_count;
@@ -121,6 +124,8 @@ bool mrc_offer_decode(struct mrc_offer *offer, const uint8_t *data, size_t size)
                                 .receive_buffer = mrc_get32(data + 28),
                                 .mpr = data[32],
                                 .authenticated = data[33] & FLAG_SECRET,
+                                .confined = data[33] & FLAG_CONFINED,
+                                .unconfined = data[33] & FLAG_UNCONFINED,
                                 .immediate_limit = mrc_get16(data + 34),
                                 .shard = data[36],
                                 .address_count = data[37]};

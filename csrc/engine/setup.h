@@ -21,7 +21,7 @@ enum mrc_setup_type {
 
 enum {
     MRC_SETUP_MARKER = 0xF0,
-    MRC_SETUP_VERSION = 1,
+    MRC_SETUP_VERSION = 2,
     MRC_SETUP_HEADER_SIZE = 68,
     MRC_SETUP_OVERHEAD = 72,
     MRC_COOKIE_SIZE = 8,
@@ -62,6 +62,8 @@ struct mrc_offer {
     uint16_t immediate_limit;
     uint8_t mpr, shard, address_count;
     bool authenticated;
+    bool confined;   /* the handshake's route is a tunnel, and must be the only plane */
+    bool unconfined; /* the dialler's user has named other ways, so a tunnel confines nothing */
     struct mrc_offered_address addresses[MRC_MAX_NICS];
 };
 

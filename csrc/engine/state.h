@@ -35,10 +35,12 @@ struct mrc_peer {
 struct mrc_handshake {
     struct mrc_route routes[MRC_MAX_PLANES];
     uint16_t ports[MRC_MAX_PLANES];
+    uint64_t instance; /* the endpoint that was asked for, or 0 for any */
     uint64_t deadline, retry_at, sent_at, rtt;
     uint8_t cookie[MRC_COOKIE_SIZE], nonce[MRC_NONCE_SIZE];
     uint8_t our_proof[MRC_PROOF_SIZE], expected_proof[MRC_PROOF_SIZE], received_proof[MRC_PROOF_SIZE];
     uint32_t first_psn, attempts;
+    uint16_t wrong_routes; /* a bit for each that leads to some other instance */
     uint8_t route_count;
     enum mrc_ending refusal; /* the latest reason for not getting through */
     bool has_cookie, answered_cookie, has_proofs, has_received_proof;
@@ -89,6 +91,7 @@ struct mrc_connection {
     enum mrc_ending ending;
     uint64_t delivered_at; /* when a WriteIMM last completed */
     bool converses;        /* the application has been answering those at once */
+    bool confined;         /* to the handshake's route, which is a tunnel */
     bool dialled, held, in_backlog, ended_by_peer, established;
     struct mrc_paths paths;
     struct mrc_sender sender;

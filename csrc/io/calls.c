@@ -191,7 +191,7 @@ void mrc_deregister(struct mrc_endpoint *endpoint, uint32_t key) {
 }
 
 int mrc_connect(struct mrc_endpoint *endpoint, const struct mrc_address *addresses, const uint16_t *ports,
-                size_t count, uint64_t timeout_ns, struct mrc_connection **connection) {
+                size_t count, uint64_t instance, uint64_t timeout_ns, struct mrc_connection **connection) {
     if (endpoint->forked)
         return MRC_E_FORKED;
     struct mrc_dial dial = {.error = MRC_E_ENDED};
@@ -205,7 +205,7 @@ int mrc_connect(struct mrc_endpoint *endpoint, const struct mrc_address *address
     mrc_driver_enter(shard);
     int status = shard->closed ? MRC_E_ENDED
                                : mrc_engine_connect(shard->engine, dial.routes, dial.ports, dial.count,
-                                                    timeout_ns, connection);
+                                                    instance, timeout_ns, connection);
     endpoint->references += status == MRC_OK;
     flush(shard);
     return leave(shard, status);

@@ -72,6 +72,7 @@ static bool same_nic(const struct mrc_nic *a, const struct mrc_nic *b) {
 }
 
 static void apply_nics(struct mrc_shard *shard, const struct mrc_interfaces *interfaces) {
+    mrc_engine_set_tunnels(shard->engine, &interfaces->tunnels);
     for (unsigned slot = 0; slot < MRC_MAX_NICS; slot++)
         if (!same_nic(&interfaces->nics[slot], &mrc_engine_context(shard->engine)->nics[slot]))
             mrc_engine_set_nic(shard->engine, slot, &interfaces->nics[slot]);
@@ -162,6 +163,7 @@ static int assemble(struct mrc_endpoint *endpoint) {
     options->failed = "read the system's random source";
     if (!mrc_fill_random(&options->config.instance, sizeof options->config.instance))
         return errno;
+    options->config.instance |= 1; /* a dialler asks for 0 to mean any */
     int error = mrc_ports_open(&endpoint->ports, options);
     if (error)
         return error;

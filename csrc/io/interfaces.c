@@ -102,7 +102,7 @@ int mrc_interfaces_scan(struct mrc_interfaces *interfaces, const struct mrc_opti
     freeifaddrs(entries);
     for (unsigned slot = 0; slot < MRC_MAX_NICS; slot++)
         interfaces->nics[slot].up &= seen[slot];
-    return 0;
+    return mrc_tunnels_scan(&interfaces->tunnels);
 }
 
 int mrc_interfaces_watch(void) {

@@ -3,10 +3,12 @@
 #define MRC_INTERFACES_H
 
 #include "api.h"
+#include "io/tunnels.h"
 
 struct mrc_interfaces {
     struct mrc_nic nics[MRC_MAX_NICS];
     char names[MRC_MAX_NICS][16];
+    struct mrc_tunnels tunnels;
 };
 
 /* Updates the table, in which an address keeps its slot. `socket` is any socket. 0 or an errno. */

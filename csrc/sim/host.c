@@ -63,7 +63,7 @@ int mrc_sim_connect(struct mrc_sim *sim, uint32_t source, uint32_t target, uint6
         ports[plane] = MRC_SIM_PORT;
     }
     mrc_sim_wake(sim, source);
-    return mrc_engine_connect(mrc_sim_engine(sim, source), routes, ports, sim->config.planes, timeout_ns,
+    return mrc_engine_connect(mrc_sim_engine(sim, source), routes, ports, sim->config.planes, 0, timeout_ns,
                               connection);
 }
 

@@ -125,7 +125,8 @@ def _starts_with_bth(data: bytes) -> bool:
 def _starts_with_setup(data: bytes) -> bool:
     return (
         len(data) >= BTH_SIZE
-        and data[:2] == bytes([_setup.MARKER, _setup.VERSION])
+        and data[0] == _setup.MARKER
+        and data[1] in _setup.VERSIONS
         and data[2] in _setup.TYPES
         and not any(data[8:9] + data[66:68])  # reserved
     )

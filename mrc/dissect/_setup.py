@@ -26,7 +26,8 @@ from scapy.packet import Packet, Raw, bind_top_down
 from mrc.dissect._layers import Header, Trailer, size_of
 
 MARKER = 0xF0
-VERSION = 1
+VERSION = 2
+VERSIONS = (1, 2)  # one layout serves both, so stored captures of either decode
 HEADER_SIZE = 68
 CRC_SIZE = 4
 
@@ -63,6 +64,7 @@ _REASONS = {
     15: "TOO_MANY_CONNECTIONS",
     16: "UNKNOWN_VERSION",
     17: "NOT_LISTENING",
+    18: "WRONG_ENDPOINT",
 }
 _ADDRESS_COUNT_AT = 37  # in an offer
 
@@ -96,7 +98,7 @@ class Offer(Header):
         IntField("first_psn", 0),
         IntField("receive_buffer", 0),
         ByteField("mpr", 0),
-        FlagsField("flags", 0, 8, ["secret", "dynamic_mpr", "trim_nacks", "service_time"]),
+        FlagsField("flags", 0, 8, ["secret", "dynamic_mpr", "trim_nacks", "service_time", "confined", "unconfined"]),
         ShortField("write_imm_limit", 0),
         ByteField("thread", 0),
         FieldLenField("address_count", None, count_of="addresses", fmt="B"),
@@ -111,7 +113,7 @@ class Offer(Header):
 
 
 class Cookie(Header):
-    """The body of HELLO and COOKIE, and the start of CONNECT and ACCEPT."""
+    """The body of COOKIE, and the start of CONNECT and ACCEPT. In HELLO, it holds the instance asked for."""
 
     name = "mrc cookie"
     fields_desc = [XLongField("cookie", 0)]
@@ -193,7 +195,7 @@ class Setup(Header):
     ]
 
     def following(self) -> type[Packet]:
-        return _BODIES.get(self.type, Raw) if self.version == VERSION else Raw
+        return _BODIES.get(self.type, Raw) if self.version in VERSIONS else Raw
 
     def post_dissect(self, s: bytes) -> bytes:
         self.raw_packet_cache = None  # it would leave the CRC out

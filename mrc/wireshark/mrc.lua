@@ -9,7 +9,8 @@ local BTH_SIZE, CRC_SIZE, UDP_SIZE = 12, 4, 8
 local PSN_MODULUS = 0x1000000
 local PMTUS = { 256, 512, 1024, 2048, 4096 }
 local FIRST, MIDDLE, LAST, LAST_IMMEDIATE, ONLY, ONLY_IMMEDIATE = 0xC6, 0xC7, 0xC8, 0xC9, 0xCA, 0xCB
-local SETUP, SETUP_VERSION, MAILBOX_KEY = 0xF0, 1, 1
+local SETUP, MAILBOX_KEY = 0xF0, 1
+local SETUP_VERSIONS = { true, true } -- one layout serves both, so stored captures of either decode
 
 local OPCODES = {
     [FIRST] = "WRITE_FIRST", [MIDDLE] = "WRITE_MIDDLE", [LAST] = "WRITE_LAST",
@@ -34,9 +35,11 @@ local REASONS = {
     [0] = "NONE", "CLOSED", "ABORTED", "REMOTE_ACCESS", "PROTOCOL_ERROR", "OUT_OF_MEMORY", "SILENCE",
     "NO_DATA_GETS_THROUGH", "PORT_UNREACHABLE", "RESET", "NO_ANSWER", "NO_WORKING_PLANE", "WRONG_SECRET",
     "ONE_SIDED_SECRET", "ADDRESS_TRANSLATION", "TOO_MANY_CONNECTIONS", "UNKNOWN_VERSION", "NOT_LISTENING",
+    "WRONG_ENDPOINT",
 }
 local RECORD_TYPES = {
     "EAGER", "OFFER", "CLEAR", "READ", "LOOKUP", "FOUND", "REGIONS_CHANGED", "CREDIT", "NOTIFY_SIZE",
+    "RELEASED",
 }
 
 ---- Layouts
@@ -273,7 +276,7 @@ end
 local function layouts_of(data)
     local opcode = data:byte(1)
     if opcode == SETUP then
-        local body = data:byte(2) == SETUP_VERSION and SETUP_BODIES[data:byte(3)] or {}
+        local body = SETUP_VERSIONS[data:byte(2)] and SETUP_BODIES[data:byte(3)] or {}
         return { SETUP_HEADER, body[1], body[2] }
     elseif not is_write(opcode) then
         return CONTROL[opcode] or { BTH }
@@ -291,7 +294,7 @@ local function starts_with_bth(data)
 end
 
 local function starts_with_setup(data)
-    return #data >= BTH_SIZE and data:byte(1) == SETUP and data:byte(2) == SETUP_VERSION
+    return #data >= BTH_SIZE and data:byte(1) == SETUP and SETUP_VERSIONS[data:byte(2)]
         and SETUP_TYPES[data:byte(3)] ~= nil and data:byte(9) == 0 and not data:sub(67, 68):find("[^\0]")
 end
 
@@ -446,7 +449,7 @@ end
 
 local function describe_setup(packet)
     local setup = packet.setup
-    local name = setup.version == SETUP_VERSION and SETUP_TYPES[setup.type]
+    local name = SETUP_VERSIONS[setup.version] and SETUP_TYPES[setup.type]
     if not name or name == "REFUSE" or name == "RESET" then
         packet.tree:add_proto_expert_info(name and notes.refusal or notes.unknown)
     end

@@ -38,7 +38,8 @@ void dial(struct side *side) {
         ports[nic] = port_of(!host);
     }
     release(side);
-    if (mrc_engine_connect(side->engine, routes, ports, count, 2 * MRC_SECOND, &side->connection) != MRC_OK)
+    if (mrc_engine_connect(side->engine, routes, ports, count, 0, 2 * MRC_SECOND, &side->connection) !=
+        MRC_OK)
         side->connection = NULL;
 }
 

@@ -110,7 +110,8 @@ void rig_establish(void) {
     struct mrc_route route = {.local = rig_address(DIALLER, 0), .remote = rig_address(LISTENER, 0)};
     struct side *dialler = &rig.sides[DIALLER], *listener = &rig.sides[LISTENER];
     uint16_t port = port_of(LISTENER);
-    CHECK(mrc_engine_connect(dialler->engine, &route, &port, 1, MRC_SECOND, &dialler->connection) == MRC_OK);
+    CHECK(mrc_engine_connect(dialler->engine, &route, &port, 1, 0, MRC_SECOND, &dialler->connection) ==
+          MRC_OK);
     for (rig_settle(); rig.wire_count; rig_settle()) {
         advance(50 * MRC_MICROSECOND);
         deliver_all(NULL);

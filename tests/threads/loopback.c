@@ -28,7 +28,7 @@ struct host open_host(unsigned threads, uint64_t peer_timeout_ns) {
 struct mrc_connection *start_dialling(const struct host *from, const struct host *to, uint64_t timeout_ns) {
     struct mrc_address address = loopback(1);
     struct mrc_connection *connection;
-    int status = mrc_connect(from->endpoint, &address, &to->port, 1, timeout_ns, &connection);
+    int status = mrc_connect(from->endpoint, &address, &to->port, 1, 0, timeout_ns, &connection);
     CHECK(status == MRC_OK || status == MRC_E_ENDED);
     return status == MRC_OK ? connection : NULL;
 }

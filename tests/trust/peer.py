@@ -68,7 +68,7 @@ class Peer:
     def send(self, packet):
         self.sent += self.socket.sendto(packet, ("127.0.0.1", self.their_port))
 
-    def setup(self, kind, body=b"", *, version=1):
+    def setup(self, kind, body=b"", *, version=2):
         names = self.their_id, 0x123456, self.port, self.port, self.their_tag, self.tag
         ends = mapped(self.host), mapped("127.0.0.1"), self.their_port
         packet = _HEADER.pack(_MARKER, version, kind, 0, *names, *ends) + body
