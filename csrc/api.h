@@ -52,6 +52,8 @@ void mrc_endpoint_close(struct mrc_endpoint *endpoint);
 /* Closes it if need be. The memory goes when its connections have been released too. */
 void mrc_endpoint_release(struct mrc_endpoint *endpoint);
 
+void mrc_endpoint_take_losses(struct mrc_endpoint *endpoint, struct mrc_losses *losses);
+
 int mrc_endpoint_get_stats(struct mrc_endpoint *endpoint, struct mrc_endpoint_stats *stats);
 int mrc_endpoint_get_totals(struct mrc_endpoint *endpoint, struct mrc_totals *totals);
 
@@ -95,6 +97,11 @@ size_t mrc_poll(struct mrc_endpoint *endpoint, uint64_t *watches, size_t capacit
 int mrc_post(struct mrc_connection *connection, struct mrc_op *op);
 int mrc_watch(struct mrc_connection *connection, struct mrc_op *op, uint64_t watch, bool may_spin);
 int mrc_cancel(struct mrc_connection *connection, struct mrc_op *op);
+int mrc_set_mode(struct mrc_connection *connection, struct mrc_op *op, enum mrc_receive_mode mode);
+int mrc_claim(struct mrc_connection *connection, struct mrc_op *op);
+int mrc_collect(struct mrc_connection *connection,
+                struct mrc_op *op); /* claims too, and returns the status */
+void mrc_take_losses(struct mrc_connection *connection, struct mrc_losses *losses, bool acknowledge);
 void mrc_close(struct mrc_connection *connection, uint64_t linger_ns);
 void mrc_release(struct mrc_connection *connection);
 int mrc_get_info(struct mrc_connection *connection, struct mrc_connection_info *info);

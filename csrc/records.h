@@ -21,6 +21,8 @@ enum mrc_limit {
     MRC_MAX_PENDING = 65536, /* per connection, like the next two */
     MRC_MAX_NOTIFICATIONS = 65536,
     MRC_MAX_UNREAD_BYTES = 4194304,
+    MRC_MAX_EAGER = 65536,           /* a larger message waits for a receive */
+    MRC_MAX_ALLOCATION = 1073741824, /* for a receive that has no buffer */
     MRC_MAX_EVENTS = 1024,
     MRC_HISTOGRAM_BUCKETS = 24,
     MRC_PROOF_SIZE = 32,
@@ -28,6 +30,7 @@ enum mrc_limit {
 };
 
 enum mrc_status {
+    MRC_READY = 2, /* a revocable receive has its message, which it may yet give back */
     MRC_PENDING = 1,
     MRC_OK = 0,
     MRC_E_ENDED = -1, /* the connection is over; its `ending` says why */
@@ -144,26 +147,42 @@ enum mrc_op_kind {
     MRC_OP_SERVE         /* internal: the answer to a read */
 };
 
+/* How far a revocable receive may use its buffer. */
+enum mrc_receive_mode {
+    MRC_RECEIVE_ACTIVE,
+    MRC_RECEIVE_PARKED,    /* a wait was given up: a small message stays out of the buffer until claimed */
+    MRC_RECEIVE_DISPLACED, /* the buffer has another use: every message stays out until claimed */
+    MRC_RECEIVE_SHARED,    /* other work writes the buffer too, so what lands there cannot go back */
+    MRC_RECEIVE_DETACHED   /* nobody will claim it, so it is no longer revocable */
+};
+
 /* A piece of posted work. The caller provides it zeroed, and keeps it and its data alive and in place until
  * `status` leaves MRC_PENDING. That store comes last, so `status` may be read without any lock. */
 struct mrc_op {
     int32_t status;
     uint8_t kind;
     bool notify;
+    bool revocable; /* a receive stops at MRC_READY, until it is collected or cancelled */
     uint32_t value, key;
     uint64_t size, offset, tag;
+    uint64_t length; /* of the message that a ready receive has */
     uint8_t *data;
-    uint64_t watch; /* if not 0, this is reported when the operation finishes */
+    uint64_t watch; /* if not 0, this is reported when the operation finishes, and cleared */
 
     /* The rest is the library's. */
     struct mrc_link queue, pending;
     uint8_t *blocks; /* big-endian pairs of source and target offsets, or NULL for a single range */
     uint64_t block_size, block_count;
     uint64_t next_block, next_byte;
+    uint64_t span_from, span_to; /* the remote bytes that it touches lie in this range */
     uint64_t posted_at, serial;
-    void *partner; /* the letter that a receive has matched, or the landing of a read */
+    void *partner; /* the message that a receive has matched, or the landing of a read */
     uint32_t id, replies_due;
-    uint8_t stage;
+    uint8_t mode;
+    bool holds_close; /* a graceful close waits for it */
+    bool independent; /* a write that overlaps nothing queued before it */
+    bool vacating;    /* a message is being moved out of this receive's buffer */
+    bool cancelling;
 };
 
 /* Bucket i counts durations below 2^i microseconds that fit no earlier one; the last takes the rest. */
@@ -240,6 +259,12 @@ struct mrc_connection_info {
     bool established;
 };
 
+/* Work that an ending abandoned, and of which the application has not been told. */
+struct mrc_losses {
+    struct mrc_connection_info first;
+    uint64_t operations, connections;
+};
+
 struct mrc_endpoint_stats {
     uint64_t malformed_packets, unknown_packets, refused_connections;
     uint64_t socket_drops, truncated_reads, send_errors, unsegmented_sends;
@@ -259,7 +284,8 @@ enum mrc_event_kind {
     MRC_EVENT_PLANE_LINK_DOWN,
     MRC_EVENT_PLANE_DRAINED,
     MRC_EVENT_PAYLOAD_REDUCED, /* `detail` is the payload that the plane carries */
-    MRC_EVENT_GSO_REFUSED      /* `detail` is the errno */
+    MRC_EVENT_GSO_REFUSED,     /* `detail` is the errno */
+    MRC_EVENT_UNREAD_DROPPED
 };
 
 struct mrc_event {

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple, Self, overload
 
-from mrc._errors import Error
+from mrc._errors import Error, raise_or_note
 from mrc._link import Link
 from mrc._native import CData, lib
 from mrc._operation import Transfer, wait_for
@@ -102,14 +102,16 @@ class Connection:
         return self._link.stats()
 
     def close(self) -> None:
-        """Gives pending writes, sends and reads up to `peer_timeout` to finish, then tells the peer."""
+        """Finishes posted work for as long as it makes progress, then tells the peer. Raises for a loss."""
         if self._link.engine.is_inherited():
             return
         try:
             self._link.start_closing(self._link.engine.peer_timeout)
             ask(self._link, lib.MRC_OP_ENDED, None)
-        finally:
+        except BaseException:
             self.abort()
+            raise
+        self._link.finish_closing()
 
     def abort(self) -> None:
         """Fails pending work at once. Afterwards none of its buffers is touched."""
@@ -126,11 +128,11 @@ class Connection:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        if kind is not None and issubclass(kind, KeyboardInterrupt):
-            self.abort()
-        else:
-            self.close()
+    def __exit__(self, _: object, in_flight: BaseException | None, __: object) -> None:
+        try:
+            self.abort() if isinstance(in_flight, KeyboardInterrupt) else self.close()
+        except Error as error:
+            raise_or_note(error, in_flight)
 
     def __repr__(self) -> str:
         return f"<mrc.Connection to {self.peer}>"

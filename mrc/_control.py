@@ -14,6 +14,7 @@ import secrets
 import select
 import socket
 import struct
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -29,6 +30,7 @@ _MAX_CLIENTS = 16
 _MAX_REQUEST = 4096
 _MAX_ANSWER = 1 << 28
 _TIMEOUT = 10.0
+_ACCEPT_BACKOFF = 0.5
 _NAME = re.compile(r"@(mrc/(\d+)/(\d+)/[0-9a-f]+)$")
 
 
@@ -127,9 +129,11 @@ class Server:
         # The random part stops another user from taking the name first.
         self._listener.bind(f"\0mrc/{engine.pid}/{engine.port}/{secrets.token_hex(4)}")
         self._listener.listen(_MAX_CLIENTS)
+        self._accept_after = 0.0
 
     def watched(self) -> list[tuple[int, int]]:
-        return [(self._listener.fileno(), select.POLLIN)] + [
+        accepts = time.monotonic() >= self._accept_after
+        return [(self._listener.fileno(), select.POLLIN if accepts else 0)] + [
             (descriptor, select.POLLOUT if session.has_work() else select.POLLIN)
             for descriptor, session in self._sessions.items()
         ]
@@ -145,8 +149,12 @@ class Server:
             except OSError:
                 self._sessions.pop(descriptor).connection.close()
         if self._listener.fileno() in ready:
-            with contextlib.suppress(OSError):
+            try:
                 self._admit(self._listener.accept()[0])
+            except (BlockingIOError, ConnectionError):
+                pass
+            except OSError:  # out of descriptors: the client stays queued, and the listener readable
+                self._accept_after = time.monotonic() + _ACCEPT_BACKOFF
 
     def _admit(self, connection: socket.socket) -> None:
         connection.setblocking(False)

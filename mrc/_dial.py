@@ -40,7 +40,9 @@ class Dial:
             write_address(native, target.host)
         ports = [target.port for target in targets]
         timeout_ns = nanoseconds(max(self.time_left(), _LEAST_TIME))
-        status = lib.mrc_connect(engine.handle, addresses, ports, len(targets), self._instance, timeout_ns, handle)
+        status = lib.mrc_connect(
+            engine.handle, addresses, ports, len(targets), self._instance, timeout_ns, handle
+        )
         if status == OK:
             return Link(owner, engine, handle[0], blocking=blocking)
         if status == lib.MRC_E_LIMIT:

@@ -14,7 +14,7 @@ from mrc._address import Address, format_address, resolve
 from mrc._connection import Connection, ask
 from mrc._dial import ROUTE_RETRY, Dial
 from mrc._engine import Engine
-from mrc._errors import Error
+from mrc._errors import Error, raise_or_note
 from mrc._events import Event
 from mrc._link import Link
 from mrc._native import OK, PENDING, failure, ffi, lib
@@ -194,11 +194,14 @@ class Endpoint(BaseEndpoint):
 
     def close(self) -> None:
         """Closes every connection as `Connection.close` does, then every region."""
-        self._service.close(self._engine.peer_timeout)
+        if error := self._service.close(self._engine.peer_timeout):
+            raise error
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        interrupted = kind is not None and issubclass(kind, KeyboardInterrupt)
-        self._service.close(0 if interrupted else self._engine.peer_timeout)
+    def __exit__(self, _: object, in_flight: BaseException | None, __: object) -> None:
+        if isinstance(in_flight, KeyboardInterrupt):
+            self._service.close(0)
+        elif error := self._service.close(self._engine.peer_timeout):
+            raise_or_note(error, in_flight)

@@ -4,20 +4,25 @@ import contextlib
 import errno
 import hmac
 import logging
+import math
 import os
 import resource
 import threading
+from collections.abc import Callable
 from typing import NamedTuple
 
+from mrc._endings import loss_error
+from mrc._errors import Error
 from mrc._events import EventLog
-from mrc._native import OK, PENDING, CData, IPAddress, check, ffi, lib, owning, read_address
+from mrc._native import OK, CData, IPAddress, check, ffi, lib, owning, read_address
 from mrc._stats import EndpointStats, read_endpoint_stats
 from mrc._timeouts import nanoseconds, slices
 
 logger = logging.getLogger("mrc")
 
-_FIRST_SWEEP = 64
-_FAREWELL_SECONDS = 1.5  # the engine's own retries end sooner
+# A sweep looks at every pin, so one is due only after posts of as much weight: their bytes, and this each.
+OPERATION_WEIGHT = 1 << 16
+_LEAST_SWEEP = 64
 _SMALL_BUFFER = 1 << 20
 _warned_of_buffers = threading.Event()
 
@@ -83,7 +88,8 @@ class Engine:
         self.drained: set[str] = set()
         self.pins: dict[CData, object] = {}  # by operation, from before it is posted until it has finished
         self.regions: dict[int, CData] = {}  # by key
-        self.sweep_at = _FIRST_SWEEP
+        self.sweep_credit = 0
+        self.on_post: Callable[[], None] | None = None  # called once, at the next post
         names = _Names(self.handle)
         self.nics = names.nics
         self.interface_of = names.interface_of
@@ -108,9 +114,20 @@ class Engine:
     def sweep(self) -> None:
         """Unpins what has finished without anyone waiting for it."""
         for op in self.pins.copy():
-            if op.status != PENDING:
+            if op.status <= OK:
                 self.pins.pop(op, None)
-        self.sweep_at = max(_FIRST_SWEEP, 2 * len(self.pins))
+        self.sweep_credit = max(_LEAST_SWEEP, len(self.pins)) * OPERATION_WEIGHT
+
+    def sweep_and_wake(self) -> None:
+        self.sweep()
+        wake, self.on_post = self.on_post, None
+        if wake is not None:
+            wake()
+
+    def sweep_if_cheap(self) -> None:
+        """For a connection that has ended. Closing each of many must not look at all the others' pins."""
+        if len(self.pins) <= _LEAST_SWEEP * _LEAST_SWEEP:
+            self.sweep_and_wake()
 
     def answer_challenges(self) -> None:
         transcript, dialled = ffi.new("uint8_t[]", lib.MRC_TRANSCRIPT_SIZE), ffi.new("bool *")
@@ -149,14 +166,17 @@ class Engine:
     def is_quiet(self, wait_ns: int = 0) -> bool:
         return bool(lib.mrc_endpoint_wait_quiet(self.handle, wait_ns) == OK)
 
-    def close(self, linger: float) -> None:
-        """Gives pending work up to `linger`, tells the peers and stops. An interrupt cuts the wait short."""
+    def close(self, linger: float) -> Error | None:
+        """Finishes work until it stands still for `linger`, tells the peers and stops. Returns any loss."""
+        losses = ffi.new("struct mrc_losses *")
         try:
             self.start_closing(linger)
-            any(self.is_quiet(wait_ns) for wait_ns in slices(linger + _FAREWELL_SECONDS if linger else 0.05))
+            any(self.is_quiet(wait_ns) for wait_ns in slices(math.inf if linger else 0.05))
         finally:
             with contextlib.suppress(KeyboardInterrupt):
                 self.start_closing(0)
             lib.mrc_endpoint_close(self.handle)
             self.pins.clear()
             self.regions.clear()
+            lib.mrc_endpoint_take_losses(self.handle, losses)
+        return loss_error(losses, self.peer_timeout)

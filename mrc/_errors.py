@@ -27,3 +27,10 @@ class BufferTooSmall(Error, ValueError):
     def __init__(self, message: str, nbytes: int = 0) -> None:
         super().__init__(message)
         self.nbytes = nbytes
+
+
+def raise_or_note(error: Error, in_flight: BaseException | None) -> None:
+    """For leaving a `with` block, where the exception that is already on its way must not be replaced."""
+    if in_flight is None:
+        raise error
+    in_flight.add_note(f"mrc {error}")

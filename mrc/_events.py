@@ -26,6 +26,7 @@ KINDS = (
     "plane_drained",
     "payload_reduced",
     "gso_refused",
+    "unread_dropped",
 )
 
 
@@ -53,6 +54,8 @@ def _detail(native: CData) -> str:
         return f"the path's MTU is below the interface's, so packets carry {native.detail} bytes"
     if native.kind == lib.MRC_EVENT_GSO_REFUSED:
         return f"the device refuses GSO ({os.strerror(native.detail)}), so packets are sent singly"
+    if native.kind == lib.MRC_EVENT_UNREAD_DROPPED:
+        return "nobody accepts connections here, so what departed peers left unread makes way for new ones"
     return ""
 
 

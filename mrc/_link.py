@@ -5,15 +5,17 @@ from typing import Any
 
 from mrc._address import format_address
 from mrc._blocks import BlockIds, Blocks
-from mrc._endings import ending_error
-from mrc._engine import Engine
+from mrc._endings import ending_error, loss_error
+from mrc._engine import OPERATION_WEIGHT, Engine
 from mrc._errors import BufferTooSmall, Error, RemoteAccessError
 from mrc._memory import pin
 from mrc._native import OK, PENDING, CData, check, failure, ffi, lib, owning, read_address
-from mrc._operation import Receive, Transfer
+from mrc._operation import Transfer
 from mrc._options import whole_number
+from mrc._receive import LARGEST_SMALL, Receive
 from mrc._region import RemoteRegion, encode_name
 from mrc._stats import ConnectionStats, read_connection_stats
+from mrc._targets import targets
 from mrc._timeouts import nanoseconds, slices
 
 _OP = ffi.typeof("struct mrc_op *")
@@ -31,6 +33,13 @@ _ACTIONS = {
 }
 _MAX_NOTIFY, _MAX_TAG = 2**32 - 1, 2**64 - 1
 _ROOM_SLICE_NS = 1_000_000
+
+
+def _read_target(into: Any) -> CData:
+    memory = pin(into, True)
+    if targets.starts:
+        targets.clear(memory, None)
+    return memory
 
 
 class Link:
@@ -66,7 +75,19 @@ class Link:
 
     def abort(self) -> None:
         self.start_closing(0)
-        self.engine.sweep()
+        self._take_losses(acknowledge=True)
+        self.engine.sweep_if_cheap()
+
+    def finish_closing(self) -> None:
+        """Raises if the connection has ended with work undone, and no error has said so yet."""
+        self.engine.sweep_if_cheap()
+        if error := loss_error(self._take_losses(acknowledge=False), self.engine.peer_timeout):
+            raise error
+
+    def _take_losses(self, *, acknowledge: bool) -> CData:
+        losses = _new("struct mrc_losses *")
+        lib.mrc_take_losses(self.handle, losses, acknowledge)
+        return losses
 
     def not_done(self, op: CData, duration: float) -> TimeoutError:
         return TimeoutError(f"{self.describe(op)} {self.peer} is not done after {duration:g} s")
@@ -74,17 +95,23 @@ class Link:
     def describe(self, op: CData) -> str:
         return _ACTIONS.get(op.kind, "the connection to")
 
-    def ending(self, action: str) -> Error:
-        return ending_error(self.info(), self.peer, action, self.engine.peer_timeout)
+    def ending(self, action: str, *, moved_data: bool = False) -> Error:
+        """A program that has this error knows of the ending, so closing will not raise it again. But a wait
+        that the program's own close has ended says nothing of what that close abandoned."""
+        info, abandoned = self.info(), 0
+        if info.ending and (moved_data or info.ended_by_peer or info.ending != lib.MRC_END_CLOSED):
+            abandoned = self._take_losses(acknowledge=True).operations - moved_data
+        return ending_error(info, self.peer, action, self.engine.peer_timeout, max(abandoned, 0))
 
     def error_of(self, op: CData) -> Exception:
         what = f"{self.describe(op)} {self.peer}"
         if op.status == lib.MRC_E_ENDED:
-            return self.ending(self.describe(op))
+            return self.ending(self.describe(op), moved_data=op.kind <= _SEND)
         if op.status == lib.MRC_E_ACCESS:
             return RemoteAccessError(f"{what} failed: the region is closed, or does not allow it")
         if op.status == lib.MRC_E_TOO_SMALL:
-            message = f"{what} failed: `into` is too small for the {op.size}-byte message with tag {op.tag}"
+            room = "`into` is" if op.kind != lib.MRC_OP_RECEIVE else "without `into` the limit is 1 GiB,"
+            message = f"{what} failed: {room} too small for the {op.size}-byte message with tag {op.tag}"
             return BufferTooSmall(f"{message}, which is still there", op.size)
         if op.status == lib.MRC_E_CANCELLED:
             return Error(f"{what} was cancelled")
@@ -102,8 +129,10 @@ class Link:
         if blocks is not None and blocks.attach(op) != OK:
             op.status = lib.MRC_E_MEMORY
         elif _post(self.handle, op) == OK:
-            if len(pins) > self.engine.sweep_at:
-                self.engine.sweep()
+            engine = self.engine
+            engine.sweep_credit -= OPERATION_WEIGHT if memory is None else OPERATION_WEIGHT + len(memory)
+            if engine.sweep_credit < 0:
+                engine.sweep_and_wake()
             return
         pins.pop(op, None)
         if op.status == lib.MRC_E_LIMIT and self._blocking and op.kind <= _SEND and self._wait_for_room():
@@ -164,7 +193,7 @@ class Link:
         return self._range(_WRITE, pin(source, False), remote, offset, notify)
 
     def read(self, remote: RemoteRegion, into: Any, offset: int) -> Transfer[None]:
-        return self._range(_READ, pin(into, True), remote, offset, None)
+        return self._range(_READ, _read_target(into), remote, offset, None)
 
     def write_blocks(
         self, source: Any, remote: RemoteRegion, ids: BlockIds, notify: int | None
@@ -177,7 +206,7 @@ class Link:
     def read_blocks(self, remote: RemoteRegion, into: Any, ids: BlockIds) -> Transfer[None]:
         if isinstance(into, RemoteRegion):  # the order of write_blocks
             remote, into = into, remote
-        memory = pin(into, True)
+        memory = _read_target(into)
         op = self._access(_READ, memory, remote, None)
         self.post(op, memory, Blocks(ids, remote.nbytes, len(memory)))
         return Transfer(self, op)
@@ -204,7 +233,12 @@ class Link:
         if tag or type(tag) is not int:
             op.tag = whole_number("tag", tag, 0, _MAX_TAG)
         op.status = lib.MRC_E_CANCELLED
+        op.revocable = True
         receive: Receive[Any] = Receive(self, op, memory)  # first, so that an interrupt withdraws the receive
+        if memory is not None:
+            large = len(memory) > LARGEST_SMALL
+            if (large or targets.starts) and targets.clear(memory, receive, stays=large):
+                op.mode = lib.MRC_RECEIVE_SHARED
         self.post(op, memory)
         return receive
 

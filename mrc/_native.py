@@ -16,6 +16,7 @@ lib: Any = _core.lib
 
 OK: int = lib.MRC_OK
 PENDING: int = lib.MRC_PENDING
+READY: int = lib.MRC_READY
 
 
 def owning(pointer: CData, release: Callable[[CData], None]) -> CData:

@@ -1,11 +1,10 @@
 """Handles for posted work."""
 
-import math
-import threading
+import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from mrc._native import OK, PENDING, CData, check, failure, ffi, lib
+from mrc._native import OK, PENDING, CData, failure, ffi, lib
 from mrc._timeouts import SLICE_NS, Timeout, seconds, slices
 
 if TYPE_CHECKING:
@@ -14,21 +13,21 @@ if TYPE_CHECKING:
 T_co = TypeVar("T_co", covariant=True)
 
 _wait = lib.mrc_wait
-_RECEIVE: int = lib.MRC_OP_RECEIVE
-_UNCOLLECTED = object()
 _SHARD_SLICE_NS = 1_000_000
 
 
 def wait_for(link: "Link", op: CData, timeout: Timeout) -> None:
     """Returns when `op` has finished, well or not."""
-    duration = math.inf if timeout is None else seconds(timeout)
-    status = _wait(link.handle, op, SLICE_NS if duration >= 0.05 else int(duration * 1e9))
-    if status == PENDING and duration > 0.05:
-        for wait_ns in slices(duration - 0.05):
-            if (status := _wait(link.handle, op, wait_ns)) != PENDING:
-                break
-    if status == PENDING:
-        raise link.not_done(op, duration)
+    if timeout is None:
+        while (status := _wait(link.handle, op, SLICE_NS)) == PENDING:
+            pass
+    else:
+        left = duration = seconds(timeout)
+        deadline = time.monotonic() + duration
+        # A signal ends the C wait early, so only the clock says when the time is up.
+        while (status := _wait(link.handle, op, SLICE_NS if left > 0.05 else int(left * 1e9))) == PENDING:
+            if (left := deadline - time.monotonic()) <= 0:
+                raise link.not_done(op, duration)
     if status == lib.MRC_E_FORKED:
         raise failure(status, "wait")
 
@@ -67,57 +66,6 @@ class Transfer(Generic[T_co]):
     def __repr__(self) -> str:
         state = "pending" if self._op.status == PENDING else "failed" if self._op.status else "done"
         return f"<mrc.Transfer: {self._link.describe(self._op)} {self._link.peer}, {state}>"
-
-
-class Receive(Transfer[T_co]):
-    __slots__ = ("_abandoned", "_lock", "_result", "_target")
-
-    def __init__(self, link: "Link", op: CData, target: CData) -> None:
-        self._link = link
-        self._op = op
-        self._result: Any = _UNCOLLECTED
-        self._target = target  # until the result is taken, cancelling may read the message back from it
-        self._abandoned = False
-        self._lock = threading.Lock()
-
-    def wait(self, timeout: Timeout = None) -> T_co:
-        op, link = self._op, self._link
-        try:
-            if op.status == PENDING:
-                wait_for(link, op, timeout)
-        except BaseException:
-            # A traceback that kept this alive would let it take the message from the caller's next receive.
-            self._abandoned = True
-            del self
-            raise
-        with self._lock:
-            if self._result is _UNCOLLECTED:
-                if op.status:
-                    self._release()
-                    raise link.error_of(op)
-                self._result = ffi.buffer(op.data, op.size)[:] if op.kind == _RECEIVE else op.size
-                self._release()
-        return self._result  # type: ignore[no-any-return]
-
-    def _release(self) -> None:
-        op = self._op
-        lib.mrc_free_message(op)
-        self._link.pins.pop(op, None)
-        self._target = None
-
-    def cancel(self) -> bool:
-        with self._lock:
-            if self._result is not _UNCOLLECTED:
-                return False
-            check(lib.mrc_cancel(self._link.handle, self._op), "cancel a receive")
-            self._release()
-            return bool(self._op.status == lib.MRC_E_CANCELLED)
-
-    def __del__(self) -> None:
-        # Nobody can take the result now. A message for a buffer still lands, unless its wait was given up.
-        if self._result is _UNCOLLECTED and (self._abandoned or self._op.kind == _RECEIVE):
-            lib.mrc_cancel(self._link.handle, self._op)
-            self.done()
 
 
 def wait_any(transfers: Sequence[Transfer[Any]], timeout: Timeout = None) -> None:

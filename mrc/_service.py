@@ -3,20 +3,22 @@
 No transfer depends on it, so transfers progress while the GIL is held.
 """
 
-import atexit
 import logging
 import os
 import select
+import sys
 import threading
 
 from mrc._control import Server
 from mrc._engine import Engine
+from mrc._errors import Error
+from mrc._exit import at_exit, prepare_worker, was_interrupted
 from mrc._native import lib
 
 logger = logging.getLogger("mrc")
 
-_SWEEP_MILLISECONDS = 1000
-_EXIT_LINGER = 2.0
+_SHORTEST_TICK, _LONGEST_TICK = 50, 1000  # milliseconds between sweeps, while work is being posted and not
+_JOIN_SECONDS = 2.0
 _running: set["Service"] = set()
 
 
@@ -28,24 +30,33 @@ class Service:
         self._control = Server(engine)
         self._stopping = False
         self._thread = threading.Thread(target=self._run, name=f"mrc-service-{engine.port}", daemon=True)
+        self._tick = _LONGEST_TICK
+        self._credit_seen = 0
+        engine.on_post = self._wake_up
+        prepare_worker()
         _running.add(self)
         self._thread.start()
 
-    def close(self, linger: float) -> None:
+    def close(self, linger: float) -> Error | None:
+        """As `Engine.close`."""
         if self.engine.is_inherited():
-            return
+            return None
         try:
-            self.engine.close(linger)
+            lost = self.engine.close(linger)
         finally:
             self.close_soon()
         if self._thread is not threading.current_thread():
-            self._thread.join(timeout=_EXIT_LINGER)
+            self._thread.join(timeout=_JOIN_SECONDS)
+        return lost
 
     def close_soon(self) -> None:
         """Has the thread close the endpoint. It never blocks, so a finalizer may call it."""
         if self.engine.is_inherited():
             return
         self._stopping = True
+        self._wake_up()
+
+    def _wake_up(self) -> None:
         with self._wake_lock:
             if self._wake is not None:
                 os.eventfd_write(self._wake, 1)
@@ -56,7 +67,8 @@ class Service:
                 self._serve()
         finally:
             self._control.close()
-            self.engine.close(self.engine.peer_timeout)
+            _report(self.engine.close(self.engine.peer_timeout))
+            self.engine.on_post = None
             with self._wake_lock:
                 self._close_wake()
             _running.discard(self)
@@ -68,15 +80,28 @@ class Service:
             watched.register(descriptor or 0, select.POLLIN)
         for descriptor, events in self._control.watched():
             watched.register(descriptor, events)
-        ready = watched.poll(_SWEEP_MILLISECONDS)
+        ready = {descriptor for descriptor, _ in watched.poll(self._tick)}
         try:
+            if self._wake is not None and self._wake in ready:
+                os.eventfd_read(self._wake)
             lib.mrc_take_attention(engine.handle)
             engine.answer_challenges()
             engine.events.collect()
-            engine.sweep()
-            self._control.serve({descriptor for descriptor, _ in ready})
+            self._sweep()
+            self._control.serve(ready)
         except Exception:
             logger.exception("the service thread of the endpoint on port %d failed a task", engine.port)
+
+    def _sweep(self) -> None:
+        """Releases the buffers of work that nobody waits for: soon after a post, and ever less often."""
+        engine = self.engine
+        posted = engine.on_post is None and engine.sweep_credit != self._credit_seen
+        self._tick = _SHORTEST_TICK if posted else min(2 * self._tick, _LONGEST_TICK)
+        engine.sweep()
+        if not posted:
+            engine.on_post = self._wake_up
+            engine.sweep_credit = 0
+        self._credit_seen = engine.sweep_credit
 
     def _close_wake(self) -> None:
         wake, self._wake = self._wake, None
@@ -94,13 +119,21 @@ def _abandon_all() -> None:
         _running.pop().abandon()
 
 
+def _report(lost: Error | None) -> None:
+    """With nobody left to raise it to. Not by `logging`, which is silent unless configured."""
+    if lost is not None and sys.stderr is not None:
+        print(f"mrc: {lost}", file=sys.stderr, flush=True)
+
+
 def _close_all() -> None:
-    services = list(_running)
-    for service in services:
-        service.engine.start_closing(min(service.engine.peer_timeout, _EXIT_LINGER))
-    for service in services:
-        service.close(_EXIT_LINGER)
+    lingers = {
+        service: 0 if was_interrupted() else service.engine.peer_timeout for service in _running.copy()
+    }
+    for service, linger in lingers.items():
+        service.engine.start_closing(linger)
+    for service, linger in lingers.items():
+        _report(service.close(linger))
 
 
 os.register_at_fork(after_in_child=_abandon_all)
-atexit.register(_close_all)
+at_exit(_close_all)

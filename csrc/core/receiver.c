@@ -7,10 +7,7 @@ enum {
     LONG_MESSAGE = 256 * 1024,
     PROBE_REPLY_WORDS = 32,
     REPORTS_PER_SWEEP = 32,
-    ACK_REPEATS = 3,
-    ACK_SIZE = 20,
-    RIDING_BYTES = 4096,
-    RIDES_PER_SACK = 16 /* the sender still needs samples of the round trip */
+    ACK_REPEATS = 3
 };
 
 static uint64_t *word_of(uint64_t *bitmap, uint64_t psn) {
@@ -315,24 +312,6 @@ static void close_report(struct mrc_receiver *receiver) {
 static void append_report(struct mrc_receiver *receiver, struct mrc_transmit *transmit) {
     const struct mrc_report *report = &receiver->reports[__builtin_ctz(receiver->due)];
     append_sacks(receiver, transmit, &report->trigger, report, 2);
-    close_report(receiver);
-}
-
-bool mrc_receiver_owes_only_ack(const struct mrc_receiver *receiver) {
-    if (__builtin_popcount(receiver->due) != 1 || receiver->probe_count || receiver->nack_count ||
-        receiver->acks_owed != ACK_REPEATS || !mrc_receiver_is_idle(receiver) ||
-        receiver->reports_sent % RIDES_PER_SACK == 0)
-        return false;
-    const struct mrc_report *report = &receiver->reports[__builtin_ctz(receiver->due)];
-    return !report->urgent && !report->trigger.retransmit && report->bytes <= RIDING_BYTES;
-}
-
-void mrc_receiver_append_ack(struct mrc_receiver *receiver, struct mrc_transmit *transmit) {
-    if (transmit->size % transmit->stride != 0 || transmit->size / transmit->stride >= MRC_MAX_BURST ||
-        transmit->size + ACK_SIZE > MRC_TRANSMIT_CAPACITY)
-        return;
-    struct mrc_icrc icrc = mrc_icrc_outgoing(transmit);
-    append_ack(receiver, transmit, &icrc);
     close_report(receiver);
 }
 

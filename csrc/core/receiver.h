@@ -96,12 +96,6 @@ void mrc_receiver_trimmed(struct mrc_receiver *receiver, const struct mrc_packet
 /* Builds the next answer. With a refusal in effect, that is the NAK. */
 bool mrc_receiver_transmit(struct mrc_receiver *receiver, struct mrc_transmit *transmit);
 
-/* Whether all that is owed is a transport ACK for a small message, which could ride on data. */
-bool mrc_receiver_owes_only_ack(const struct mrc_receiver *receiver);
-
-/* Appends that ACK to a burst of data, if it can be the burst's shorter last packet. */
-void mrc_receiver_append_ack(struct mrc_receiver *receiver, struct mrc_transmit *transmit);
-
 static inline bool mrc_receiver_has_refused(const struct mrc_receiver *receiver) {
     return receiver->expected == receiver->refused;
 }

@@ -8,6 +8,10 @@ enum {
     MRC_FIRST_REGION_KEY = 1 << 20 /* lower keys name a connection's own buffers */
 };
 
+/* Set in the key of a region that shares memory with another, so that a peer can keep their writes in order.
+ */
+#define MRC_KEY_ALIASED UINT32_C(0x80000000)
+
 struct mrc_region {
     uint8_t *data;
     uint64_t size;

@@ -22,7 +22,7 @@ struct mrc_message {
     uint8_t head[MRC_MAX_HEAD];
 
     /* For the layer above, which gets the message back once it is acknowledged. */
-    bool owns_body;
+    bool owns_body, holds_close, has_hazard;
     uint32_t source_key, mailbox_bytes;
     struct mrc_op *finishes;
 

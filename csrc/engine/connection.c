@@ -3,6 +3,8 @@
 #include "core/address.h"
 #include "core/health.h"
 #include "core/recovery.h"
+#include "engine/backlog.h"
+#include "engine/closing.h"
 #include "engine/discovery.h"
 #include "engine/handshake.h"
 #include "engine/liveness.h"
@@ -16,7 +18,6 @@ enum {
     FIRST_ID = 256 /* RoCE and MRC reserve low numbers */
 };
 
-static const uint64_t PROMPT_ANSWER = 100 * MRC_MICROSECOND;
 static const uint64_t OWN_PAUSE = 200 * MRC_MILLISECOND;
 
 /* The kernel picks an engine thread from the low byte of a packet's queue pair. */
@@ -55,7 +56,7 @@ int mrc_connection_create(struct mrc_engine *engine, struct mrc_connection **res
     connection->paths.context = &engine->context;
     connection->paths.id = id;
     mrc_channel_init(&connection->channel, &connection->sender, &connection->paths, &engine->regions,
-                     &engine->completions, drawn.salt);
+                     &engine->completions, &engine->deferred, drawn.salt);
     mrc_list_init(&connection->watchers);
     mrc_link_before(&engine->members, &connection->member);
     mrc_connection_touch(connection);
@@ -108,21 +109,14 @@ static void leave_peer(struct mrc_connection *connection) {
     connection->peer = NULL;
     if (!peer)
         return;
+    if (peer->sentinel == connection)
+        peer->sentinel = NULL;
     if (--peer->references) {
         offer_turn(connection->engine, peer);
         return;
     }
     mrc_unlink(&peer->ready);
     free(mrc_table_remove(&connection->engine->peers, peer->key));
-}
-
-static void stop_waiting(struct mrc_connection *connection) {
-    if (connection->in_backlog)
-        connection->engine->backlog_count--;
-    else if (mrc_linked(&connection->waiting))
-        connection->engine->half_open_count--;
-    connection->in_backlog = false;
-    mrc_unlink(&connection->waiting);
 }
 
 void mrc_connection_trust(struct mrc_connection *connection) {
@@ -143,21 +137,9 @@ void mrc_connection_trust(struct mrc_connection *connection) {
     if (!connection->dialled) {
         connection->handshake.rtt = engine->context.now - connection->handshake.sent_at;
         connection->handshake.deadline = engine->context.now + engine->context.config.peer_timeout_ns;
-        stop_waiting(connection);
-        mrc_link_before(&engine->backlog, &connection->waiting);
-        engine->backlog_count++;
-        connection->in_backlog = true;
+        mrc_backlog_add(connection);
     }
     mrc_discovery_start(connection);
-}
-
-struct mrc_connection *mrc_engine_accept(struct mrc_engine *engine) {
-    if (!mrc_engine_has_backlog(engine))
-        return NULL;
-    struct mrc_connection *connection = MRC_CONNECTION_OF(engine->backlog.next, waiting);
-    stop_waiting(connection);
-    connection->held = true;
-    return connection;
 }
 
 static void wake_watchers(struct mrc_connection *connection) {
@@ -192,7 +174,6 @@ void mrc_connection_end(struct mrc_connection *connection, enum mrc_ending endin
     mrc_channel_end(&connection->channel);
     mrc_sender_free(&connection->sender);
     mrc_unlink(&connection->answering);
-    mrc_unlink(&connection->holding);
     mrc_unlink(&connection->ready);
     mrc_unlink(&connection->challenged);
     leave_peer(connection);
@@ -202,7 +183,7 @@ void mrc_connection_end(struct mrc_connection *connection, enum mrc_ending endin
             mrc_table_remove(&engine->by_dialler_tag, connection->peer_tag);
         mrc_timers_cancel(&engine->timers, &connection->timer);
         if (!connection->in_backlog)
-            stop_waiting(connection);
+            mrc_backlog_remove(connection);
     }
     wake_watchers(connection);
     mrc_connection_touch(connection);
@@ -210,7 +191,8 @@ void mrc_connection_end(struct mrc_connection *connection, enum mrc_ending endin
 
 void mrc_connection_destroy(struct mrc_connection *connection) {
     MRC_ASSERT(connection->phase == MRC_ENDED);
-    stop_waiting(connection);
+    mrc_backlog_remove(connection);
+    mrc_connection_take_losses(connection, &connection->engine->losses);
     mrc_totals_add(&connection->engine->destroyed, connection);
     mrc_unlink(&connection->member);
     mrc_unlink(&connection->touched);
@@ -226,8 +208,7 @@ static uint64_t next_deadline(const struct mrc_connection *connection) {
     uint64_t deadline = mrc_liveness_deadline(connection);
     if (connection->phase == MRC_FAREWELL)
         return deadline;
-    if (connection->liveness.linger_until)
-        deadline = mrc_min(deadline, connection->liveness.linger_until);
+    deadline = mrc_min(deadline, mrc_closing_deadline(connection));
     deadline = mrc_min(deadline, connection->discovery.round_at);
     deadline = mrc_min(deadline, mrc_health_deadline(&connection->paths));
     return mrc_min(deadline, mrc_recovery_deadline(&connection->sender));
@@ -236,25 +217,16 @@ static uint64_t next_deadline(const struct mrc_connection *connection) {
 static void do_work(struct mrc_connection *connection) {
     struct mrc_engine *engine = connection->engine;
     struct mrc_channel *channel = &connection->channel;
-    uint64_t linger_until = connection->liveness.linger_until;
+    mrc_closing_run(connection);
     if (connection->phase == MRC_ESTABLISHED) {
         mrc_recovery_run(&connection->sender);
         mrc_outbox_fill(channel);
     }
-    if (channel->failure || connection->sender.out_of_memory) {
+    if (channel->failure || connection->sender.out_of_memory)
         mrc_connection_end(connection, channel->failure ? channel->failure : MRC_END_MEMORY, MRC_END_TELLING);
+    if (!mrc_connection_is_live(connection))
         return;
-    }
-    if (linger_until && (channel->sending_count == 0 || engine->context.now >= linger_until)) {
-        mrc_connection_end(connection, MRC_END_CLOSED, MRC_END_TELLING);
-        return;
-    }
-    mrc_unlink(&connection->holding);
-    bool holds =
-        engine->holds_acks && connection->converses && mrc_receiver_owes_only_ack(&connection->receiver);
-    if (holds)
-        mrc_link_before(&engine->holding, &connection->holding);
-    if (((!holds && mrc_receiver_has_answers(&connection->receiver)) || connection->paths.probe_count) &&
+    if ((mrc_receiver_has_answers(&connection->receiver) || connection->paths.probe_count) &&
         !mrc_linked(&connection->answering))
         mrc_link_before(&engine->answering, &connection->answering);
     if (mrc_sender_has_work(&connection->sender) && !mrc_linked(&connection->ready))
@@ -266,6 +238,7 @@ void mrc_connection_settle(struct mrc_connection *connection) {
     if (mrc_connection_is_live(connection))
         do_work(connection);
     mrc_unlink(&connection->touched);
+    mrc_backlog_review(connection);
     if (connection->phase == MRC_ENDED) {
         if (!connection->held && !connection->in_backlog)
             mrc_connection_destroy(connection);
@@ -286,7 +259,11 @@ static void forgive_own_pause(struct mrc_connection *connection) {
         return;
     struct mrc_liveness *liveness = &connection->liveness;
     liveness->heard_at = mrc_min(now, liveness->heard_at + late);
+    liveness->asked_at = liveness->asked_at ? mrc_min(now, liveness->asked_at + late) : 0;
     liveness->unreachable_at = 0;
+    if (connection->peer)
+        connection->peer->asked_at = 0;
+    connection->channel.progress_at = mrc_min(now, connection->channel.progress_at + late);
     connection->sender.progress_at = mrc_min(now, connection->sender.progress_at + late);
 }
 
@@ -322,10 +299,6 @@ int mrc_connection_post(struct mrc_connection *connection, struct mrc_op *op) {
     mrc_connection_touch(connection);
     if (is_watcher(op))
         return add_watcher(connection, op);
-    if (connection->liveness.linger_until && op->kind <= MRC_OP_SEND)
-        return mrc_op_refuse(op, MRC_E_ENDED);
-    if (op->kind <= MRC_OP_SEND)
-        connection->converses = mrc_connection_now(connection) - connection->delivered_at < PROMPT_ANSWER;
     return mrc_channel_post(&connection->channel, op);
 }
 
@@ -351,21 +324,4 @@ int mrc_connection_cancel(struct mrc_connection *connection, struct mrc_op *op) 
     if (op->status == MRC_PENDING)
         mrc_completions_finish(&connection->engine->completions, op, MRC_E_CANCELLED);
     return MRC_OK;
-}
-
-void mrc_connection_close(struct mrc_connection *connection, uint64_t linger_ns) {
-    struct mrc_liveness *liveness = &connection->liveness;
-    if (linger_ns == 0 || !mrc_connection_is_live(connection)) {
-        mrc_connection_end(connection, linger_ns ? MRC_END_CLOSED : MRC_END_ABORTED, MRC_END_TELLING);
-        return;
-    }
-    uint64_t until = mrc_connection_now(connection) + mrc_min(linger_ns, MRC_NEVER / 2);
-    liveness->linger_until = liveness->linger_until ? mrc_min(liveness->linger_until, until) : until;
-    mrc_connection_touch(connection);
-}
-
-void mrc_connection_release(struct mrc_connection *connection) {
-    connection->held = false;
-    if (connection->phase == MRC_ENDED)
-        mrc_connection_destroy(connection);
 }

@@ -47,9 +47,10 @@ struct mrc_engine *mrc_engine_create(const struct mrc_config *config, mrc_random
     random(owner, &engine->context.shuffle_state, sizeof engine->context.shuffle_state);
     random(owner, &engine->peers.salt, sizeof engine->peers.salt);
     engine->by_dialler_tag.salt = engine->peers.salt;
-    struct mrc_link *lists[] = {&engine->members,     &engine->touched,   &engine->answering,
-                                &engine->ready_peers, &engine->half_open, &engine->backlog,
-                                &engine->challenges,  &engine->datagrams, &engine->holding};
+    struct mrc_link *lists[] = {&engine->members,          &engine->touched,        &engine->answering,
+                                &engine->ready_peers,      &engine->half_open,      &engine->backlog,
+                                &engine->challenges,       &engine->datagrams,      &engine->deserted,
+                                &engine->deserted_backlog, &engine->deferred.queues};
     for (size_t index = 0; index < sizeof lists / sizeof(struct mrc_link *); index++)
         mrc_list_init(lists[index]);
     return engine;
@@ -78,13 +79,8 @@ void mrc_engine_destroy(struct mrc_engine *engine) {
     mrc_table_free(&engine->by_dialler_tag);
     mrc_table_free(&engine->peers);
     mrc_ring_free(&engine->completions.watches);
+    mrc_garbage_free(engine->deferred.garbage);
     free(engine);
-}
-
-void mrc_engine_close_all(struct mrc_engine *engine, uint64_t linger_ns) {
-    engine->context.config.listening = false;
-    MRC_EACH(link, &engine->members)
-        mrc_connection_close(MRC_CONNECTION_OF(link, member), linger_ns);
 }
 
 void mrc_engine_set_time(struct mrc_engine *engine, uint64_t now) {

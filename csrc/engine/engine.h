@@ -57,9 +57,13 @@ uint64_t mrc_engine_deadline(const struct mrc_engine *engine);
 /* Builds the next burst in `transmit->data` and counts it as sent. Control traffic comes first. */
 bool mrc_engine_transmit(struct mrc_engine *engine, struct mrc_transmit *transmit);
 
-/* While this is on, a connection whose application has been answering small messages at once keeps its ACK
- * for the answer to carry. The driver turns it off before anyone waits, and otherwise at the deadline. */
-void mrc_engine_hold_acks(struct mrc_engine *engine, bool hold);
+/* Does one bounded step of the copying and matching that calls have put off, as running the timers does too.
+ * False if there was none. */
+bool mrc_engine_run_deferred(struct mrc_engine *engine);
+
+/* Large buffers that are no longer needed, for the driver to free when it holds no lock. */
+void *mrc_engine_take_garbage(struct mrc_engine *engine);
+void mrc_garbage_free(void *garbage);
 
 /* Takes back the burst that was built last, which the host refused. No other call may come between. */
 void mrc_engine_send_failed(struct mrc_engine *engine, const struct mrc_transmit *transmit,
@@ -132,14 +136,37 @@ int mrc_op_set_blocks(struct mrc_op *op, const uint64_t *source_ids, const uint6
  * MRC_E_MEMORY. */
 int mrc_connection_watch(struct mrc_connection *connection, struct mrc_op *op, uint64_t watch);
 
-/* Withdraws a receive, notification, look-up or wait. What it had taken, even if it has finished, goes back
- * to the front of its queue. Writes, reads and sends carry on. MRC_OK or MRC_E_MEMORY. */
+/* Withdraws a receive, notification, look-up or wait. What it had taken goes back to the front of its queue.
+ * Writes, reads and sends carry on. A receive stays pending until its buffer is free. MRC_OK or MRC_E_MEMORY.
+ */
 int mrc_connection_cancel(struct mrc_connection *connection, struct mrc_op *op);
 
-/* Finishes pending work for up to `linger_ns`, fails the rest and tells the peer. 0 aborts. */
+/* For a revocable receive. A displaced one's buffer is free once it is not `vacating`. MRC_OK or
+ * MRC_E_MEMORY. */
+int mrc_connection_set_mode(struct mrc_connection *connection, struct mrc_op *op, enum mrc_receive_mode mode);
+
+/* If this returns MRC_READY, the message is in `data` and stays this receive's unless that is cancelled. */
+int mrc_connection_claim(struct mrc_connection *connection, struct mrc_op *op);
+
+/* Finishes a claimed receive for good. */
+void mrc_connection_collect(struct mrc_connection *connection, struct mrc_op *op);
+
+/* As mrc_engine_run_deferred, for only what a pending receive may be waiting for. */
+bool mrc_connection_advance(struct mrc_connection *connection, const struct mrc_op *op);
+
+/* Whether something has arrived that mrc_engine_transmit has yet to acknowledge. */
+bool mrc_connection_owes_answers(const struct mrc_connection *connection);
+
+/* Finishes pending work until it has made no progress for `linger_ns`, fails the rest and tells the peer. 0
+ * aborts. */
 void mrc_connection_close(struct mrc_connection *connection, uint64_t linger_ns);
 
-/* Gives up the handle. An open connection keeps serving its peer, and is freed when it ends. */
+/* Each adds abandoned work to `losses`, once, unless the application knows of that connection's ending. */
+void mrc_connection_take_losses(struct mrc_connection *connection, struct mrc_losses *losses);
+void mrc_engine_take_losses(struct mrc_engine *engine, struct mrc_losses *losses);
+void mrc_connection_acknowledge_ending(struct mrc_connection *connection);
+
+/* Gives up the handle. An open connection keeps serving its peer until that gives up its own. */
 void mrc_connection_release(struct mrc_connection *connection);
 
 void mrc_connection_get_info(const struct mrc_connection *connection, struct mrc_connection_info *info);

@@ -2,6 +2,7 @@
 
 #include "core/address.h"
 #include "core/siphash.h"
+#include "engine/backlog.h"
 #include "engine/candidates.h"
 #include "engine/connection.h"
 #include "engine/courier.h"
@@ -74,24 +75,6 @@ static uint64_t cookie_for(const struct mrc_engine *engine, const struct mrc_set
     return mrc_siphash(engine->cookie_key, words, sizeof words / sizeof *words);
 }
 
-/* Makes room by dropping the oldest stranger, and a connection that came and went with nothing to read. */
-static bool make_room(struct mrc_engine *engine) {
-    if (engine->half_open_count >= MRC_MAX_BACKLOG)
-        mrc_connection_end(MRC_CONNECTION_OF(engine->half_open.next, waiting), MRC_END_FULL, MRC_END_QUIETLY);
-    if (engine->backlog_count < MRC_MAX_BACKLOG)
-        return true;
-    MRC_EACH(link, &engine->backlog) {
-        struct mrc_connection *queued = MRC_CONNECTION_OF(link, waiting);
-        const struct mrc_channel *channel = &queued->channel;
-        if (queued->phase == MRC_ENDED && channel->inbox.by_tag.count == 0 &&
-            channel->notifications.first == channel->notifications.end) {
-            mrc_connection_destroy(queued);
-            return true;
-        }
-    }
-    return false;
-}
-
 /* Returns the reason for refusing, if there is one. */
 static enum mrc_ending handle_connect(struct mrc_engine *engine, const struct mrc_setup *setup,
                                       const struct mrc_datagram *datagram) {
@@ -108,7 +91,7 @@ static enum mrc_ending handle_connect(struct mrc_engine *engine, const struct mr
             return MRC_END_PROTOCOL;
         if (offer.authenticated != engine->context.config.authenticated)
             return MRC_END_SECRET_MISMATCH;
-        if (!make_room(engine) || mrc_connection_create(engine, &connection) != MRC_OK)
+        if (!mrc_backlog_make_room(engine, false) || mrc_connection_create(engine, &connection) != MRC_OK)
             return MRC_END_FULL;
         if (!mrc_table_insert(&engine->by_dialler_tag, setup->source_tag, connection)) {
             mrc_connection_end(connection, MRC_END_MEMORY, MRC_END_QUIETLY);
@@ -170,7 +153,7 @@ void mrc_handshake_handle_request(struct mrc_engine *engine, const struct mrc_se
 
 int mrc_engine_connect(struct mrc_engine *engine, const struct mrc_route *routes, const uint16_t *ports,
                        size_t count, uint64_t instance, uint64_t timeout_ns, struct mrc_connection **result) {
-    if (count == 0 || count > MRC_MAX_PLANES)
+    if (count == 0 || count > MRC_MAX_PLANES || !mrc_backlog_make_room(engine, true))
         return MRC_E_LIMIT;
     int status = mrc_connection_create(engine, result);
     if (status != MRC_OK)

@@ -17,12 +17,14 @@ static const uint64_t BUSY_KEEPALIVE = 400 * MRC_MILLISECOND;
 static const uint64_t KEEPALIVE_PER_CONNECTION = 5 * MRC_MILLISECOND; /* 200 pings a second in all */
 static const uint64_t UNREACHABLE_GRACE = 150 * MRC_MILLISECOND;
 static const uint64_t REFUTATION_MEMORY = 3 * MRC_SECOND;
+static const uint64_t ACK_DOUBT = 200 * MRC_MILLISECOND; /* a peer that lacks an ACK asks again by then */
 static const uint64_t TICK = 100 * MRC_MILLISECOND;
 
 static uint64_t keepalive_interval(const struct mrc_connection *connection) {
     const struct mrc_engine *engine = connection->engine;
     bool awaited = connection->channel.pending_count || !mrc_list_empty(&connection->watchers);
-    uint64_t interval = awaited ? 0 : engine->by_id.count * KEEPALIVE_PER_CONNECTION;
+    uint64_t sharing = connection->peer->sentinel == connection ? engine->peers.count : engine->by_id.count;
+    uint64_t interval = awaited ? 0 : sharing * KEEPALIVE_PER_CONNECTION;
     uint64_t timeout = engine->context.config.peer_timeout_ns;
     return mrc_max(mrc_min(BUSY_KEEPALIVE, timeout / 4 + 1),
                    mrc_min(interval, mrc_excess(timeout / 2, BUSY_KEEPALIVE)));
@@ -46,6 +48,9 @@ static void ping(struct mrc_connection *connection) {
     const struct mrc_discovery *discovery = &connection->discovery;
     bool again = liveness->pinged_at > liveness->heard_at || liveness->unreachable_at;
     liveness->pinged_at = mrc_connection_now(connection);
+    liveness->asked_at = liveness->asked_at ? liveness->asked_at : liveness->pinged_at;
+    if (!connection->peer->asked_at)
+        connection->peer->asked_at = liveness->pinged_at;
     liveness->cursor++;
     for (unsigned index = 0; index < discovery->count; index++) {
         const struct mrc_candidate *candidate = &discovery->candidates[index];
@@ -60,6 +65,9 @@ static void ping(struct mrc_connection *connection) {
 void mrc_liveness_heard(struct mrc_connection *connection) {
     struct mrc_liveness *liveness = &connection->liveness;
     uint64_t now = liveness->heard_at = mrc_connection_now(connection);
+    liveness->asked_at = connection->peer->asked_at = 0;
+    if (!connection->peer->sentinel)
+        connection->peer->sentinel = connection;
     if (!liveness->unreachable_at)
         return;
     if (now - liveness->last_refuted_at > REFUTATION_MEMORY)
@@ -82,10 +90,12 @@ void mrc_liveness_unreachable(struct mrc_connection *connection) {
     mrc_connection_touch(connection);
     if (connection->phase == MRC_DIALLING && connection->handshake.refusal == MRC_END_NO_ANSWER)
         connection->handshake.refusal = MRC_END_UNREACHABLE;
-    else if (connection->phase == MRC_FAREWELL)
-        connection->liveness.farewells = (uint8_t)mrc_max(connection->liveness.farewells, FAREWELLS - 2);
     else if (connection->phase == MRC_ESTABLISHED && !connection->liveness.unreachable_at)
         connection->liveness.unreachable_at = mrc_connection_now(connection);
+    if (connection->phase == MRC_FAREWELL) {
+        connection->liveness.farewells = (uint8_t)mrc_max(connection->liveness.farewells, FAREWELLS - 2);
+        connection->liveness.request_at = 0;
+    }
 }
 
 static void tell_placed(struct mrc_connection *connection, enum mrc_setup_type type, uint8_t attempt,
@@ -119,9 +129,19 @@ void mrc_liveness_handle(struct mrc_connection *connection, const struct mrc_set
     mrc_connection_end(connection, setup->reason ? setup->reason : MRC_END_CLOSED, MRC_END_BY_PEER);
 }
 
+/* Only CLOSE can now tell the peer that its last writes were placed, so it goes on while the peer may live.
+ */
+static bool peer_may_lack_ack(const struct mrc_connection *connection) {
+    const struct mrc_liveness *liveness = &connection->liveness;
+    return connection->ending == MRC_END_CLOSED && liveness->request_at &&
+           liveness->heard_at < liveness->request_at + ACK_DOUBT + 4 * connection->handshake.rtt &&
+           mrc_connection_now(connection) <
+               liveness->heard_at + connection->engine->context.config.peer_timeout_ns;
+}
+
 static void say_goodbye(struct mrc_connection *connection) {
     struct mrc_liveness *liveness = &connection->liveness;
-    if (liveness->farewells >= FAREWELLS) {
+    if (liveness->farewells >= FAREWELLS && !peer_may_lack_ack(connection)) {
         mrc_connection_end(connection, connection->ending, MRC_END_QUIETLY);
         return;
     }
@@ -131,8 +151,20 @@ static void say_goodbye(struct mrc_connection *connection) {
     if (connection->paths.plane_count == 0)
         tell_placed(connection, MRC_CLOSE, liveness->farewells, &connection->route);
     uint64_t backoff = 5 * connection->engine->context.config.congestion.target_delay_ns
-                       << liveness->farewells++ / 2;
+                       << mrc_min(liveness->farewells, FAREWELLS - 1) / 2;
+    liveness->farewells = liveness->farewells == UINT8_MAX ? FAREWELLS : (uint8_t)(liveness->farewells + 1);
     liveness->farewell_at = mrc_connection_now(connection) + rtt + backoff;
+}
+
+/* Silence counts from the first question that got no answer, however seldom an idle connection asks. */
+static uint64_t silence_deadline(const struct mrc_connection *connection) {
+    const struct mrc_liveness *liveness = &connection->liveness;
+    uint64_t since = liveness->asked_at ? liveness->asked_at : MRC_NEVER;
+    if (connection->peer->asked_at)
+        since = mrc_min(since, connection->peer->asked_at);
+    if (!mrc_sender_is_idle(&connection->sender))
+        since = mrc_min(since, mrc_max(liveness->heard_at, connection->sender.progress_at));
+    return since == MRC_NEVER ? since : since + connection->engine->context.config.peer_timeout_ns;
 }
 
 static enum mrc_ending diagnose(const struct mrc_connection *connection) {
@@ -143,7 +175,7 @@ static enum mrc_ending diagnose(const struct mrc_connection *connection) {
         return now >= connection->handshake.deadline ? MRC_END_NO_PLANE : MRC_OPEN;
     if (liveness->unreachable_at && now >= liveness->unreachable_at + unreachable_grace(connection))
         return MRC_END_UNREACHABLE;
-    if (now >= liveness->heard_at + timeout)
+    if (now >= silence_deadline(connection))
         return MRC_END_SILENT;
     if (!mrc_sender_is_idle(&connection->sender) && now >= connection->sender.progress_at + 2 * timeout)
         return MRC_END_STALLED;
@@ -194,7 +226,6 @@ uint64_t mrc_liveness_deadline(const struct mrc_connection *connection) {
         return liveness->farewell_at;
     if (connection->phase == MRC_DISCOVERING)
         return connection->handshake.deadline;
-    uint64_t deadline = mrc_min(ping_due(connection),
-                                liveness->heard_at + connection->engine->context.config.peer_timeout_ns);
+    uint64_t deadline = mrc_min(ping_due(connection), silence_deadline(connection));
     return mrc_health_is_active(&connection->paths) ? mrc_min(deadline, tick_due(connection)) : deadline;
 }

@@ -98,10 +98,8 @@ static void handle_write(struct mrc_connection *connection, const struct mrc_pac
             memcpy(target, packet->write.payload, packet->write.payload_size);
         mrc_receiver_placed(receiver, packet, psn, arrival);
         struct mrc_immediate immediate;
-        while (!channel->failure && mrc_receiver_next_immediate(receiver, &immediate)) {
-            connection->delivered_at = mrc_connection_now(connection);
+        while (!channel->failure && mrc_receiver_next_immediate(receiver, &immediate))
             mrc_channel_deliver(channel, &immediate);
-        }
     } else if (psn) {
         mrc_receiver_refuse(receiver, psn, arrival, MRC_SYNDROME_REMOTE_ACCESS);
     }
@@ -125,6 +123,8 @@ static void handle_ack(struct mrc_connection *connection, const struct mrc_packe
 
 static void dispatch(struct mrc_connection *connection, const struct mrc_packet *packet,
                      const struct mrc_arrival *arrival) {
+    if (mrc_opcode_is_write(packet->opcode) || packet->opcode == MRC_PROBE)
+        connection->liveness.request_at = mrc_connection_now(connection);
     if (mrc_opcode_is_write(packet->opcode))
         handle_write(connection, packet, arrival);
     else if (packet->opcode == MRC_PROBE)

@@ -26,8 +26,10 @@ enum mrc_phase {
 /* One engine of another endpoint: what its connections share. */
 struct mrc_peer {
     struct mrc_budget budget;
-    struct mrc_link ready;       /* in the engine's round of peers */
-    struct mrc_link connections; /* those with something to send, in their round */
+    struct mrc_link ready;           /* in the engine's round of peers */
+    struct mrc_link connections;     /* those with something to send, in their round */
+    struct mrc_connection *sentinel; /* it pings as often as if it were the only one; or NULL */
+    uint64_t asked_at;               /* when any of them sent a ping, with nothing heard since; or 0 */
     uint64_t key, port_status_at;
     uint32_t references, ports_down;
 };
@@ -69,9 +71,11 @@ struct mrc_discovery {
 
 struct mrc_liveness {
     uint64_t heard_at, pinged_at, ticked_at;
+    uint64_t asked_at;       /* the first ping since anything was heard; or 0 */
+    uint64_t request_at;     /* when a write or probe last arrived */
     uint64_t unreachable_at; /* ICMP says that the port is closed, and nothing has been heard since; or 0 */
     uint64_t first_refuted_at, last_refuted_at; /* a run of such reports that proved false */
-    uint64_t linger_until;                      /* close was called; or 0 */
+    uint64_t linger_ns;                         /* how long a graceful close waits without progress */
     uint64_t farewell_at;
     uint8_t cursor, farewells;
 };
@@ -79,7 +83,8 @@ struct mrc_liveness {
 struct mrc_connection {
     struct mrc_engine *engine;
     struct mrc_peer *peer;
-    struct mrc_link member, touched, answering, ready, holding;
+    struct mrc_link member, touched, answering, ready;
+    struct mrc_link deserted;   /* it has ended in the backlog, or its dialler has let go of it */
     struct mrc_link waiting;    /* among the half-open, or in the backlog */
     struct mrc_link challenged; /* its challenge has yet to be taken */
     struct mrc_link watchers;   /* operations that wait for it to open or end */
@@ -89,9 +94,9 @@ struct mrc_connection {
     uint64_t tag, peer_tag;
     enum mrc_phase phase;
     enum mrc_ending ending;
-    uint64_t delivered_at; /* when a WriteIMM last completed */
-    bool converses;        /* the application has been answering those at once */
-    bool confined;         /* to the handshake's route, which is a tunnel */
+    bool released, told_released; /* the application has let go of it */
+    bool ending_known;            /* to the application, which then needs no word of lost work */
+    bool confined;                /* to the handshake's route, which is a tunnel */
     bool dialled, held, in_backlog, ended_by_peer, established;
     struct mrc_paths paths;
     struct mrc_sender sender;
@@ -113,11 +118,13 @@ struct mrc_engine {
     struct mrc_link members; /* every connection, ended ones too */
     struct mrc_link touched; /* those whose work and deadline need another look */
     struct mrc_link answering, ready_peers;
-    struct mrc_link holding; /* those that keep an ACK for their next data */
-    bool holds_acks;
+    struct mrc_link deserted, deserted_backlog; /* oldest first */
+    struct mrc_deferred deferred;
     struct mrc_link half_open, backlog, challenges;
     struct mrc_link datagrams; /* built, and waiting to be sent */
-    uint32_t half_open_count, backlog_count, datagram_count;
+    uint32_t half_open_count, backlog_count, deserted_backlog_count, datagram_count;
+    uint64_t accepted_at, drop_logged_at;
+    struct mrc_losses losses; /* of the connections that are no longer members */
     uint64_t cookie_key[2];
     uint64_t penalised_at, mpr_changed_at;
     struct mrc_endpoint_stats stats;

@@ -23,23 +23,6 @@ static bool transmit_answer(struct mrc_engine *engine, struct mrc_transmit *tran
     return false;
 }
 
-static void complete_burst(struct mrc_connection *connection, struct mrc_transmit *transmit) {
-    mrc_pieces_split(connection, transmit);
-    if (mrc_linked(&connection->holding) && mrc_receiver_owes_only_ack(&connection->receiver))
-        mrc_receiver_append_ack(&connection->receiver, transmit);
-    /* If it could not ride, it goes by itself. The next prompt answer starts the conversation again. */
-    connection->converses &= !mrc_receiver_has_answers(&connection->receiver);
-}
-
-void mrc_engine_hold_acks(struct mrc_engine *engine, bool hold) {
-    engine->holds_acks = hold;
-    for (struct mrc_link *link; !hold && (link = mrc_list_pop(&engine->holding));) {
-        struct mrc_connection *connection = MRC_CONNECTION_OF(link, holding);
-        connection->converses = false;
-        mrc_connection_touch(connection);
-    }
-}
-
 /* Peers take turns, and so do the connections to each, so that many connections to one starve no other. */
 static bool transmit_data(struct mrc_engine *engine, struct mrc_transmit *transmit) {
     for (struct mrc_link *turn; (turn = mrc_list_pop(&engine->ready_peers));) {
@@ -50,7 +33,7 @@ static bool transmit_data(struct mrc_engine *engine, struct mrc_transmit *transm
             if (sent || connection->sender.out_of_memory)
                 mrc_connection_touch(connection);
             if (sent) {
-                complete_burst(connection, transmit);
+                mrc_pieces_split(connection, transmit);
                 return true;
             }
         }
@@ -100,6 +83,7 @@ void mrc_engine_send_delayed(struct mrc_engine *engine, const struct mrc_transmi
 }
 
 void mrc_engine_run_timers(struct mrc_engine *engine) {
+    mrc_engine_run_deferred(engine);
     for (unsigned count = 0;
          count < TIMERS_PER_TURN && mrc_timers_next(&engine->timers) <= engine->context.now; count++)
         mrc_connection_run_timers(MRC_CONTAINER(engine->timers.heap[1], struct mrc_connection, timer));
@@ -108,6 +92,6 @@ void mrc_engine_run_timers(struct mrc_engine *engine) {
 uint64_t mrc_engine_deadline(const struct mrc_engine *engine) {
     bool has_work = !mrc_list_empty(&engine->touched) || !mrc_list_empty(&engine->datagrams) ||
                     !mrc_list_empty(&engine->answering) || !mrc_list_empty(&engine->ready_peers) ||
-                    !mrc_list_empty(&engine->holding);
+                    !mrc_list_empty(&engine->deferred.queues);
     return has_work ? engine->context.now : mrc_timers_next(&engine->timers);
 }

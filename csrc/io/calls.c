@@ -164,10 +164,11 @@ int mrc_register(struct mrc_endpoint *endpoint, uint32_t key, void *data, uint64
                  const void *name, size_t name_size) {
     if (endpoint->forked)
         return MRC_E_FORKED;
-    int status = MRC_OK;
     unsigned registered = 0;
     /* The lock keeps every shard's table the same, so only a lack of memory can fail one after another. */
     pthread_mutex_lock(&endpoint->lock);
+    int status = mrc_aliases_add(&endpoint->aliases, key, data, size);
+    bool listed = status == MRC_OK;
     MRC_EACH_SHARD(shard, endpoint) {
         if (status == MRC_OK)
             status = shard->closed
@@ -181,13 +182,20 @@ int mrc_register(struct mrc_endpoint *endpoint, uint32_t key, void *data, uint64
         mrc_engine_deregister(endpoint->shards[index]->engine, key);
         mrc_driver_leave(endpoint->shards[index]);
     }
+    if (listed && status != MRC_OK)
+        mrc_aliases_remove(&endpoint->aliases, key);
     pthread_mutex_unlock(&endpoint->lock);
     return status;
 }
 
 void mrc_deregister(struct mrc_endpoint *endpoint, uint32_t key) {
+    if (endpoint->forked)
+        return;
+    pthread_mutex_lock(&endpoint->lock);
     MRC_EACH_SHARD(shard, endpoint)
         mrc_engine_deregister(shard->engine, key);
+    mrc_aliases_remove(&endpoint->aliases, key);
+    pthread_mutex_unlock(&endpoint->lock);
 }
 
 int mrc_connect(struct mrc_endpoint *endpoint, const struct mrc_address *addresses, const uint16_t *ports,
@@ -250,6 +258,8 @@ int mrc_post(struct mrc_connection *connection, struct mrc_op *op) {
     uint64_t size = op->blocks ? op->block_size * op->block_count : op->size;
     int status = mrc_connection_post(connection, op);
     mrc_driver_posted(shard, sends, size);
+    if (shard->closed)
+        mrc_driver_finish_deferred(shard);
     return leave(shard, status);
 }
 
@@ -257,6 +267,7 @@ int mrc_watch(struct mrc_connection *connection, struct mrc_op *op, uint64_t wat
     struct mrc_shard *shard = enter(connection);
     if (!shard)
         return MRC_E_FORKED;
+    mrc_driver_advance(shard, connection, op);
     mrc_driver_awaited(shard);
     if (may_spin)
         mrc_driver_spin_for(shard, op);
@@ -265,7 +276,67 @@ int mrc_watch(struct mrc_connection *connection, struct mrc_op *op, uint64_t wat
 
 int mrc_cancel(struct mrc_connection *connection, struct mrc_op *op) {
     struct mrc_shard *shard = enter(connection);
-    return shard ? leave(shard, mrc_connection_cancel(connection, op)) : MRC_E_FORKED;
+    if (!shard)
+        return MRC_E_FORKED;
+    int status = mrc_connection_cancel(connection, op);
+    if (op->vacating)
+        mrc_driver_advance(shard, connection, op);
+    if (shard->closed)
+        mrc_driver_finish_deferred(shard);
+    return leave(shard, status);
+}
+
+int mrc_set_mode(struct mrc_connection *connection, struct mrc_op *op, enum mrc_receive_mode mode) {
+    struct mrc_shard *shard = enter(connection);
+    if (!shard)
+        return MRC_E_FORKED;
+    int status = mrc_connection_set_mode(connection, op, mode);
+    if (mode == MRC_RECEIVE_DISPLACED && op->vacating)
+        mrc_driver_advance(shard, connection, op);
+    return leave(shard, status);
+}
+
+/* The sender is told first, in case the application's next step is to exit. */
+static int claim(struct mrc_shard *shard, struct mrc_connection *connection, struct mrc_op *op) {
+    int status = mrc_connection_claim(connection, op);
+    if (status == MRC_PENDING) {
+        mrc_driver_advance(shard, connection, op);
+        status = mrc_connection_claim(connection, op);
+    }
+    while (status == MRC_READY && !shard->closed && mrc_connection_owes_answers(connection) &&
+           mrc_turn_transmit(shard, 1))
+        continue;
+    return status;
+}
+
+int mrc_claim(struct mrc_connection *connection, struct mrc_op *op) {
+    struct mrc_shard *shard = enter(connection);
+    return shard ? leave(shard, claim(shard, connection, op)) : MRC_E_FORKED;
+}
+
+int mrc_collect(struct mrc_connection *connection, struct mrc_op *op) {
+    struct mrc_shard *shard = enter(connection);
+    if (!shard)
+        return MRC_E_FORKED;
+    int status = claim(shard, connection, op);
+    if (status == MRC_READY)
+        mrc_connection_collect(connection, op);
+    return leave(shard, status == MRC_READY ? op->status : status);
+}
+
+void mrc_take_losses(struct mrc_connection *connection, struct mrc_losses *losses, bool acknowledge) {
+    struct mrc_shard *shard = enter(connection);
+    if (!shard)
+        return;
+    mrc_connection_take_losses(connection, losses);
+    if (acknowledge)
+        mrc_connection_acknowledge_ending(connection);
+    mrc_driver_leave(shard);
+}
+
+void mrc_endpoint_take_losses(struct mrc_endpoint *endpoint, struct mrc_losses *losses) {
+    MRC_EACH_SHARD(shard, endpoint)
+        mrc_engine_take_losses(shard->engine, losses);
 }
 
 void mrc_close(struct mrc_connection *connection, uint64_t linger_ns) {
@@ -274,6 +345,8 @@ void mrc_close(struct mrc_connection *connection, uint64_t linger_ns) {
         return;
     mrc_connection_close(connection, linger_ns);
     flush(shard);
+    if (linger_ns == 0)
+        mrc_driver_finish_deferred(shard);
     mrc_driver_leave(shard);
 }
 
@@ -313,6 +386,8 @@ int mrc_wait_any(struct mrc_connection *connection, struct mrc_op *const *ops, s
     struct mrc_shard *shard = enter(connection);
     if (!shard)
         return MRC_E_FORKED;
+    for (size_t index = 0; index < count; index++)
+        mrc_driver_advance(shard, connection, ops[index]);
     return leave(shard, mrc_driver_wait(shard, ops, count, timeout_ns) ? MRC_OK : MRC_PENDING);
 }
 

@@ -51,6 +51,12 @@ static void lock(struct mrc_shard *shard) {
     shard->contenders--;
 }
 
+static void unlock(struct mrc_shard *shard) {
+    void *garbage = mrc_engine_take_garbage(shard->engine);
+    pthread_mutex_unlock(&shard->lock);
+    mrc_garbage_free(garbage);
+}
+
 void mrc_driver_enter(struct mrc_shard *shard) {
     lock(shard);
     mrc_engine_set_time(shard->engine, mrc_now());
@@ -60,7 +66,7 @@ void mrc_driver_enter(struct mrc_shard *shard) {
 static void let_others_in(struct mrc_shard *shard) {
     if (!shard->contenders)
         return;
-    pthread_mutex_unlock(&shard->lock);
+    unlock(shard);
     for (unsigned yields = 0; shard->contenders && yields < YIELDS_TO_CONTENDER; yields++)
         sched_yield();
     pthread_mutex_lock(&shard->lock);
@@ -117,7 +123,7 @@ void mrc_driver_leave(struct mrc_shard *shard) {
     else if (!shard->closed)
         wake_thread_by(shard, mrc_max(shard->lease_until,
                                       shard->thread_listens ? mrc_engine_deadline(shard->engine) : 1));
-    pthread_mutex_unlock(&shard->lock);
+    unlock(shard);
 }
 
 static void take_lease(struct mrc_shard *shard, bool work_remains) {
@@ -139,10 +145,8 @@ void mrc_driver_posted(struct mrc_shard *shard, bool sends, uint64_t size) {
     bool reads = !shard->caller_drives && now < shard->lease_until && now - shard->received_at > BUSY_LEASE;
     reads |= shard->held_posts > 0;
     bool work_remains = mrc_turn_transmit(shard, BURSTS_PER_POST);
-    if (reads) {
-        mrc_engine_hold_acks(shard->engine, false);
+    if (reads)
         work_remains = mrc_turn(shard);
-    }
     if (!sends && !work_remains)
         return;
     shard->posting = small;
@@ -150,18 +154,21 @@ void mrc_driver_posted(struct mrc_shard *shard, bool sends, uint64_t size) {
     take_lease(shard, work_remains);
 }
 
-static bool release_acks(struct mrc_shard *shard) {
-    mrc_engine_hold_acks(shard->engine, false);
-    return mrc_turn_transmit(shard, 1);
+void mrc_driver_advance(struct mrc_shard *shard, struct mrc_connection *connection, const struct mrc_op *op) {
+    while (mrc_connection_advance(connection, op))
+        let_others_in(shard);
+}
+
+void mrc_driver_finish_deferred(struct mrc_shard *shard) {
+    while (mrc_engine_run_deferred(shard->engine))
+        let_others_in(shard);
 }
 
 void mrc_driver_awaited(struct mrc_shard *shard) {
     shard->posting = false;
     if (shard->closed)
         return;
-    if (shard->held_posts)
-        mrc_turn_transmit(shard, BURSTS_PER_POST);
-    release_acks(shard);
+    mrc_turn_transmit(shard, shard->held_posts ? BURSTS_PER_POST : 1);
 }
 
 void mrc_driver_poll(struct mrc_shard *shard) {
@@ -170,8 +177,6 @@ void mrc_driver_poll(struct mrc_shard *shard) {
     shard->posting = false;
     shard->polled_at = mrc_shard_time(shard);
     uint64_t heard_at = shard->heard_at;
-    mrc_engine_hold_acks(shard->engine, false);
-    mrc_engine_hold_acks(shard->engine, !shard->caller_drives);
     bool work_remains = mrc_turn(shard);
     if (shard->heard_at != heard_at)
         take_lease(shard, work_remains);
@@ -195,7 +200,7 @@ static bool spin(struct mrc_shard *shard, uint64_t *until) {
         *until = 0;
         return false;
     }
-    pthread_mutex_unlock(&shard->lock);
+    unlock(shard);
     sched_yield();
     mrc_driver_enter(shard);
     /* A busy thread on this core takes a whole time slice at each yield, whereas a sleeper would preempt it.
@@ -213,7 +218,7 @@ static bool nap(struct mrc_shard *shard) {
     if (!shard->trickles || shard->endpoint->ports.receive_buffer < NAP_BUFFER)
         return false;
     struct timespec duration = mrc_to_timespec(NAP);
-    pthread_mutex_unlock(&shard->lock);
+    unlock(shard);
     nanosleep(&duration, NULL);
     mrc_driver_enter(shard);
     return true;
@@ -225,7 +230,7 @@ static bool sleep_as_caller(struct mrc_shard *shard, uint64_t until) {
                                {.fd = shard->kick, .events = POLLIN}};
     shard->caller_sleeps_until = until = mrc_min(until, mrc_engine_deadline(shard->engine));
     struct timespec timeout = mrc_to_timespec(mrc_excess(until, mrc_shard_time(shard)));
-    pthread_mutex_unlock(&shard->lock);
+    unlock(shard);
     int ready = ppoll(watched, 2, &timeout, NULL);
     lock(shard);
     shard->caller_sleeps_until = 0;
@@ -250,12 +255,8 @@ static void drive(struct mrc_shard *shard, const struct mrc_goal *goal, uint64_t
     shard->caller_drives = true;
     shard->driving_for = goal;
     while (!shard->closed) {
-        mrc_engine_hold_acks(shard->engine, true);
         work_remains = mrc_turn(shard);
         publish(shard);
-        if (is_reached(shard, goal))
-            break;
-        work_remains = release_acks(shard) || work_remains;
         if (is_reached(shard, goal) || mrc_shard_time(shard) >= deadline)
             break;
         if (work_remains)
@@ -314,7 +315,7 @@ static void sleep_as_thread(struct mrc_shard *shard, bool listens, bool dozes) {
                                {.fd = shard->socket, .events = POLLIN},
                                {.fd = shard->kick, .events = POLLIN}};
     shard->thread_listens = listens;
-    pthread_mutex_unlock(&shard->lock);
+    unlock(shard);
     poll(watched, listens ? 4 : 2, dozes ? -1 : 0);
     if (watched[1].revents)
         mrc_endpoint_read_news(endpoint);
@@ -340,7 +341,6 @@ static void *run_thread(void *argument) {
         bool leased = shard->caller_drives || mrc_shard_time(shard) < shard->lease_until;
         bool busy = false;
         if (!leased) {
-            mrc_engine_hold_acks(shard->engine, false);
             busy = mrc_turn(shard);
             publish(shard);
             if (busy)
@@ -357,7 +357,7 @@ static void *run_thread(void *argument) {
         if (!shard->closed)
             sleep_as_thread(shard, !leased, !busy);
     }
-    pthread_mutex_unlock(&shard->lock);
+    unlock(shard);
     return NULL;
 }
 
@@ -384,16 +384,17 @@ void mrc_driver_stop(struct mrc_shard *shard) {
     mrc_driver_enter(shard);
     shard->closed = true;
     mrc_engine_halt(shard->engine);
+    mrc_driver_finish_deferred(shard);
     publish(shard);
     shard->timer_at = MRC_NEVER;
     wake_thread_by(shard, 1);
     while (shard->caller_drives) {
         mrc_signal_set(shard->kick);
-        pthread_mutex_unlock(&shard->lock);
+        unlock(shard);
         sched_yield();
         lock(shard);
     }
-    pthread_mutex_unlock(&shard->lock);
+    unlock(shard);
     if (shard->has_thread)
         pthread_join(shard->thread, NULL);
     shard->has_thread = false;

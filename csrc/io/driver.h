@@ -22,6 +22,10 @@ void mrc_driver_awaited(struct mrc_shard *shard);
  * an event loop. It keeps the loop from its other work for half a millisecond at most. */
 void mrc_driver_spin_for(struct mrc_shard *shard, struct mrc_op *op);
 
+/* Between those two: each does the copying that one receive, or any, waits for, and lets other callers in. */
+void mrc_driver_advance(struct mrc_shard *shard, struct mrc_connection *connection, const struct mrc_op *op);
+void mrc_driver_finish_deferred(struct mrc_shard *shard);
+
 /* Between those two: runs one turn, on behalf of an event loop. */
 void mrc_driver_poll(struct mrc_shard *shard);
 

@@ -253,6 +253,7 @@ void mrc_endpoint_unreference(struct mrc_endpoint *endpoint) {
     pthread_mutex_destroy(&endpoint->lock);
     pthread_mutex_destroy(&endpoint->closing);
     pthread_mutex_destroy(&endpoint->forwarding);
+    mrc_aliases_free(&endpoint->aliases);
     free(endpoint);
 }
 

@@ -4,6 +4,7 @@
 
 #include "api.h"
 #include "engine/engine.h"
+#include "io/aliases.h"
 #include "io/interfaces.h"
 #include "io/ports.h"
 #include "io/udp.h"
@@ -58,8 +59,9 @@ struct mrc_endpoint {
     atomic_uint references, next_shard;
     bool forked, has_spare_cpu;
 
-    pthread_mutex_t lock; /* guards the two below and the router socket, and is taken before any shard's */
+    pthread_mutex_t lock; /* guards the three below and the router socket, and is taken before any shard's */
     struct mrc_interfaces interfaces;
+    struct mrc_aliases aliases;
     bool closed;
 
     pthread_mutex_t closing;    /* makes a second close wait for the first */

@@ -9,7 +9,9 @@
 #include <stdlib.h>
 
 void mrc_channel_init(struct mrc_channel *channel, struct mrc_sender *sender, struct mrc_paths *paths,
-                      struct mrc_regions *regions, struct mrc_completions *completions, uint64_t salt) {
+                      struct mrc_regions *regions, struct mrc_completions *completions,
+                      struct mrc_deferred *deferred, uint64_t salt) {
+    channel->deferred = deferred;
     channel->sender = sender;
     channel->paths = paths;
     channel->regions = regions;
@@ -17,10 +19,11 @@ void mrc_channel_init(struct mrc_channel *channel, struct mrc_sender *sender, st
     channel->inbox.by_tag.salt = salt;
     mrc_list_init(&channel->pending);
     mrc_list_init(&channel->lookups);
+    mrc_list_init(&channel->missed_lookups);
     mrc_list_init(&channel->outbox.control);
     mrc_list_init(&channel->outbox.ordered);
     mrc_list_init(&channel->outbox.bulk);
-    mrc_list_init(&channel->inbox.matched);
+    mrc_list_init(&channel->inbox.fixed);
     mrc_list_init(&channel->notifications.waiting);
 }
 
@@ -33,7 +36,10 @@ static bool moves_data(const struct mrc_op *op) {
 }
 
 void mrc_channel_adopt(struct mrc_channel *channel, struct mrc_op *op) {
-    op->status = MRC_PENDING;
+    __atomic_store_n(&op->status, MRC_PENDING, __ATOMIC_RELAXED);
+    /* A peer that keeps asking for reads must not put a close off for ever. */
+    op->holds_close = moves_data(op) && !channel->closing;
+    channel->close_holders += op->holds_close;
     op->posted_at = channel->paths->context->now;
     mrc_link_before(&channel->pending, &op->pending);
     channel->pending_count += !is_internal(op);
@@ -42,6 +48,7 @@ void mrc_channel_adopt(struct mrc_channel *channel, struct mrc_op *op) {
 }
 
 void mrc_channel_finish(struct mrc_channel *channel, struct mrc_op *op, int status) {
+    channel->close_holders -= op->holds_close;
     channel->sending_count -= moves_data(op);
     channel->completions->sending -= moves_data(op);
     if (is_internal(op)) {
@@ -58,6 +65,7 @@ void mrc_channel_finish(struct mrc_channel *channel, struct mrc_op *op, int stat
         mrc_histogram_add(&channel->paths->totals.completion_histogram,
                           channel->paths->context->now - op->posted_at);
     }
+    channel->abandoned += status == MRC_E_ENDED && moves_data(op);
     channel->pending_count--;
     free(op->blocks);
     op->blocks = NULL;
@@ -69,9 +77,14 @@ void mrc_channel_end(struct mrc_channel *channel) {
         return;
     channel->ended = true;
     mrc_outbox_end(channel);
-    mrc_inbox_end(channel);
-    MRC_EACH(link, &channel->pending)
-        mrc_channel_finish(channel, MRC_CONTAINER(link, struct mrc_op, pending), MRC_E_ENDED);
+    uint32_t broken = mrc_inbox_end(channel);
+    /* Otherwise it is their sender that gave them up, and knows. */
+    channel->abandoned += channel->closing ? broken : 0;
+    MRC_EACH(link, &channel->pending) {
+        struct mrc_op *op = MRC_CONTAINER(link, struct mrc_op, pending);
+        if (!mrc_op_is_receive(op))
+            mrc_channel_finish(channel, op, MRC_E_ENDED);
+    }
     mrc_table_free(&channel->landings);
     mrc_channel_trim(channel);
 }
@@ -79,10 +92,28 @@ void mrc_channel_end(struct mrc_channel *channel) {
 void mrc_channel_free(struct mrc_channel *channel) {
     mrc_channel_end(channel);
     mrc_inbox_free(channel);
+    MRC_EACH(link, &channel->pending)
+        mrc_channel_finish(channel, MRC_CONTAINER(link, struct mrc_op, pending), MRC_E_ENDED);
     mrc_ring_free(&channel->notifications.unread);
 }
 
+bool mrc_channel_has_work(const struct mrc_channel *channel) {
+    return channel->close_holders || channel->landings.count;
+}
+
+uint64_t mrc_channel_progress_at(const struct mrc_channel *channel) {
+    return mrc_max(channel->progress_at, channel->outbox.closing_messages ? channel->sender->progress_at : 0);
+}
+
+bool mrc_channel_has_unread(const struct mrc_channel *channel) {
+    return channel->inbox.by_tag.count || channel->notifications.first != channel->notifications.end;
+}
+
 void mrc_channel_trim(struct mrc_channel *channel) {
+    if (mrc_hazards_empty(&channel->outbox.writes))
+        mrc_hazards_free(&channel->outbox.writes);
+    if (mrc_hazards_empty(&channel->outbox.reads))
+        mrc_hazards_free(&channel->outbox.reads);
     free(channel->mailbox);
     channel->mailbox = NULL;
     if (channel->notifications.first == channel->notifications.end)
@@ -96,9 +127,12 @@ int mrc_op_refuse(struct mrc_op *op, int status) {
 }
 
 int mrc_channel_post(struct mrc_channel *channel, struct mrc_op *op) {
-    bool receives = op->kind == MRC_OP_RECEIVE || op->kind == MRC_OP_RECEIVE_INTO;
-    if (channel->ended && !receives && op->kind != MRC_OP_NOTIFICATION)
+    bool receives = mrc_op_is_receive(op);
+    if ((channel->closing && moves_data(op)) ||
+        (channel->ended && !receives && op->kind != MRC_OP_NOTIFICATION)) {
+        channel->abandoned += moves_data(op);
         return mrc_op_refuse(op, MRC_E_ENDED);
+    }
     if (channel->pending_count >= MRC_MAX_PENDING)
         return mrc_op_refuse(op, MRC_E_LIMIT);
     if (!mrc_completions_reserve(channel->completions, op))
@@ -113,12 +147,12 @@ int mrc_channel_post(struct mrc_channel *channel, struct mrc_op *op) {
     else if (op->kind == MRC_OP_READ)
         mrc_read_post(channel, op);
     else
-        mrc_link_before(&channel->outbox.ordered, &op->queue);
+        mrc_outbox_post(channel, op);
     return MRC_OK;
 }
 
 int mrc_channel_cancel(struct mrc_channel *channel, struct mrc_op *op) {
-    if (op->kind == MRC_OP_RECEIVE || op->kind == MRC_OP_RECEIVE_INTO)
+    if (mrc_op_is_receive(op))
         return mrc_inbox_cancel(channel, op);
     if (op->kind == MRC_OP_NOTIFICATION && op->status == MRC_OK)
         return mrc_notifications_put_back(channel, op);
@@ -164,11 +198,14 @@ bool mrc_channel_target(struct mrc_channel *channel, const struct mrc_write_fiel
         data = channel->mailbox;
         size = MRC_MAILBOX_SIZE;
     } else {
-        const struct mrc_landing *landing = mrc_table_find(&channel->landings, write->key);
+        struct mrc_landing *landing = mrc_table_find(&channel->landings, write->key);
         if (!landing)
             return false;
-        data = landing->data;
+        bool unmoved = landing->old && write->va >= landing->old_from && write->va < landing->old_to;
+        data = unmoved ? landing->old : landing->data;
         size = landing->size;
+        landing->extent = mrc_clamp(write->va + write->payload_size, landing->extent, size);
+        channel->progress_at = channel->paths->context->now;
     }
     if (!mrc_fits(write->va, write->payload_size, size))
         return false;
@@ -199,6 +236,9 @@ static void handle_record(struct mrc_channel *channel, const struct mrc_record *
         break;
     case MRC_RECORD_NOTIFY_SIZE:
         channel->notifications.next_size = record->size;
+        break;
+    case MRC_RECORD_RELEASED:
+        channel->peer_released = true;
         break;
     default:
         break; /* from a later release, which must manage without an answer */

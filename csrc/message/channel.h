@@ -7,16 +7,25 @@
 #include "core/region.h"
 #include "core/sender.h"
 #include "message/completion.h"
+#include "message/hazards.h"
 #include "message/record.h"
 
 /* Memory that the peer may write for the length of one large message or read. */
 struct mrc_landing {
     uint8_t *data;
-    uint64_t size;
+    uint64_t size, extent; /* nothing past the extent has been written */
+    uint8_t *old;          /* while it is moving, the bytes from `old_from` to `old_to` are still here */
+    uint64_t old_from, old_to;
     uint32_t key;
     uint32_t ends_due;
-    struct mrc_op *read; /* NULL if it is part of a letter */
+    struct mrc_op *read; /* NULL if it is part of a message */
     bool refused;
+};
+
+/* Work that an engine's connections leave for later, because it grows with a buffer or a queue. */
+struct mrc_deferred {
+    struct mrc_link queues; /* tags with messages to move or match */
+    void *garbage;          /* large buffers to free, each starting with the address of the next */
 };
 
 struct mrc_outbox {
@@ -24,16 +33,19 @@ struct mrc_outbox {
     struct mrc_link ordered; /* the application's work, in posting order */
     struct mrc_link bulk;    /* data that the peer has asked for */
     struct mrc_table offers;
+    struct mrc_hazards writes, reads; /* unconfirmed, and unanswered */
     uint64_t notifications_sent, notifications_credited;
     uint64_t eager_sent, eager_credited;
     uint32_t mailbox_next, mailbox_used;
     uint32_t record_count, read_count;
+    uint32_t closing_messages; /* those with the sender that a close waits for */
     bool bulk_turn;
+    bool looked_ahead; /* no write can overtake the one that is held back, until something changes */
 };
 
 struct mrc_inbox {
     struct mrc_table by_tag;
-    struct mrc_link matched; /* letters that are landing in a receive */
+    struct mrc_link fixed; /* messages that have been claimed, and not yet collected */
     uint64_t serial;
     uint64_t eager_received, eager_read, eager_credited;
     uint32_t offer_count;
@@ -52,7 +64,11 @@ struct mrc_channel {
     struct mrc_paths *paths;
     struct mrc_regions *regions;
     struct mrc_completions *completions;
-    struct mrc_link pending, lookups;
+    struct mrc_deferred *deferred;
+    struct mrc_link pending, lookups, missed_lookups;
+    uint64_t progress_at; /* of the work that a close waits for */
+    uint64_t abandoned;   /* writes, reads and sends that failed because it ended */
+    uint32_t close_holders;
     uint32_t pending_count, sending_count, serve_count, last_id;
     uint8_t *mailbox; /* allocated on first use */
     struct mrc_table landings;
@@ -60,12 +76,13 @@ struct mrc_channel {
     struct mrc_inbox inbox;
     struct mrc_notifications notifications;
     enum mrc_ending failure; /* set when the connection must end */
-    bool ended, peer_awaits_name;
+    bool closing, ended, peer_awaits_name, peer_released;
 };
 
 /* `channel` is zeroed. */
 void mrc_channel_init(struct mrc_channel *channel, struct mrc_sender *sender, struct mrc_paths *paths,
-                      struct mrc_regions *regions, struct mrc_completions *completions, uint64_t salt);
+                      struct mrc_regions *regions, struct mrc_completions *completions,
+                      struct mrc_deferred *deferred, uint64_t salt);
 
 /* Fails all work. What has arrived whole can still be received. */
 void mrc_channel_end(struct mrc_channel *channel);
@@ -84,6 +101,12 @@ bool mrc_channel_target(struct mrc_channel *channel, const struct mrc_write_fiel
 /* Acts on a WriteIMM once it and all before it are placed. */
 void mrc_channel_deliver(struct mrc_channel *channel, const struct mrc_immediate *immediate);
 
+/* Whether a graceful close has work to wait for, and when that last made progress. */
+bool mrc_channel_has_work(const struct mrc_channel *channel);
+uint64_t mrc_channel_progress_at(const struct mrc_channel *channel);
+
+bool mrc_channel_has_unread(const struct mrc_channel *channel);
+
 /* Frees what an idle connection can do without. No incoming message may be partly placed. */
 void mrc_channel_trim(struct mrc_channel *channel);
 
@@ -101,6 +124,10 @@ void mrc_channel_send_credit(struct mrc_channel *channel);
 static inline void mrc_channel_fail(struct mrc_channel *channel, enum mrc_ending ending) {
     if (!channel->failure)
         channel->failure = ending;
+}
+
+static inline bool mrc_op_is_receive(const struct mrc_op *op) {
+    return op->kind == MRC_OP_RECEIVE || op->kind == MRC_OP_RECEIVE_INTO;
 }
 
 static inline struct mrc_op *mrc_queued_op(struct mrc_link *link) {

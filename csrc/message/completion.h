@@ -30,6 +30,7 @@ static inline void mrc_completions_finish(struct mrc_completions *completions, s
         completions->reserved--;
         memcpy(mrc_ring_at(&completions->watches, sizeof op->watch, completions->end++), &op->watch,
                sizeof op->watch);
+        op->watch = 0;
     }
     __atomic_store_n(&op->status, status, __ATOMIC_RELEASE);
 }

@@ -1,266 +1,423 @@
 #include "message/inbox.h"
 
-#include "message/outbox.h"
+#include "message/inbound.h"
 
 #include <stdlib.h>
 
-enum letter_state {
-    HELD,    /* whole, in `own` */
-    OFFERED, /* still with its sender */
-    LANDING,
-    BROKEN /* the connection ended first; it keeps its place so that no later letter passes for it */
+enum {
+    MATCHES_PER_STEP = 16 /* each may copy a small message */
 };
 
-struct letter {
-    struct mrc_link link;
-    struct mrc_landing landing;
-    struct mrc_op *receive;
-    uint8_t *own; /* our own buffer, unless it lands straight in the receive's */
-    uint64_t tag, size, serial;
-    uint32_t id, credit;
-    enum letter_state state;
-};
-
-/* Outside `match`, at most one of the two lists has anything on it. */
+/* It exists while any of its lists has something on it. */
 struct tag_queue {
-    struct mrc_link letters, receives;
+    struct mrc_link messages, receives; /* unmatched, in order */
+    struct mrc_link matched;            /* messages whose match can still be undone, in order */
+    struct mrc_link moving;
+    struct mrc_link deferred;
+    struct mrc_channel *channel;
+    struct mrc_link *put_back; /* among `messages`: where the next one to go back probably belongs */
     uint64_t tag;
+    uint32_t vacating; /* receives whose buffers are not free yet; nothing is matched meanwhile */
 };
 
-static struct letter *letter_of(struct mrc_link *link) {
-    return MRC_CONTAINER(link, struct letter, link);
+static struct tag_queue *find_queue(const struct mrc_channel *channel, uint64_t tag) {
+    return mrc_table_find(&channel->inbox.by_tag, tag);
 }
 
-static struct tag_queue *queue_for(struct mrc_inbox *inbox, uint64_t tag) {
-    struct tag_queue *queue = mrc_table_find(&inbox->by_tag, tag);
+static struct tag_queue *queue_for(struct mrc_channel *channel, uint64_t tag) {
+    struct tag_queue *queue = find_queue(channel, tag);
     if (queue)
         return queue;
     queue = malloc(sizeof *queue);
-    if (!queue || !mrc_table_insert(&inbox->by_tag, tag, queue)) {
+    if (!queue || !mrc_table_insert(&channel->inbox.by_tag, tag, queue)) {
         free(queue);
         return NULL;
     }
-    queue->tag = tag;
-    mrc_list_init(&queue->letters);
+    *queue = (struct tag_queue){.channel = channel, .tag = tag, .put_back = &queue->messages};
+    mrc_list_init(&queue->messages);
     mrc_list_init(&queue->receives);
+    mrc_list_init(&queue->matched);
+    mrc_list_init(&queue->moving);
     return queue;
 }
 
-/* Zeroed, since a peer can end a landing without having written it. */
-static uint8_t *allocate(uint64_t size) {
-    return size > PTRDIFF_MAX ? NULL : calloc(mrc_max(size, 1), 1);
+static bool can_match(const struct tag_queue *queue) {
+    return !queue->vacating && !mrc_list_empty(&queue->receives) &&
+           (!mrc_list_empty(&queue->messages) || queue->channel->ended);
 }
 
-static void discard(struct letter *letter) {
-    mrc_unlink(&letter->link);
-    free(letter->own);
-    free(letter);
+/* Defers what is left to do, or frees an empty queue. */
+static void leave(struct tag_queue *queue) {
+    mrc_unlink(&queue->deferred);
+    if (!mrc_list_empty(&queue->moving) || can_match(queue))
+        mrc_link_before(&queue->channel->deferred->queues, &queue->deferred);
+    else if (mrc_list_empty(&queue->messages) && mrc_list_empty(&queue->receives) &&
+             mrc_list_empty(&queue->matched))
+        free(mrc_table_remove(&queue->channel->inbox.by_tag, queue->tag));
 }
 
-static void hand_over(struct mrc_channel *channel, struct letter *letter, struct mrc_op *op) {
-    if (op->kind == MRC_OP_RECEIVE) {
-        op->data = letter->own;
-        letter->own = NULL;
-    } else if (letter->own && letter->size) {
-        memcpy(op->data, letter->own, letter->size);
-    }
-    op->size = letter->size;
-    op->serial = letter->serial;
+static void fix_match(struct mrc_channel *channel, struct mrc_inbound *message) {
+    mrc_unlink(&message->link);
+    mrc_link_before(&channel->inbox.fixed, &message->link);
+}
+
+static void reopen(struct mrc_channel *channel, struct mrc_op *op) {
+    if (op->status == MRC_READY)
+        mrc_channel_adopt(channel, op);
+}
+
+static bool is_small(const struct mrc_inbound *message) {
+    return message->size <= MRC_MAX_EAGER;
+}
+
+static bool may_write(const struct mrc_op *op, const struct mrc_inbound *message) {
+    return op->kind == MRC_OP_RECEIVE_INTO && op->mode != MRC_RECEIVE_DISPLACED &&
+           !(op->mode == MRC_RECEIVE_PARKED && is_small(message));
+}
+
+static void copy_small(const struct mrc_inbound *message) {
+    if (message->size)
+        memcpy(message->receive->data, message->own, message->size);
+}
+
+static void hand_over(struct mrc_channel *channel, struct mrc_op *op) {
+    struct mrc_inbound *message = op->partner;
+    op->size = message->size;
     op->partner = NULL;
-    channel->inbox.eager_read += letter->credit;
-    discard(letter);
-    mrc_channel_finish(channel, op, MRC_OK);
+    if (op->kind == MRC_OP_RECEIVE)
+        message->own = NULL;
+    mrc_inbound_destroy(channel, message);
+}
+
+/* Takes a matched message as far as it can go now. */
+static void deliver(struct tag_queue *queue, struct mrc_inbound *message) {
+    struct mrc_channel *channel = queue->channel;
+    struct mrc_op *op = message->receive;
+    if (!op || message->state != MRC_INBOUND_WHOLE || mrc_linked(&message->moving))
+        return;
+    if (op->kind == MRC_OP_RECEIVE) {
+        op->data = message->own;
+    } else if (may_write(op, message) && is_small(message)) {
+        copy_small(message);
+    } else if (may_write(op, message) && message->own) {
+        mrc_inbound_move_in(message);
+        mrc_link_before(&queue->moving, &message->moving);
+        return;
+    }
+    channel->inbox.eager_read += message->credit;
+    message->credit = 0;
+    op->length = message->size;
+    if (!op->revocable)
+        hand_over(channel, op);
+    mrc_channel_finish(channel, op, op->revocable ? MRC_READY : MRC_OK);
     mrc_channel_send_credit(channel);
 }
 
-/* Asks the sender for an offered letter. False if out of memory, which leaves the letter as it was. */
-static bool clear(struct mrc_channel *channel, struct letter *letter, struct mrc_op *op) {
-    if (op->kind == MRC_OP_RECEIVE && !(letter->own = allocate(letter->size)))
-        return false;
-    letter->landing = (struct mrc_landing){
-        .data = letter->own ? letter->own : op->data, .size = letter->size, .ends_due = 1};
-    if (!mrc_channel_open_landing(channel, &letter->landing)) {
-        free(letter->own);
-        letter->own = NULL;
-        return false;
-    }
-    letter->state = LANDING;
-    mrc_outbox_control(channel, &(struct mrc_record){
-                                    .type = MRC_RECORD_CLEAR, .id = letter->id, .key = letter->landing.key});
-    return true;
+static void refuse(struct mrc_channel *channel, struct mrc_op *op, uint64_t size, int status) {
+    op->size = size;
+    mrc_channel_finish(channel, op, status);
 }
 
-static void pair(struct mrc_channel *channel, struct letter *letter, struct mrc_op *op) {
-    if (letter->state == BROKEN) {
+static void pair(struct tag_queue *queue, struct mrc_inbound *message, struct mrc_op *op) {
+    struct mrc_channel *channel = queue->channel;
+    uint8_t *buffer = !is_small(message) && may_write(op, message) ? op->data : NULL;
+    if (message->state == MRC_INBOUND_BROKEN) {
         mrc_channel_finish(channel, op, MRC_E_ENDED);
-    } else if (op->kind == MRC_OP_RECEIVE_INTO && op->size < letter->size) {
-        op->size = letter->size;
-        mrc_channel_finish(channel, op, MRC_E_TOO_SMALL);
-    } else if (letter->state == HELD) {
-        hand_over(channel, letter, op);
-    } else if (letter->state == OFFERED && !clear(channel, letter, op)) {
-        op->size = letter->size;
-        mrc_channel_finish(channel, op, MRC_E_MEMORY);
+    } else if (message->size > (op->kind == MRC_OP_RECEIVE ? MRC_MAX_ALLOCATION : op->size)) {
+        refuse(channel, op, message->size, MRC_E_TOO_SMALL);
+    } else if (message->state == MRC_INBOUND_OFFERED && !mrc_inbound_fetch(channel, message, buffer)) {
+        refuse(channel, op, message->size, MRC_E_MEMORY);
     } else {
+        queue->put_back = &queue->messages;
         mrc_unlink(&op->queue);
-        mrc_unlink(&letter->link);
-        mrc_link_before(&channel->inbox.matched, &letter->link);
-        letter->receive = op;
-        op->partner = letter;
+        mrc_unlink(&message->link);
+        mrc_link_before(&queue->matched, &message->link);
+        message->receive = op;
+        op->partner = message;
+        deliver(queue, message);
     }
 }
 
-/* Frees the queue if that empties it. */
-static void match(struct mrc_channel *channel, struct tag_queue *queue) {
-    while (!mrc_list_empty(&queue->receives)) {
+/* It leaves the queue. */
+static void match(struct tag_queue *queue) {
+    for (unsigned matches = 0; matches < MATCHES_PER_STEP && can_match(queue);) {
         struct mrc_op *op = mrc_queued_op(queue->receives.next);
-        if (!mrc_list_empty(&queue->letters))
-            pair(channel, letter_of(queue->letters.next), op); // NOLINT(clang-analyzer-unix.Malloc): unlinked
-        else if (channel->ended)
-            mrc_channel_finish(channel, op, MRC_E_ENDED);
-        else
-            return;
+        if (mrc_list_empty(&queue->messages)) {
+            mrc_channel_finish(queue->channel, op, MRC_E_ENDED);
+        } else {
+            struct mrc_inbound *message = mrc_inbound_of(queue->messages.next);
+            matches += message->state != MRC_INBOUND_BROKEN; // NOLINT(clang-analyzer-unix.Malloc): unlinked
+            pair(queue, message, op);
+        }
     }
-    if (mrc_list_empty(&queue->letters))
-        free(mrc_table_remove(&channel->inbox.by_tag, queue->tag));
+    leave(queue);
 }
 
 void mrc_inbox_arrive(struct mrc_channel *channel, const struct mrc_record *record) {
     struct mrc_inbox *inbox = &channel->inbox;
     bool eager = record->type == MRC_RECORD_EAGER;
-    uint32_t credit = eager ? record->body_size + MRC_EAGER_OVERHEAD : 0;
-    inbox->eager_received += credit;
+    inbox->eager_received += eager ? record->body_size + MRC_EAGER_OVERHEAD : 0;
     inbox->offer_count += !eager;
     if (inbox->eager_received - inbox->eager_credited > MRC_MAX_UNREAD_BYTES ||
-        inbox->offer_count > MRC_MAX_PENDING) {
+        inbox->offer_count > MRC_MAX_PENDING || record->body_size > MRC_MAX_EAGER) {
         mrc_channel_fail(channel, MRC_END_PROTOCOL);
         return;
     }
-    struct tag_queue *queue = queue_for(inbox, record->subject);
-    struct letter *letter = malloc(sizeof *letter);
-    uint8_t *own = eager ? malloc(mrc_max(record->body_size, 1)) : NULL;
-    if (!queue || !letter || (eager && !own)) {
-        free(letter);
-        free(own);
+    struct tag_queue *queue = queue_for(channel, record->subject);
+    struct mrc_inbound *message = queue ? mrc_inbound_create(record) : NULL;
+    if (!message) {
         mrc_channel_fail(channel, MRC_END_MEMORY);
         return;
     }
-    *letter = (struct letter){.own = eager ? memcpy(own, record->body, record->body_size) : NULL,
-                              .tag = record->subject,
-                              .size = eager ? record->body_size : record->size,
-                              .serial = inbox->serial++,
-                              .id = record->id,
-                              .credit = credit,
-                              .state = eager ? HELD : OFFERED};
-    mrc_link_before(&queue->letters, &letter->link);
-    match(channel, queue);
+    message->serial = inbox->serial++;
+    mrc_link_before(&queue->messages, &message->link);
+    match(queue);
 }
 
 void mrc_inbox_landed(struct mrc_channel *channel, struct mrc_landing *landing) {
-    struct letter *letter = MRC_CONTAINER(landing, struct letter, landing);
+    struct mrc_inbound *message = MRC_CONTAINER(landing, struct mrc_inbound, landing);
+    struct tag_queue *queue = find_queue(channel, message->tag);
+    MRC_ASSERT(queue && message->state == MRC_INBOUND_LANDING);
     mrc_table_remove(&channel->landings, landing->key);
     channel->inbox.offer_count--;
-    letter->state = HELD;
-    if (letter->receive)
-        hand_over(channel, letter, letter->receive);
+    message->state = MRC_INBOUND_WHOLE;
+    deliver(queue, message);
+    leave(queue);
 }
 
 void mrc_inbox_post(struct mrc_channel *channel, struct mrc_op *op) {
-    struct tag_queue *queue = queue_for(&channel->inbox, op->tag);
+    struct tag_queue *queue = queue_for(channel, op->tag);
     if (!queue) {
         mrc_channel_finish(channel, op, MRC_E_MEMORY);
         return;
     }
     mrc_link_before(&queue->receives, &op->queue);
-    match(channel, queue);
+    match(queue);
 }
 
-static void put_back(struct tag_queue *queue, struct letter *letter) {
-    mrc_unlink(&letter->link);
-    struct mrc_link *later = queue->letters.next;
-    while (later != &queue->letters && letter_of(later)->serial < letter->serial)
-        later = later->next;
-    mrc_link_before(later, &letter->link);
-    letter->receive = NULL;
-}
-
-static uint8_t *copy_of(const uint8_t *data, uint64_t size) {
-    uint8_t *copy = malloc(mrc_max(size, 1));
-    return copy && size ? memcpy(copy, data, size) : copy;
-}
-
-/* The letter that a receive has taken, moved out of the application's memory. NULL if out of memory. */
-static struct letter *reclaim(struct mrc_op *op) {
-    struct letter *letter = op->partner;
-    if (letter) {
-        if (!letter->own && !(letter->own = copy_of(op->data, letter->size)))
-            return NULL;
-        letter->landing.data = letter->own;
-        op->partner = NULL;
-        return letter;
+/* Gets a matched message out of its receive's buffer. False if out of memory, which changes nothing. */
+static bool vacate(struct tag_queue *queue, struct mrc_inbound *message) {
+    mrc_inbound_stop_moving_in(message);
+    if (mrc_inbound_is_in_place(message)) {
+        if (!mrc_inbound_move_out(message))
+            return false;
+        mrc_link_before(&queue->moving, &message->moving);
+        message->vacated = message->receive;
+        message->vacated->vacating = true;
+        queue->vacating++;
     }
-    letter = malloc(sizeof *letter);
-    uint8_t *own = !letter ? NULL : op->kind == MRC_OP_RECEIVE ? op->data : copy_of(op->data, op->size);
-    if (!own) {
-        free(letter);
-        return NULL;
+    reopen(queue->channel, message->receive);
+    return true;
+}
+
+static void vacated(struct tag_queue *queue, struct mrc_inbound *message) {
+    struct mrc_op *op = message->vacated;
+    if (!op)
+        return;
+    message->vacated = NULL;
+    op->vacating = false;
+    queue->vacating--;
+    if (op->cancelling)
+        mrc_channel_finish(queue->channel, op, MRC_E_CANCELLED);
+}
+
+static void put_back(struct tag_queue *queue, struct mrc_inbound *message) {
+    struct mrc_link *head = &queue->messages, *before = queue->put_back;
+    while (before != head && mrc_inbound_of(before)->serial > message->serial)
+        before = before->previous;
+    while (before->next != head && mrc_inbound_of(before->next)->serial < message->serial)
+        before = before->next;
+    mrc_unlink(&message->link);
+    mrc_link_before(before->next, &message->link);
+    queue->put_back = &message->link;
+    message->receive->partner = NULL;
+    if (message->receive->kind == MRC_OP_RECEIVE)
+        message->receive->data = NULL;
+    message->receive = NULL;
+}
+
+static bool is_overwritten(const struct mrc_inbound *message) {
+    return message->receive->mode == MRC_RECEIVE_SHARED && mrc_inbound_is_in_place(message);
+}
+
+/* Undoes the match of `first` and those after it. False if memory ran out before it came to `first`. */
+static bool unmatch_from(struct tag_queue *queue, struct mrc_inbound *first) {
+    for (struct mrc_link *link = queue->matched.previous, *previous;
+         link != &queue->matched && mrc_inbound_of(link)->serial > first->serial; link = previous) {
+        struct mrc_inbound *message = mrc_inbound_of(link);
+        previous = link->previous;
+        if (is_overwritten(message))
+            continue;
+        if (!vacate(queue, message))
+            return false;
+        mrc_link_before(queue->receives.next, &message->receive->queue);
+        put_back(queue, message);
     }
-    *letter =
-        (struct letter){.own = own, .tag = op->tag, .size = op->size, .serial = op->serial, .state = HELD};
-    op->data = NULL;
-    return letter;
+    if (!vacate(queue, first))
+        return false;
+    put_back(queue, first);
+    return true;
 }
 
 int mrc_inbox_cancel(struct mrc_channel *channel, struct mrc_op *op) {
-    if (op->status != MRC_PENDING && op->status != MRC_OK)
+    if (op->status < MRC_PENDING || op->cancelling || (op->partner && is_overwritten(op->partner)))
         return MRC_OK;
-    struct tag_queue *queue = queue_for(&channel->inbox, op->tag);
+    struct tag_queue *queue = queue_for(channel, op->tag);
     if (!queue)
         return MRC_E_MEMORY;
-    if (op->status == MRC_OK || op->partner) {
-        struct letter *letter = reclaim(op);
-        if (!letter) {
-            match(channel, queue);
-            return MRC_E_MEMORY;
-        }
-        put_back(queue, letter);
+    bool unmatched = !op->partner || unmatch_from(queue, op->partner);
+    if (unmatched) {
+        mrc_unlink(&op->queue);
+        op->cancelling = true;
+        if (!op->vacating)
+            mrc_channel_finish(channel, op, MRC_E_CANCELLED);
     }
-    if (op->status == MRC_PENDING)
-        mrc_channel_finish(channel, op, MRC_E_CANCELLED);
-    else
-        op->status = MRC_E_CANCELLED;
-    match(channel, queue);
-    return MRC_OK;
+    /* Matching again is deferred, or cancelling a queue's receives in order would take quadratic time. */
+    leave(queue);
+    return unmatched ? MRC_OK : MRC_E_MEMORY;
 }
 
-void mrc_inbox_end(struct mrc_channel *channel) {
-    struct mrc_inbox *inbox = &channel->inbox;
-    MRC_EACH(link, &inbox->matched) {
-        struct letter *letter = letter_of(link);
-        struct tag_queue *queue = queue_for(inbox, letter->tag);
-        letter->receive->partner = NULL;
-        if (queue)
-            put_back(queue, letter);
-        else
-            discard(letter);
+int mrc_inbox_claim(struct mrc_channel *channel, struct mrc_op *op) {
+    if (op->status != MRC_READY)
+        return op->status;
+    struct mrc_inbound *message = op->partner;
+    struct tag_queue *queue = queue_for(channel, op->tag);
+    if (!queue)
+        return MRC_E_MEMORY;
+    bool withheld = !may_write(op, message) && op->kind == MRC_OP_RECEIVE_INTO;
+    if (op->mode != MRC_RECEIVE_SHARED)
+        op->mode = MRC_RECEIVE_ACTIVE;
+    if (withheld) {
+        reopen(channel, op);
+        deliver(queue, message);
     }
-    uint32_t cursor = 0;
-    for (struct tag_queue *queue; (queue = mrc_table_next(&inbox->by_tag, &cursor));)
-        MRC_EACH(link, &queue->letters) {
-            struct letter *letter = letter_of(link);
-            if (letter->state == HELD)
-                continue;
-            free(letter->own);
-            letter->own = NULL;
-            letter->state = BROKEN;
+    if (op->status == MRC_READY)
+        fix_match(channel, message);
+    leave(queue);
+    return op->status;
+}
+
+void mrc_inbox_collect(struct mrc_channel *channel, struct mrc_op *op) {
+    if (mrc_inbox_claim(channel, op) != MRC_READY)
+        return;
+    hand_over(channel, op);
+    __atomic_store_n(&op->status, MRC_OK, __ATOMIC_RELEASE);
+}
+
+int mrc_inbox_set_mode(struct mrc_channel *channel, struct mrc_op *op, enum mrc_receive_mode mode) {
+    if (op->status < MRC_PENDING)
+        return MRC_OK;
+    if (mode == MRC_RECEIVE_DETACHED) {
+        mrc_inbox_collect(channel, op);
+        op->revocable = false;
+        op->mode = op->mode == MRC_RECEIVE_SHARED ? MRC_RECEIVE_SHARED : MRC_RECEIVE_ACTIVE;
+        return MRC_OK;
+    }
+    if (mode == MRC_RECEIVE_PARKED && op->mode != MRC_RECEIVE_ACTIVE)
+        return MRC_OK;
+    struct mrc_inbound *message = op->partner;
+    if (mode != MRC_RECEIVE_DISPLACED || !message) {
+        op->mode = (uint8_t)mode;
+        return MRC_OK;
+    }
+    struct tag_queue *queue = queue_for(channel, op->tag);
+    if (!queue)
+        return MRC_E_MEMORY;
+    bool moved = vacate(queue, message);
+    if (moved) {
+        op->mode = MRC_RECEIVE_DISPLACED;
+        deliver(queue, message);
+    }
+    leave(queue);
+    return moved ? MRC_OK : MRC_E_MEMORY;
+}
+
+static void step(struct tag_queue *queue) {
+    if (!mrc_list_empty(&queue->moving)) {
+        struct mrc_inbound *message = MRC_CONTAINER(queue->moving.next, struct mrc_inbound, moving);
+        if (mrc_inbound_step(queue->channel, message)) {
+            mrc_unlink(&message->moving);
+            vacated(queue, message);
+            deliver(queue, message);
         }
+    }
+    match(queue);
+}
+
+bool mrc_inbox_advance(struct mrc_channel *channel, const struct mrc_op *op) {
+    struct tag_queue *queue = op->status == MRC_PENDING ? find_queue(channel, op->tag) : NULL;
+    if (!queue || !mrc_linked(&queue->deferred))
+        return false;
+    step(queue);
+    return true;
+}
+
+struct mrc_channel *mrc_inbox_run_deferred(struct mrc_deferred *deferred) {
+    struct tag_queue *queue = MRC_CONTAINER(deferred->queues.next, struct tag_queue, deferred);
+    struct mrc_channel *channel = queue->channel;
+    step(queue);
+    return channel;
+}
+
+/* Returns how many receives had part of a message. */
+static uint32_t break_unfinished(struct tag_queue *queue) {
+    uint32_t broken = 0;
+    MRC_EACH(link, &queue->messages) {
+        struct mrc_inbound *message = mrc_inbound_of(link);
+        if (message->state != MRC_INBOUND_WHOLE) {
+            mrc_inbound_break(queue->channel, message);
+            vacated(queue, message);
+        }
+    }
+    MRC_EACH(link, &queue->matched) {
+        struct mrc_inbound *message = mrc_inbound_of(link);
+        struct mrc_op *op = message->receive;
+        if (message->state == MRC_INBOUND_WHOLE)
+            continue;
+        mrc_inbound_break(queue->channel, message);
+        vacated(queue, message);
+        put_back(queue, message);
+        mrc_channel_finish(queue->channel, op, MRC_E_ENDED);
+        broken++;
+    }
+    return broken;
+}
+
+uint32_t mrc_inbox_end(struct mrc_channel *channel) {
+    /* Matching may free a queue, which must wait until the walk of the table is over. */
+    struct mrc_link all;
+    mrc_list_init(&all);
+    uint32_t cursor = 0, broken = 0;
+    for (struct tag_queue *queue; (queue = mrc_table_next(&channel->inbox.by_tag, &cursor));) {
+        broken += break_unfinished(queue);
+        mrc_unlink(&queue->deferred);
+        mrc_link_before(&all, &queue->deferred);
+    }
+    for (struct mrc_link *link; (link = mrc_list_pop(&all));)
+        match(MRC_CONTAINER(link, struct tag_queue, deferred));
+    return broken;
+}
+
+static void destroy_all(struct mrc_channel *channel, struct mrc_link *messages) {
+    for (struct mrc_link *link; (link = mrc_list_pop(messages));) {
+        struct mrc_op *op = mrc_inbound_of(link)->receive;
+        if (op && op->kind == MRC_OP_RECEIVE)
+            op->data = NULL;
+        if (op)
+            reopen(channel, op);
+        mrc_inbound_destroy(channel, mrc_inbound_of(link));
+    }
 }
 
 void mrc_inbox_free(struct mrc_channel *channel) {
     uint32_t cursor = 0;
+    destroy_all(channel, &channel->inbox.fixed);
     for (struct tag_queue *queue; (queue = mrc_table_next(&channel->inbox.by_tag, &cursor));) {
-        for (struct mrc_link *link; (link = mrc_list_pop(&queue->letters));)
-            discard(letter_of(link));
+        destroy_all(channel, &queue->messages);
+        destroy_all(channel, &queue->matched);
+        while (mrc_list_pop(&queue->receives))
+            continue;
+        mrc_unlink(&queue->deferred);
         free(queue);
     }
     mrc_table_free(&channel->inbox.by_tag);

@@ -2,13 +2,9 @@
 
 #include "message/outbox.h"
 
-enum stage {
-    ASKED,
-    MISSED
-};
-
 static void ask(struct mrc_channel *channel, struct mrc_op *op) {
-    op->stage = ASKED;
+    mrc_unlink(&op->queue);
+    mrc_link_before(&channel->lookups, &op->queue);
     mrc_outbox_control(channel, &(struct mrc_record){.type = MRC_RECORD_LOOKUP,
                                                      .id = op->id,
                                                      .body = op->data,
@@ -17,7 +13,6 @@ static void ask(struct mrc_channel *channel, struct mrc_op *op) {
 
 void mrc_lookup_post(struct mrc_channel *channel, struct mrc_op *op) {
     op->id = ++channel->last_id;
-    mrc_link_before(&channel->lookups, &op->queue);
     ask(channel, op);
 }
 
@@ -34,26 +29,30 @@ static void answer(struct mrc_channel *channel, const struct mrc_record *questio
     mrc_outbox_control(channel, &found);
 }
 
+/* Answers come in the order of the questions, so one is for the oldest unless that has been cancelled. */
+static void handle_answer(struct mrc_channel *channel, const struct mrc_record *found) {
+    struct mrc_op *op = mrc_queued_op(channel->lookups.next);
+    if (mrc_list_empty(&channel->lookups) || op->id != found->id)
+        return;
+    if (found->key < MRC_FIRST_REGION_KEY) {
+        mrc_unlink(&op->queue);
+        mrc_link_before(&channel->missed_lookups, &op->queue);
+        return;
+    }
+    op->key = found->key;
+    op->size = found->size;
+    op->value = (uint32_t)found->subject;
+    mrc_channel_finish(channel, op, MRC_OK);
+}
+
 void mrc_lookup_handle(struct mrc_channel *channel, const struct mrc_record *record) {
     if (record->type == MRC_RECORD_LOOKUP) {
         answer(channel, record);
-        return;
-    }
-    MRC_EACH(link, &channel->lookups) {
-        struct mrc_op *op = mrc_queued_op(link);
-        if (record->type == MRC_RECORD_REGIONS_CHANGED) {
-            if (op->stage == MISSED)
-                ask(channel, op);
-        } else if (op->id == record->id) {
-            op->stage = MISSED;
-            if (record->key >= MRC_FIRST_REGION_KEY) {
-                op->key = record->key;
-                op->size = record->size;
-                op->value = (uint32_t)record->subject;
-                mrc_channel_finish(channel, op, MRC_OK);
-            }
-            return;
-        }
+    } else if (record->type == MRC_RECORD_FOUND) {
+        handle_answer(channel, record);
+    } else {
+        MRC_EACH(link, &channel->missed_lookups)
+            ask(channel, mrc_queued_op(link));
     }
 }
 

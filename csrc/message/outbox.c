@@ -6,6 +6,7 @@
 
 enum {
     FILL_BYTES = 256 * 1024,
+    LOOK_AHEAD = 128, /* operations behind one that is held back, among which writes may overtake it */
     /* One for each look-up and receive that either end can have pending, with some to spare. */
     MAX_RECORDS = 3 * MRC_MAX_PENDING
 };
@@ -16,6 +17,15 @@ struct queued_record {
     struct mrc_record record;
     uint8_t body[];
 };
+
+void mrc_outbox_post(struct mrc_channel *channel, struct mrc_op *op) {
+    if (!op->blocks) {
+        op->span_from = op->offset;
+        op->span_to = op->offset + op->size;
+    }
+    channel->outbox.looked_ahead = false;
+    mrc_link_before(&channel->outbox.ordered, &op->queue);
+}
 
 void mrc_outbox_control(struct mrc_channel *channel, const struct mrc_record *record) {
     if (channel->ended)
@@ -54,6 +64,12 @@ void mrc_outbox_cleared(struct mrc_channel *channel, const struct mrc_record *re
 
 static void release(struct mrc_channel *channel, const struct mrc_message *message) {
     channel->outbox.mailbox_used -= message->mailbox_bytes;
+    channel->outbox.looked_ahead = false;
+    channel->outbox.closing_messages -= message->holds_close;
+    if (message->holds_close)
+        channel->progress_at = channel->paths->context->now;
+    if (message->has_hazard)
+        mrc_hazards_retire(&channel->outbox.writes);
     if (message->owns_body)
         free((void *)message->body);
 }
@@ -68,18 +84,31 @@ void mrc_outbox_retire(struct mrc_channel *channel) {
     }
 }
 
+bool mrc_outbox_is_idle(const struct mrc_channel *channel) {
+    return mrc_list_empty(&channel->outbox.ordered) && mrc_list_empty(&channel->outbox.bulk) &&
+           mrc_sender_is_idle(channel->sender) && !channel->landings.count;
+}
+
 void mrc_outbox_end(struct mrc_channel *channel) {
+    /* A SACK shows as much as the ACK that should have come with it. */
+    channel->sender->confirmed = channel->sender->unacknowledged;
     mrc_outbox_retire(channel);
     for (struct mrc_message *message; (message = mrc_sender_pop(channel->sender, true));)
         release(channel, message);
     mrc_table_free(&channel->outbox.offers);
+    mrc_hazards_free(&channel->outbox.writes);
+    mrc_hazards_free(&channel->outbox.reads);
 }
 
 static bool push(struct mrc_channel *channel, const struct mrc_message *message) {
-    if (mrc_sender_push(channel->sender, message))
-        return true;
-    mrc_channel_fail(channel, MRC_END_MEMORY);
-    return false;
+    struct mrc_range range = {message->va, message->va + message->size, message->key};
+    if ((message->has_hazard && !mrc_hazards_add(&channel->outbox.writes, range, true)) ||
+        !mrc_sender_push(channel->sender, message)) {
+        mrc_channel_fail(channel, MRC_END_MEMORY);
+        return false;
+    }
+    channel->outbox.closing_messages += message->holds_close;
+    return true;
 }
 
 /* Whether this many WriteIMMs may go, with a record of `size` among them. It counts the record twice, for
@@ -109,6 +138,8 @@ static bool push_record(struct mrc_channel *channel, const struct mrc_record *re
                                   .immediate = record->type,
                                   .has_immediate = true,
                                   .head_size = (uint8_t)(inline_body ? size : MRC_RECORD_SIZE),
+                                  .holds_close =
+                                      record->type == MRC_RECORD_OFFER || (finishes && finishes->holds_close),
                                   .mailbox_bytes = wasted + size,
                                   .finishes = finishes};
     mrc_record_encode(record, message.head);
@@ -133,39 +164,98 @@ static bool announce(struct mrc_channel *channel, uint64_t total, uint32_t last_
 }
 
 /* The next message of a write, of a large send or of the answer to a read. */
-static bool push_data(struct mrc_channel *channel, struct mrc_op *op) {
-    uint64_t block_size = op->size, block_count = 1, source = 0, target = op->offset;
-    if (op->blocks) {
-        block_size = op->block_count ? op->block_size : 0;
-        block_count = op->block_count;
-    }
-    if (op->blocks && block_count) {
-        const uint8_t *pair = op->blocks + op->next_block * MRC_BLOCK_PAIR_SIZE;
-        source = mrc_get64(pair);
-        target = mrc_get64(pair + 8);
-    }
-    uint32_t size = (uint32_t)mrc_min(block_size - op->next_byte, MRC_MAX_MESSAGE);
-    bool ends_block = op->next_byte + size == block_size,
-         last = ends_block && op->next_block + 1 >= block_count;
-    if (last && op->notify &&
-        !(op->kind == MRC_OP_WRITE ? announce(channel, block_size * block_count, size)
-                                   : has_room(channel, 1, 0)))
+struct chunk {
+    struct mrc_range target;
+    uint64_t source, total;
+    bool ends_block, last;
+};
+
+/* When all the data has gone ahead, that is an empty one, which only finishes the operation in its turn. */
+static struct chunk next_chunk(const struct mrc_op *op) {
+    uint64_t block_size = op->blocks ? op->block_size : op->size;
+    uint64_t block_count = op->blocks ? op->block_count : 1;
+    struct chunk chunk = {.target.key = op->key, .total = block_size * block_count, .last = true};
+    if (op->next_block >= block_count)
+        return chunk;
+    const uint8_t *pair = op->blocks ? op->blocks + op->next_block * MRC_BLOCK_PAIR_SIZE : NULL;
+    uint64_t size = mrc_min(block_size - op->next_byte, MRC_MAX_MESSAGE);
+    chunk.source = (pair ? mrc_get64(pair) : 0) + op->next_byte;
+    chunk.target.from = (pair ? mrc_get64(pair + 8) : op->offset) + op->next_byte;
+    chunk.target.to = chunk.target.from + size;
+    chunk.ends_block = op->next_byte + size == block_size;
+    chunk.last = chunk.ends_block && op->next_block + 1 == block_count;
+    return chunk;
+}
+
+static bool must_wait(const struct mrc_channel *channel, const struct mrc_op *op, const struct chunk *chunk) {
+    return op->kind != MRC_OP_SEND &&
+           (mrc_hazards_conflict(&channel->outbox.writes, chunk->target) ||
+            (op->kind == MRC_OP_WRITE && mrc_hazards_conflict(&channel->outbox.reads, chunk->target)));
+}
+
+static bool push_chunk(struct mrc_channel *channel, struct mrc_op *op, const struct chunk *chunk) {
+    uint32_t size = (uint32_t)(chunk->target.to - chunk->target.from);
+    if (chunk->last && op->notify &&
+        !(op->kind == MRC_OP_WRITE ? announce(channel, chunk->total, size) : has_room(channel, 1, 0)))
         return false;
-    struct mrc_message message = {.body = size ? op->data + source + op->next_byte : NULL,
-                                  .va = target + op->next_byte,
+    struct mrc_message message = {.body = size ? op->data + chunk->source : NULL,
+                                  .va = chunk->target.from,
                                   .key = op->key,
                                   .size = size,
                                   .immediate = op->value,
-                                  .has_immediate = last && op->notify,
+                                  .has_immediate = chunk->last && op->notify,
+                                  .holds_close = op->holds_close,
+                                  .has_hazard = size && op->kind != MRC_OP_SEND,
                                   .source_key = op->kind == MRC_OP_SERVE ? op->id : 0,
-                                  .finishes = last ? op : NULL};
-    op->next_byte = ends_block ? 0 : op->next_byte + size;
-    op->next_block += ends_block;
-    if (last) {
+                                  .finishes = chunk->last ? op : NULL};
+    op->next_byte = chunk->ends_block ? 0 : op->next_byte + size;
+    op->next_block += chunk->ends_block;
+    if (chunk->last) {
         mrc_unlink(&op->queue);
         channel->serve_count -= op->kind == MRC_OP_SERVE;
     }
     return push(channel, &message);
+}
+
+static struct mrc_range span_of(const struct mrc_op *op) {
+    return (struct mrc_range){op->span_from, op->span_to, op->key};
+}
+
+static bool is_independent(const struct mrc_outbox *outbox, const struct mrc_op *write) {
+    for (struct mrc_link *link = write->queue.previous; link != &outbox->ordered; link = link->previous) {
+        const struct mrc_op *earlier = mrc_queued_op(link);
+        if (earlier->kind != MRC_OP_SEND && mrc_ranges_conflict(span_of(earlier), span_of(write)))
+            return false;
+    }
+    return true;
+}
+
+/* Sends the data of later writes that have nothing to wait for. They still finish and notify in order. */
+static bool overtake(struct mrc_channel *channel, const struct mrc_op *held) {
+    struct mrc_outbox *outbox = &channel->outbox;
+    struct mrc_link *link = held->queue.next;
+    bool pushed = false;
+    for (unsigned seen = 0; !outbox->looked_ahead && link != &outbox->ordered && seen < LOOK_AHEAD;
+         seen++, link = link->next) {
+        struct mrc_op *op = mrc_queued_op(link);
+        while (op->kind == MRC_OP_WRITE) {
+            struct chunk chunk = next_chunk(op);
+            if (chunk.target.from == chunk.target.to || must_wait(channel, op, &chunk) ||
+                !(op->independent = op->independent || is_independent(outbox, op)))
+                break;
+            chunk.last = false;
+            pushed = push_chunk(channel, op, &chunk);
+            if (!pushed || channel->sender->unsent_bytes >= FILL_BYTES)
+                return pushed;
+        }
+    }
+    outbox->looked_ahead = true;
+    return pushed;
+}
+
+static bool push_write(struct mrc_channel *channel, struct mrc_op *op) {
+    struct chunk chunk = next_chunk(op);
+    return must_wait(channel, op, &chunk) ? overtake(channel, op) : push_chunk(channel, op, &chunk);
 }
 
 /* Without credit even a small message is only offered, so an unread tag holds up no other. */
@@ -218,13 +308,16 @@ static bool push_ordered(struct mrc_channel *channel) {
         return false;
     struct mrc_op *op = mrc_queued_op(channel->outbox.ordered.next);
     if (op->kind == MRC_OP_WRITE)
-        return push_data(channel, op);
+        return push_write(channel, op);
     return op->kind == MRC_OP_SEND ? push_send(channel, op) : push_read(channel, op);
 }
 
 static bool push_bulk(struct mrc_channel *channel) {
-    return !mrc_list_empty(&channel->outbox.bulk) &&
-           push_data(channel, mrc_queued_op(channel->outbox.bulk.next));
+    if (mrc_list_empty(&channel->outbox.bulk))
+        return false;
+    struct mrc_op *op = mrc_queued_op(channel->outbox.bulk.next);
+    struct chunk chunk = next_chunk(op);
+    return !must_wait(channel, op, &chunk) && push_chunk(channel, op, &chunk);
 }
 
 void mrc_outbox_fill(struct mrc_channel *channel) {

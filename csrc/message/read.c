@@ -1,5 +1,7 @@
 #include "message/read.h"
 
+#include "message/outbox.h"
+
 #include <stdlib.h>
 
 void mrc_read_post(struct mrc_channel *channel, struct mrc_op *op) {
@@ -12,7 +14,7 @@ void mrc_read_post(struct mrc_channel *channel, struct mrc_op *op) {
         return;
     }
     op->partner = landing;
-    mrc_link_before(&channel->outbox.ordered, &op->queue);
+    mrc_outbox_post(channel, op);
 }
 
 void mrc_read_close_landing(struct mrc_channel *channel, struct mrc_op *op) {
@@ -45,6 +47,13 @@ void mrc_read_requested(struct mrc_channel *channel, struct mrc_op *op, const st
     landing->ends_due++;
     op->replies_due++;
     channel->outbox.read_count++;
+    /* The peer reads its memory again for a resend, so it must not change until the answer is whole. */
+    for (uint32_t at = 0; at == 0 || at < record->body_size; at += MRC_BLOCK_PAIR_SIZE) {
+        uint64_t from = record->body_size ? mrc_get64(record->body + at) : 0;
+        struct mrc_range range = {from, record->body_size ? from + record->size : 0, op->key};
+        if (!mrc_hazards_add(&channel->outbox.reads, range, at + MRC_BLOCK_PAIR_SIZE >= record->body_size))
+            mrc_channel_fail(channel, MRC_END_MEMORY);
+    }
     op->next_block += record->body_size / MRC_BLOCK_PAIR_SIZE;
     if (op->next_block >= op->block_count)
         mrc_unlink(&op->queue);
@@ -66,6 +75,8 @@ void mrc_read_answered(struct mrc_channel *channel, struct mrc_landing *landing,
     landing->ends_due--;
     landing->refused |= refused;
     channel->outbox.read_count--;
+    channel->outbox.looked_ahead = false;
+    mrc_hazards_retire(&channel->outbox.reads);
     finish_if_done(channel, landing->read);
 }
 

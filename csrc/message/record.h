@@ -13,14 +13,14 @@ enum mrc_record_type {
     MRC_RECORD_FOUND = 6,
     MRC_RECORD_REGIONS_CHANGED = 7,
     MRC_RECORD_CREDIT = 8,
-    MRC_RECORD_NOTIFY_SIZE = 9
+    MRC_RECORD_NOTIFY_SIZE = 9,
+    MRC_RECORD_RELEASED = 10
 };
 
 enum {
     MRC_MAILBOX_KEY = 1,
     MRC_MAILBOX_SIZE = 512 * 1024,
     MRC_RECORD_SIZE = 24,
-    MRC_MAX_EAGER = 65536,
     MRC_EAGER_OVERHEAD = 64, /* charged per message, so that empty ones are bounded too */
     MRC_BLOCK_PAIR_SIZE = 16,
     MRC_MAX_READ_BLOCKS = 2048, /* per record */

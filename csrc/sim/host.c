@@ -196,8 +196,7 @@ void mrc_sim_host_turn(struct mrc_sim *sim, struct mrc_sim_host *host) {
     if (limit)
         mrc_engine_set_pressure(engine, (double)host->inbox.bytes / limit, host->overflowed);
     host->overflowed = false;
-    mrc_engine_hold_acks(engine, false);
-    mrc_engine_hold_acks(engine, sim->config.hold_acks);
+    mrc_garbage_free(mrc_engine_take_garbage(engine));
     while (host->inbox.first)
         receive_datagram(sim, host);
     mrc_engine_run_timers(engine);

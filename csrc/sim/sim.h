@@ -49,8 +49,7 @@ struct mrc_sim_config {
     uint32_t nic_queue;               /* a host's sends are refused while this much waits */
     uint64_t wake_ns, wake_jitter_ns; /* from a packet's arrival until its host looks */
     bool coalesce;                    /* waiting packets of one flow are handed over together, as by GRO */
-    bool hold_acks;           /* an ACK may wait, until the host's next turn, for an answer to ride on */
-    struct mrc_config engine; /* the simulator fills in the instance, the port and the EVs */
+    struct mrc_config engine;         /* the simulator fills in the instance, the port and the EVs */
 };
 
 enum mrc_sim_change_kind {

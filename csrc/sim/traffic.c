@@ -84,7 +84,7 @@ static void post_writes(struct mrc_traffic *traffic, struct flow *flow) {
             struct mrc_op write = {.kind = MRC_OP_WRITE,
                                    .data = traffic->source + from,
                                    .size = to - from,
-                                   .key = TARGET_KEY,
+                                   .key = TARGET_KEY + slot,
                                    .offset = from,
                                    .notify = flow->follower != NULL,
                                    .value = (uint32_t)(flow - traffic->flows)};
@@ -185,15 +185,21 @@ static bool dial(struct mrc_traffic *traffic, struct flow *flow, uint64_t timeou
     return true;
 }
 
+/* Each write in flight has a key of its own, as if it had memory of its own, so that none waits for another.
+ */
 static bool share_memory(struct mrc_traffic *traffic, uint64_t size) {
     traffic->source = calloc(size + 1, 1);
     traffic->target = malloc(size + 1);
     if (!traffic->source || !traffic->target)
         return false;
-    for (uint32_t host = 0; host < mrc_sim_get_config(traffic->sim)->hosts; host++)
-        if (mrc_engine_register(mrc_sim_engine(traffic->sim, host), TARGET_KEY, traffic->target, size,
-                                MRC_ACCESS_WRITE, NULL, 0) != MRC_OK)
-            return false;
+    for (const struct flow *flow = traffic->flows; flow < traffic->flows + traffic->flow_count; flow++)
+        for (uint32_t slot = 0; slot < flow->plan.depth; slot++) {
+            int status =
+                mrc_engine_register(mrc_sim_engine(traffic->sim, flow->plan.target), TARGET_KEY + slot,
+                                    traffic->target, size, MRC_ACCESS_WRITE, NULL, 0);
+            if (status != MRC_OK && status != MRC_E_INVALID) /* another flow's has that key */
+                return false;
+        }
     return true;
 }
 

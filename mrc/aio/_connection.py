@@ -4,13 +4,15 @@ import asyncio
 from typing import Any, Self, overload
 
 from mrc._connection import Notification, no_such_region
+from mrc._errors import Error, raise_or_note
 from mrc._link import Link
 from mrc._native import lib
 from mrc._region import RemoteRegion
 from mrc._stats import ConnectionStats
 from mrc._timeouts import Timeout, seconds
 from mrc.aio._reactor import Reactor
-from mrc.aio._transfer import Receive, Transfer, ask, within
+from mrc.aio._receive import Receive, Receives
+from mrc.aio._transfer import Transfer, ask, within
 
 INTERRUPTS = (KeyboardInterrupt, asyncio.CancelledError, GeneratorExit)
 
@@ -21,6 +23,7 @@ class Connection:
     def __init__(self, reactor: Reactor, link: Link) -> None:
         self._reactor = reactor
         self._link = link
+        self._receives = Receives()
 
     @property
     def peer(self) -> str:
@@ -73,7 +76,7 @@ class Connection:
     @overload
     def recv(self, into: object, tag: int = 0) -> Transfer[int]: ...
     def recv(self, into: object = None, tag: int = 0) -> Transfer[Any]:
-        return Receive(self._reactor, self._link, into, tag)
+        return Receive(self._reactor, self._link, self._receives, into, tag)
 
     def stats(self) -> ConnectionStats:
         return self._link.stats()
@@ -84,8 +87,10 @@ class Connection:
         try:
             self._link.start_closing(self._link.engine.peer_timeout)
             await ask(self._reactor, self._link, lib.MRC_OP_ENDED)
-        finally:
+        except BaseException:
             self.abort()
+            raise
+        self._link.finish_closing()
 
     def abort(self) -> None:
         self._link.abort()
@@ -93,11 +98,11 @@ class Connection:
     async def __aenter__(self) -> Self:
         return self
 
-    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        if kind is not None and issubclass(kind, INTERRUPTS):
-            self.abort()
-        else:
-            await self.close()
+    async def __aexit__(self, _: object, in_flight: BaseException | None, __: object) -> None:
+        try:
+            self.abort() if isinstance(in_flight, INTERRUPTS) else await self.close()
+        except Error as error:
+            raise_or_note(error, in_flight)
 
     def __repr__(self) -> str:
         return f"<mrc.aio.Connection to {self.peer}>"

@@ -8,7 +8,7 @@ from typing import Self
 from mrc._address import Address, resolve
 from mrc._dial import ROUTE_RETRY, Dial
 from mrc._endpoint import BaseEndpoint
-from mrc._errors import Error
+from mrc._errors import Error, raise_or_note
 from mrc._native import lib
 from mrc._timeouts import Timeout
 from mrc.aio._connection import INTERRUPTS, Connection
@@ -70,18 +70,20 @@ class Endpoint(BaseEndpoint):
                 await asyncio.sleep(pause)
                 pause = min(2 * pause, _LONGEST_LOOK)
         finally:
-            self._stop()
+            lost = self._stop()
+        if lost:
+            raise lost
 
-    def _stop(self) -> None:
+    def _stop(self) -> Error | None:
         if not self._engine.is_inherited():
             self._reactor.stop()
-            self._service.close(0)
+        return self._service.close(0)
 
     async def __aenter__(self) -> Self:
         return self
 
-    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        if kind is not None and issubclass(kind, INTERRUPTS):
-            self._stop()
-        else:
-            await self.close()
+    async def __aexit__(self, _: object, in_flight: BaseException | None, __: object) -> None:
+        try:
+            self._stop() if isinstance(in_flight, INTERRUPTS) else await self.close()
+        except Error as error:
+            raise_or_note(error, in_flight)

@@ -2,11 +2,12 @@
 
 import asyncio
 import itertools
+import select
 from collections.abc import Callable
 
 from mrc._engine import Engine
 from mrc._link import Link
-from mrc._native import PENDING, CData, failure, ffi, lib
+from mrc._native import OK, PENDING, CData, failure, ffi, lib
 
 _BATCH = 256
 _poll, _watch = lib.mrc_poll, lib.mrc_watch
@@ -26,16 +27,11 @@ class Reactor:
         self._engine = engine
         self._handle = engine.handle
         self._loop: asyncio.AbstractEventLoop | None = None
-        self._waiting: dict[int, list[asyncio.Future[None]]] = {}  # by watch, of pending operations only
+        self._waiting: dict[int, list[asyncio.Future[None]]] = {}  # by `id`, of pending operations only
         self._accepting: list[asyncio.Future[None]] = []
-        self._serials = itertools.count(1)
+        self._readable: select.epoll | None = None
         self._finished = ffi.new("uint64_t[]", _BATCH)
         self._stopped = False
-
-    def _descriptors(self) -> list[int]:
-        return [
-            number for number in (self._engine.signals.finished, self._engine.signals.socket) if number >= 0
-        ]
 
     def _attach(self, loop: asyncio.AbstractEventLoop) -> None:
         if self._engine.is_inherited():
@@ -45,15 +41,23 @@ class Reactor:
         self._detach()
         self._waiting.clear()
         self._accepting.clear()
+        # The loop is not given the socket itself: libuv stops watching one for good at its first ICMP error.
+        self._readable = readable = select.epoll()
+        for descriptor in (self._engine.signals.finished, self._engine.signals.socket):
+            if descriptor >= 0:
+                readable.register(descriptor, select.EPOLLIN)
         self._loop = loop
-        for descriptor in self._descriptors():
-            loop.add_reader(descriptor, self._collect)
+        loop.add_reader(readable.fileno(), self._collect)
 
     def _detach(self) -> None:
         loop, self._loop = self._loop, None
+        readable, self._readable = self._readable, None
+        if readable is None:
+            return
         if loop is not None and not loop.is_closed():
-            for descriptor in (*self._descriptors(), self._engine.signals.backlog):
-                loop.remove_reader(descriptor)
+            loop.remove_reader(readable.fileno())
+            loop.remove_reader(self._engine.signals.backlog)
+        readable.close()
 
     def _collect(self) -> None:
         finished, waiting = self._finished, self._waiting
@@ -65,18 +69,18 @@ class Reactor:
         loop = asyncio.get_running_loop()
         if loop is not self._loop and not self._stopped:
             self._attach(loop)
-        status = _watch(link.handle, op, next(self._serials), not self._waiting)
+        status = _watch(link.handle, op, id(op), not self._waiting)
         if status != PENDING:
-            if op.status == PENDING:
+            if status < OK and status != op.status:
                 raise failure(status, "wait")
             return None
         future = loop.create_future()
-        self._waiting.setdefault(op.watch, []).append(future)
+        self._waiting.setdefault(id(op), []).append(future)
         return future
 
     def forget(self, op: CData, future: asyncio.Future[None]) -> bool:
         """Returns whether another task still waits for `op`."""
-        futures = self._waiting.get(op.watch, [])
+        futures = self._waiting.get(id(op), [])
         if future in futures:
             futures.remove(future)
         return bool(futures)

@@ -2,6 +2,8 @@
 
 import asyncio
 import math
+import time
+import types
 from collections.abc import Awaitable, Coroutine, Generator
 from typing import Any, TypeVar
 
@@ -9,7 +11,7 @@ from mrc import _operation
 from mrc._link import Link
 from mrc._native import PENDING, CData
 from mrc._timeouts import Timeout, seconds
-from mrc.aio._reactor import Reactor
+from mrc.aio._reactor import Reactor, wake
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
@@ -29,7 +31,7 @@ async def ask(reactor: Reactor, link: Link, kind: int, name: str | None = None) 
     op, memory = link.question(kind, name)
     try:
         link.post(op, memory)
-        while op.status == PENDING and (future := reactor.finishing(link, op)):
+        while future := reactor.finishing(link, op):  # even if it has finished: the ACK must have left
             await future
     except BaseException:
         link.withdraw(op)
@@ -37,10 +39,15 @@ async def ask(reactor: Reactor, link: Link, kind: int, name: str | None = None) 
     return link.answered(op)
 
 
+@types.coroutine
+def _run(steps: Generator[Any, None, T]) -> Generator[Any, None, T]:
+    return (yield from steps)
+
+
 class Transfer(Coroutine[Any, Any, T_co]):
     """Work under way. Await it, any number of times, or make a task of it; it carries on if dropped."""
 
-    __slots__ = ("_reactor", "_steps", "_transfer")
+    __slots__ = ("__weakref__", "_reactor", "_steps", "_transfer")
 
     def __init__(self, reactor: Reactor, transfer: _operation.Transfer[T_co]) -> None:
         self._reactor = reactor
@@ -56,20 +63,49 @@ class Transfer(Coroutine[Any, Any, T_co]):
 
     async def wait(self, timeout: Timeout = None) -> T_co:
         """The result. A TimeoutError ends the wait, not the work."""
-        link, duration = self._transfer._link, seconds(timeout)
-        return await within(duration, self, link.not_done(self._transfer._op, duration))
+        try:
+            return await _run(self._wait(seconds(timeout)))
+        finally:
+            del self  # a traceback must not keep a receive in the way of the caller's next one
 
     def __await__(self) -> Generator[Any, None, T_co]:
-        transfer = self._transfer
-        op = transfer._op
-        while op.status == PENDING and (future := self._reactor.finishing(transfer._link, op)):
+        return self._wait(math.inf)
+
+    def _wait(self, duration: float) -> Generator[Any, None, T_co]:
+        deadline = time.monotonic() + duration
+        while future := self._sleep():
+            timer = None
+            if duration != math.inf:
+                timer = future.get_loop().call_later(deadline - time.monotonic(), wake, [future])
             try:
                 yield from future
             except BaseException:
-                if not self._reactor.forget(op, future):
+                if not self._woken(future):
                     self._given_up()
+                del self
                 raise
-        return transfer.wait()
+            finally:
+                if timer is not None:
+                    timer.cancel()
+            self._woken(future)
+            if timer is not None and time.monotonic() >= deadline and self._transfer._op.status == PENDING:
+                self._timed_out()
+                link, op = self._transfer._link, self._transfer._op
+                del self
+                raise link.not_done(op, duration)
+        return self._transfer.wait()
+
+    def _sleep(self) -> asyncio.Future[None] | None:
+        """What to wait on, or None once the result is there."""
+        op = self._transfer._op
+        return self._reactor.finishing(self._transfer._link, op) if op.status == PENDING else None
+
+    def _woken(self, future: asyncio.Future[None]) -> bool:
+        """Returns whether another task still waits."""
+        return self._reactor.forget(self._transfer._op, future)
+
+    def _timed_out(self) -> None:
+        """`wait` is about to raise TimeoutError."""
 
     def _given_up(self) -> None:
         """The last task that awaited this was cancelled."""
@@ -100,36 +136,3 @@ class Transfer(Coroutine[Any, Any, T_co]):
 
     def __repr__(self) -> str:
         return repr(self._transfer).replace("mrc.", "mrc.aio.", 1)
-
-
-class Receive(Transfer[T_co]):
-    """Cancelling its task puts the message back for any receive to take. Awaiting it again posts it anew."""
-
-    __slots__ = ("_into", "_tag", "_withdrawn")
-
-    def __init__(self, reactor: Reactor, link: Link, into: object, tag: int) -> None:
-        self._reactor = reactor
-        self._transfer = link.recv(into, tag)
-        self._steps = None
-        self._into = into
-        self._tag = tag
-        self._withdrawn = False
-
-    def _given_up(self) -> None:
-        self._withdrawn = self._withdrawn or (self._transfer._op.status >= 0 and self._transfer.cancel())
-
-    def _post_again(self) -> None:
-        self._transfer = self._transfer._link.recv(self._into, self._tag)
-        self._withdrawn = False
-
-    def done(self) -> bool:
-        return not self._withdrawn and self._transfer.done()
-
-    def cancel(self) -> bool:
-        self._withdrawn = False
-        return self._transfer.cancel()
-
-    def __await__(self) -> Generator[Any, None, T_co]:
-        if self._withdrawn:
-            self._post_again()
-        return Transfer.__await__(self)

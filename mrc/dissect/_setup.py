@@ -98,7 +98,9 @@ class Offer(Header):
         IntField("first_psn", 0),
         IntField("receive_buffer", 0),
         ByteField("mpr", 0),
-        FlagsField("flags", 0, 8, ["secret", "dynamic_mpr", "trim_nacks", "service_time", "confined", "unconfined"]),
+        FlagsField(
+            "flags", 0, 8, ["secret", "dynamic_mpr", "trim_nacks", "service_time", "confined", "unconfined"]
+        ),
         ShortField("write_imm_limit", 0),
         ByteField("thread", 0),
         FieldLenField("address_count", None, count_of="addresses", fmt="B"),

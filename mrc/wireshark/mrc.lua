@@ -144,7 +144,8 @@ local COOKIE = header("cookie", "Cookie", { { "cookie", 64, "Cookie", "hex" } })
 local OFFER = header("offer", "Offer", {
     { "nonce", 128, "Nonce", "bytes" }, { "instance", 64, "Instance", "hex" }, { "first_psn", 32, "First PSN" },
     { "receive_buffer", 32, "Receive buffer" }, { "mpr", 8, "Window (128 packets)" },
-    4, { "service_time", 1, "Service time" }, { "trim_nacks", 1, "Trim NACKs" },
+    2, { "unconfined", 1, "Other ways named" }, { "confined", 1, "Confined to the route" },
+    { "service_time", 1, "Service time" }, { "trim_nacks", 1, "Trim NACKs" },
     { "dynamic_mpr", 1, "Dynamic MPR" }, { "secret", 1, "Secret" }, { "write_imm_limit", 16, "WriteIMM limit" },
     { "thread", 8, "Engine thread" }, { "address_count", 8, "Addresses" }, 16,
 })

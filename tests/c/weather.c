@@ -54,7 +54,6 @@ void choose_network(struct world *world) {
     config->ecn_last_hop = one_in(world, 2);
     config->wake_ns = config->wake_jitter_ns = PICK(world, 0, delay / 50, delay / 5);
     config->coalesce = one_in(world, 2);
-    config->hold_acks = world->seed % 2;
     world->tick = delay + 4 * config->link_delay_ns;
     world->storm = world->tick * PICK(world, 10, 40, 150);
     note(world,

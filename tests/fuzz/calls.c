@@ -166,7 +166,7 @@ void override(struct side *side) {
     else if (choice % 4 == 1)
         mrc_engine_drain(side->engine, (uint32_t)(1 + choice / 8 % NICS), choice & 4);
     else if (choice % 4 == 2)
-        mrc_engine_hold_acks(side->engine, choice & 12);
+        mrc_garbage_free(mrc_engine_take_garbage(side->engine));
     else
         mrc_engine_deny(side->engine, (unsigned)(choice / 8 % 12), choice & 4);
 }

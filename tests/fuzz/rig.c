@@ -158,8 +158,6 @@ void rig_settle(void) {
         unsigned rounds = 0;
         do {
             CHECK(rounds++ < MAX_ROUNDS);
-            if (rounds > 1)
-                mrc_engine_hold_acks(side->engine, false);
             mrc_engine_run_timers(side->engine);
             transmit_all(side);
         } while (mrc_engine_deadline(side->engine) <= rig.now);

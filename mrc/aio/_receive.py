@@ -1,0 +1,119 @@
+"""The awaitable handle of a receive.
+
+A cancelled task keeps its coroutine alive, so a receive cannot count on being dropped once nobody wants it.
+After its task is cancelled it keeps its place and its data, but only until a later receive of its tag is
+posted or awaited. It then gives its message to that one, and is posted anew if it is awaited again.
+"""
+
+import asyncio
+import itertools
+import weakref
+from typing import Any
+
+from mrc import _receive
+from mrc._link import Link
+from mrc._native import PENDING
+from mrc.aio._reactor import Reactor
+from mrc.aio._transfer import T_co, Transfer
+
+_serials = itertools.count()
+
+
+class Receives:
+    """One connection's receives that are awaited, and those whose task was cancelled, by tag."""
+
+    def __init__(self) -> None:
+        self.awaited: dict[int, dict[asyncio.Future[None], int]] = {}
+        # Each set lasts as long as one of its members holds it.
+        self.unwanted = weakref.WeakValueDictionary[int, weakref.WeakSet[Receive[Any]]]()
+        self.has_unwanted = False  # quicker to ask than the dictionary
+
+
+class Receive(Transfer[T_co]):
+    __slots__ = ("_among", "_into", "_receives", "_serial", "_tag", "_withdrawn")
+    _transfer: _receive.Receive[T_co]
+
+    def __init__(self, reactor: Reactor, link: Link, receives: Receives, into: object, tag: int) -> None:
+        self._reactor = reactor
+        self._receives = receives
+        self._steps = None
+        self._into = into
+        self._tag = tag
+        self._among: weakref.WeakSet[Receive[Any]] | None = None
+        self._post(link)
+
+    def _post(self, link: Link) -> None:
+        self._serial = next(_serials)
+        self._transfer = link.recv(self._into, self._tag)
+        self._withdrawn = False
+        if self._receives.has_unwanted:
+            self._displace_earlier()
+
+    def _displace_earlier(self) -> None:
+        unwanted = self._receives.unwanted
+        earlier = [other for other in unwanted.get(self._tag, ()) if other._serial < self._serial]
+        for other in sorted(earlier, key=lambda other: -other._serial):
+            other._withdraw()
+        self._receives.has_unwanted = bool(unwanted)
+
+    def _withdraw(self) -> None:
+        self._wanted()
+        self._withdrawn = self._transfer._op.status >= PENDING and self._transfer.cancel()
+
+    def _wanted(self) -> None:
+        if self._among is not None:
+            self._among.discard(self)
+            self._among = None
+
+    def _resume(self) -> None:
+        self._wanted()
+        if self._withdrawn:
+            self._post(self._transfer._link)
+        elif self._receives.has_unwanted:
+            self._displace_earlier()
+
+    def _sleep(self) -> asyncio.Future[None] | None:
+        if self._withdrawn or self._receives.has_unwanted:
+            self._resume()
+        transfer = self._transfer
+        while transfer._op.status == PENDING or not transfer.poll():
+            if future := self._reactor.finishing(transfer._link, transfer._op):
+                self._receives.awaited.setdefault(self._tag, {})[future] = self._serial
+                return future
+        self._into = None
+        return None
+
+    def _woken(self, future: asyncio.Future[None]) -> bool:
+        awaited = self._receives.awaited[self._tag]
+        del awaited[future]
+        if not awaited:
+            del self._receives.awaited[self._tag]
+        return super()._woken(future)
+
+    def _timed_out(self) -> None:
+        self._transfer.park()
+
+    def _given_up(self) -> None:
+        if self._withdrawn or not self._transfer.park():
+            return
+        receives = self._receives
+        waiters = reversed(receives.awaited.get(self._tag, {}).items())
+        if any(serial > self._serial and not future.cancelled() for future, serial in waiters):
+            self._withdraw()
+            return
+        self._among = receives.unwanted.setdefault(self._tag, weakref.WeakSet())
+        self._among.add(self)
+        receives.has_unwanted = True
+
+    def done(self) -> bool:
+        if self._withdrawn or self._receives.has_unwanted:
+            self._resume()
+        return self._transfer.done()
+
+    def cancel(self) -> bool:
+        self._wanted()
+        self._withdrawn = False
+        cancelled = self._transfer.cancel()
+        if cancelled:
+            self._into = None
+        return cancelled
