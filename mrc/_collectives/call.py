@@ -66,26 +66,29 @@ class Call:
         except Error as error:
             raise self._monitor.explain(rank, error, str(self)) from error
 
-    def complete_receive(self, posted: Posted) -> Bytes:
+    def complete_receive(self, posted: Posted, growth: int = 1) -> Bytes:
+        """The message fills its buffer, or `growth` times less if it is a partial result still narrow."""
         try:
             nbytes = self._wait(posted)
         except BufferTooSmall as error:
             nbytes = error.nbytes
-        if nbytes != len(posted.data):
+        if nbytes == len(posted.data):
+            return posted.data
+        if nbytes * growth != len(posted.data):
             names = self._monitor.names
             raise Error(
                 f"mismatched calls: in {self}, {names[posted.rank]} sent {nbytes} bytes "
-                f"where {names[self.rank]} expected {len(posted.data)}"
+                f"where {names[self.rank]} expected {len(posted.data) // growth}"
             )
-        return posted.data
+        return posted.data[:nbytes]
 
-    def receive(self, rank: int, into: Bytes) -> Bytes:
-        return self.complete_receive(self.post_receive(rank, into))
+    def receive(self, rank: int, into: Bytes, growth: int = 1) -> Bytes:
+        return self.complete_receive(self.post_receive(rank, into), growth)
 
-    def exchange(self, target: int, data: Bytes, source: int, nbytes: int) -> Bytes:
-        """Sends and receives together, under the rule of `send_snapshot`. `data` may change afterwards."""
+    def exchange(self, target: int, data: Bytes, source: int, nbytes: int, growth: int = 1) -> Bytes:
+        """Sends and receives together. `data` may change afterwards."""
         self.send_snapshot(target, data)
-        received = self.receive(source, empty(nbytes))
+        received = self.receive(source, empty(nbytes * growth), growth)
         self.flush()
         return received
 

@@ -65,6 +65,7 @@ class _Pipeline:
     def __init__(self, call: Call, reduction: Reduction | None = None) -> None:
         self._call = call
         self._reduction = reduction
+        self._growth = 1 if reduction is None else reduction.growth
 
     def send(self, chunk: Bytes) -> Posted:
         self._call.flush(keep=2 * LANES)
@@ -75,12 +76,12 @@ class _Pipeline:
         posted = deque(itertools.islice(receives, LANES))
         while posted:
             hop, receive, scratch = posted.popleft()
-            chunk = self._absorb(hop, self._call.complete_receive(receive))
+            chunk = self._call.complete_receive(receive) if scratch is None else self._absorb(hop, receive)
             sent = self.send(chunk) if hop.forward else None
             if hop.then_send is not None:
                 self.send(hop.then_send)
             if scratch is not None:
-                _scratch.give_back(scratch, sent if hop.result is None else None)
+                _scratch.give_back(scratch, None if chunk is hop.result else sent)
             posted.extend(itertools.islice(receives, 1))
 
     def _post(self, hop: _Hop) -> tuple[_Hop, Posted, Bytes | None]:
@@ -88,17 +89,23 @@ class _Pipeline:
         if hop.own is None:
             assert hop.result is not None
             return hop, self._call.post_receive(source, hop.result), None
-        scratch = _scratch.take(len(hop.own))
-        return hop, self._call.post_receive(source, scratch[: len(hop.own)]), scratch
+        nbytes = len(hop.own) * self._growth
+        scratch = _scratch.take(nbytes)
+        return hop, self._call.post_receive(source, scratch[:nbytes]), scratch
 
-    def _absorb(self, hop: _Hop, chunk: Bytes) -> Bytes:
-        if hop.own is None or self._reduction is None:
-            return chunk
-        result = chunk if hop.result is None else hop.result
-        self._reduction.combine(hop.own, chunk, result)
-        if hop.completes:
-            self._reduction.finish(result, self._call.size)
-        return result
+    def _absorb(self, hop: _Hop, receive: Posted) -> Bytes:
+        reduction, chunk = self._reduction, self._call.complete_receive(receive, self._growth)
+        assert reduction is not None and hop.own is not None
+        if reduction.in_place:
+            room = chunk if hop.result is None else hop.result
+        else:
+            room = receive.data[len(hop.own) : 2 * len(hop.own)]  # free unless the chunk came wide
+        partial = reduction.combine(hop.own, chunk, room)
+        if not hop.completes:
+            return partial
+        assert hop.result is not None
+        reduction.finish(partial, hop.result, self._call.size)
+        return hop.result
 
 
 def _chunk_count(nbytes: int, wanted: int, least_bytes: int) -> int:

@@ -2,10 +2,11 @@
 
 import functools
 import sys
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
+from mrc._collectives.averages import average
 from mrc._collectives.buffers import Bytes, Element
 
 # The ufunc, torch's function, and the kinds of element (as in numpy's dtype.kind) that each accepts.
@@ -21,35 +22,40 @@ _OPERATIONS: dict[str, tuple[np.ufunc, str, str]] = {
 }
 
 
-class Reduction:
-    """One operation on one type of element."""
+class Reduction(Protocol):
+    """One operation on one type of element. A rank's own array is a partial result too."""
+
+    unit: int  # bytes in an element
+    growth: int  # a partial result is as long as its array, or this many times longer
+    in_place: bool  # whether `room` may be an operand
+
+    def combine(self, first: Bytes, second: Bytes, room: Bytes) -> Bytes:
+        """Two partial results as one. `room` is as long as their array, and holds the result if it can."""
+
+    def finish(self, partial: Bytes, result: Bytes, ranks: int) -> None:
+        """Stores the outcome of a partial result that covers all ranks."""
+
+
+class _Elementwise:
+    growth = 1
+    in_place = True
 
     def __init__(self, op: str, element: Element) -> None:
-        self.op = op
         self.unit = element.size
+        self._op = op
         self._dtype = element.dtype
 
-    def combine(self, first: Bytes, second: Bytes, result: Bytes) -> None:
-        """`result` may be either operand."""
+    def combine(self, first: Bytes, second: Bytes, room: Bytes) -> Bytes:
         dtype = self._dtype
-        _OPERATIONS[self.op][0](first.view(dtype), second.view(dtype), out=result.view(dtype))
+        _OPERATIONS[self._op][0](first.view(dtype), second.view(dtype), out=room.view(dtype))
+        return room
 
-    def finish(self, result: Bytes, ranks: int) -> None:
-        """Called once on what holds the contributions of all ranks."""
-        if self.op == "avg" and len(result):
-            self._divide(result, ranks)
-
-    def _divide(self, result: Bytes, ranks: int) -> None:
-        values = result.view(self._dtype)
-        if values.dtype.kind in "iu":
-            # Towards zero, as NCCL and torch do; and 64 bits wide, since `ranks` may not fit the type.
-            divisor = np.array([ranks], f"{values.dtype.kind}8")
-            values[:] = (values - np.fmod(values, divisor)) // divisor
-        else:
-            values /= ranks
+    def finish(self, partial: Bytes, result: Bytes, ranks: int) -> None:
+        if partial is not result:
+            result[:] = partial
 
 
-class _TorchReduction(Reduction):
+class _TorchElementwise(_Elementwise):
     """For types that only tensors have, so torch is already loaded."""
 
     def _tensor(self, data: Bytes) -> Any:
@@ -61,20 +67,15 @@ class _TorchReduction(Reduction):
             return tensor.cfloat()
         return tensor.float() if self.unit == 1 else tensor
 
-    def _apply(self, function: str, first: Any, second: Any, result: Bytes) -> None:
-        apply, out = getattr(sys.modules["torch"], function), self._tensor(result)
-        if first.dtype == out.dtype:
-            apply(first, second, out=out)
-        else:
-            out.copy_(apply(first, second))
-
-    def combine(self, first: Bytes, second: Bytes, result: Bytes) -> None:
-        if len(result):
+    def combine(self, first: Bytes, second: Bytes, room: Bytes) -> Bytes:
+        if len(room):
+            apply, out = getattr(sys.modules["torch"], _OPERATIONS[self._op][1]), self._tensor(room)
             operands = self._widened(self._tensor(first)), self._widened(self._tensor(second))
-            self._apply(_OPERATIONS[self.op][1], *operands, result)
-
-    def _divide(self, result: Bytes, ranks: int) -> None:
-        self._apply("div", self._widened(self._tensor(result)), ranks, result)
+            if operands[0].dtype == out.dtype:
+                apply(*operands, out=out)
+            else:
+                out.copy_(apply(*operands))
+        return room
 
 
 def _kind(element: Element) -> str:
@@ -91,4 +92,6 @@ def reduction(op: str, element: Element) -> Reduction:
         raise ValueError(f"unknown op {op!r}: choose from {', '.join(_OPERATIONS)}")
     if _kind(element) not in _OPERATIONS[op][2]:
         raise TypeError(f"op {op!r} is not defined for {element.name}")
-    return (Reduction if isinstance(element.dtype, np.dtype) else _TorchReduction)(op, element)
+    if op == "avg":
+        return average(element, _kind(element))
+    return (_Elementwise if isinstance(element.dtype, np.dtype) else _TorchElementwise)(op, element)

@@ -14,6 +14,11 @@ def _distances(limit: int) -> Iterator[int]:
     return (1 << step for step in range((limit - 1).bit_length()))
 
 
+def _combine(reduction: Reduction, first: Bytes, second: Bytes, data: Bytes) -> Bytes:
+    """`data` is this rank's array, or its copy, and may be overwritten."""
+    return reduction.combine(first, second, data if reduction.in_place else empty(len(data)))
+
+
 def barrier(call: Call) -> None:
     """Dissemination: after each step a rank has heard, at some remove, from twice as many."""
     nothing = empty(0)
@@ -29,16 +34,16 @@ def all_reduce(call: Call, data: Bytes, reduction: Reduction) -> None:
         call.flush()
         call.receive(rank - core, data)
         return
-    has_guest = rank + core < call.size
+    has_guest, total = rank + core < call.size, data
     if has_guest:
-        reduction.combine(data, call.receive(rank + core, empty(len(data))), data)
+        total = _combine(reduction, data, call.receive(rank + core, empty(len(data))), data)
     for distance in _distances(core):
         partner = rank ^ distance
-        theirs = call.exchange(partner, data, partner, len(data))
+        theirs = call.exchange(partner, total, partner, len(data), reduction.growth)
         # Both partners use one order, which decides between 0.0 and -0.0, and between NaNs.
-        first, second = (data, theirs) if rank < partner else (theirs, data)
-        reduction.combine(first, second, data)
-    reduction.finish(data, call.size)
+        first, second = (total, theirs) if rank < partner else (theirs, total)
+        total = _combine(reduction, first, second, data)
+    reduction.finish(total, data, call.size)
     if has_guest:
         call.send_snapshot(rank + core, data)
 
@@ -98,11 +103,12 @@ def broadcast(call: Call, data: Bytes, root: int) -> None:
 
 def reduce(call: Call, data: Bytes, root: int, reduction: Reduction) -> None:
     tree = _Tree(call, root)
-    total = data if tree.parent is None else data.copy()
+    total = own = data if tree.parent is None else data.copy()
     for child, _ in tree.children:
-        reduction.combine(total, call.receive(child, empty(len(data))), total)
+        theirs = call.receive(child, empty(len(data) * reduction.growth), reduction.growth)
+        total = _combine(reduction, total, theirs, own)
     if tree.parent is None:
-        reduction.finish(total, call.size)
+        reduction.finish(total, data, call.size)
     else:
         call.send(tree.parent, total)
 

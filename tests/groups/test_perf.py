@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from mrc._collectives.reductions import Reduction
+from mrc._collectives.reductions import _Elementwise
 from mrc.perf import main
 from mrc.perf._collectives import NAMES
 from tests.groups.ranks import on_all, processes, python
@@ -43,7 +43,7 @@ def test_every_type_and_operation(capfd):
 
 
 def test_wrong_results_fail_the_run(capfd, monkeypatch):
-    monkeypatch.setattr(Reduction, "finish", lambda self, result, ranks: result[:4].fill(0))
+    monkeypatch.setattr(_Elementwise, "finish", lambda self, partial, result, ranks: result[:4].fill(0))
     status, data = report(capfd, "all_reduce", "-e", "1K", *BRIEF)
     assert (status, data["error"]) == (1, "4 elements were wrong")
 
