@@ -6,6 +6,7 @@ Groups share the sockets and the engine thread but not connections, so one can f
 import contextlib
 import os
 import threading
+import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ from mrc._operation import wait_any
 MAX_RANKS = 1024  # all of them fit in one endpoint's backlog
 _MAX_WAITING = 4096
 _DIAL_SECONDS = 3.0
+_CARD_POLL_SECONDS = 0.05
 
 
 def integer_variable(name: str, default: str | None = None) -> int:
@@ -139,16 +141,26 @@ class Node:
         patience = _DIAL_SECONDS
         while True:
             # The card is read again for each attempt, since a store may still hold one from before a restart.
-            card = records.decode(card_of(peer), address=str, port=int, loopback=str)
-            is_local = self._loopback and card["loopback"] == self._loopback
-            address = f"127.0.0.1:{card['port']}" if is_local else records.plain(card["address"])
+            card = card_of(peer)
             attempt = Deadline(deadline.left(patience))
             try:
-                return self.endpoint.connect(address, timeout=max(attempt.timeout, 0.1))
+                return self.endpoint.connect(self._address_on(card), timeout=max(attempt.timeout, 0.1))
             except (ConnectError, ValueError) as error:
-                if deadline.passed() or not attempt.passed():  # a refusal, which will not change
+                # A refusal is final, unless it came from a new endpoint whose card is about to be stored.
+                refused = not attempt.passed()
+                while not attempt.passed() and card_of(peer) == card:
+                    time.sleep(_CARD_POLL_SECONDS)
+                if deadline.passed() or (refused and card_of(peer) == card):
                     raise ConnectError(f"cannot reach rank {peer}: {error}") from error
             patience *= 2
+
+    def _address_on(self, card: bytes) -> str:
+        """It names the instance also on loopback, where another process may have the port by now."""
+        fields = records.decode(card, address=str, port=int, loopback=str)
+        places, _, instance = fields["address"].partition("#")
+        if self._loopback and fields["loopback"] == self._loopback:
+            places = f"127.0.0.1:{fields['port']}"
+        return f"{records.plain(places)}#{records.plain(instance)}"
 
     def _collect(self, group: str, ranks: range, connections: dict[int, Connection]) -> list[int]:
         """Moves those of `ranks` that have arrived into `connections`, and returns the rest."""
