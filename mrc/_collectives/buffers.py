@@ -86,7 +86,9 @@ def as_buffer(value: Any, *, writable: bool) -> Buffer:
         raise ValueError("the array is not C-contiguous; numpy.ascontiguousarray makes a copy that is")
     if writable and not array.flags.writeable:
         raise ValueError("the array is read-only, and the result would be stored in it")
-    return Buffer(np.asarray(array).reshape(-1).view(np.uint8), element)
+    # Pinned from now on, since the collective may wait long for its turn.
+    flat = np.asarray(array).reshape(-1).view(np.uint8)
+    return Buffer(np.frombuffer(byte_view(flat, writable), np.uint8), element)
 
 
 def empty(nbytes: int) -> Bytes:

@@ -1,13 +1,15 @@
 """What an algorithm uses to talk to the other ranks during one collective."""
 
+import math
 import time
 from collections import deque
 from typing import Any, NamedTuple
 
 from mrc import BufferTooSmall, Connection, Transfer
 from mrc._collectives.buffers import Bytes, empty
+from mrc._collectives.endings import Stall
 from mrc._collectives.monitor import Monitor
-from mrc._errors import ConnectionClosed, Error
+from mrc._errors import ConnectionClosed, Error, PeerLost
 
 EAGER_BYTES = 64 << 10
 POLL_SECONDS = 0.05
@@ -30,6 +32,7 @@ class Call:
         monitor: Monitor,
         description: str,
         timeout: float | None,
+        rooted: bool,
     ) -> None:
         self.rank = rank
         self.size = len(connections) + 1
@@ -38,7 +41,9 @@ class Call:
         self._entry = monitor.begin(description)
         self._timeout = timeout
         self._started = time.monotonic()
+        self._rooted = rooted
         self._sends: deque[Posted] = deque()
+        self._snapshots: list[Posted] = []
 
     def __str__(self) -> str:
         return f"collective {self._entry.number}, {self._entry.description}"
@@ -50,13 +55,9 @@ class Call:
         return posted
 
     def send_snapshot(self, rank: int, data: Bytes) -> None:
-        """Like `send`, but saves waiting for the acknowledgement of a small message.
-
-        Only for collectives that no rank finishes before all have begun. In the others, that wait is what
-        keeps a rank from running ahead, and from closing with its data undelivered.
-        """
+        """Like `send`, but a small message is copied, so that `flush` need not wait for it."""
         if len(data) <= EAGER_BYTES:
-            self._post_send(rank, data.tobytes())
+            self._snapshots.append(Posted(self._post_send(rank, data.tobytes()), rank, data))
         else:
             self.send(rank, data)
 
@@ -95,13 +96,20 @@ class Call:
     def flush(self, keep: int = 0) -> None:
         """Waits for all sends but the latest `keep`."""
         while len(self._sends) > keep:
-            self._wait(self._sends.popleft())
+            self._wait(self._sends.popleft(), sending=True)
+
+    def finish(self) -> None:
+        """Waits until the others hold all that this rank owes them, since its process may end next."""
+        self._sends.extend(self._snapshots)
+        self.flush()
 
     def check_not_leaving(self) -> None:
         if self._monitor.leaving:
-            raise ConnectionClosed(
-                f"{self._monitor.names[self.rank]} left the group without finishing {self}"
-            )
+            raise self._abandoned()
+
+    def _abandoned(self, reason: str = "") -> Error:
+        name = self._monitor.names[self.rank]
+        return ConnectionClosed(f"{name} left the group without finishing {self}{reason}")
 
     def _post_send(self, rank: int, data: Bytes | bytes) -> Transfer[Any]:
         try:
@@ -109,8 +117,8 @@ class Call:
         except Error as error:
             raise self._monitor.explain(rank, error, str(self)) from error
 
-    def _wait(self, posted: Posted) -> Any:
-        polls = 0
+    def _wait(self, posted: Posted, *, sending: bool = False) -> Any:
+        polls, stall = 0, None
         while True:
             try:
                 return posted.transfer.wait(POLL_SECONDS)
@@ -119,16 +127,24 @@ class Call:
             except BufferTooSmall:
                 raise
             except Error as error:
+                # The peer may have finished and exited, with its acknowledgement lost. If it died before
+                # it had done its part, a receive fails, here or on a rank that will say so.
+                if sending and not self._rooted and isinstance(error, PeerLost):
+                    return None
                 raise self._monitor.explain(posted.rank, error, str(self)) from error
-            self._check(posted.rank)
+            stall = stall or Stall([self._connections[posted.rank]])
+            self._check(posted.rank, stall)
             if polls == round(_REPORT_SECONDS / POLL_SECONDS):
                 self._monitor.report(posted.rank)
 
-    def _check(self, awaited: int) -> None:
-        if failure := self._monitor.poll() or self._monitor.lost(str(self)):
+    def _check(self, awaited: int, stall: Stall) -> None:
+        """Another rank's loss is no failure yet: it may have done its part, and exited."""
+        if failure := self._monitor.poll():
             raise failure
         self.check_not_leaving()
-        names = self._monitor.names
+        names, patience = self._monitor.names, self._monitor.patience
+        if patience < math.inf and stall.seconds() >= patience:
+            raise self._abandoned(f", after waiting {patience:g} s for {names[awaited]}")
         if self._timeout is not None and time.monotonic() - self._started > self._timeout:
             raise TimeoutError(
                 f"{names[self.rank]} reached its timeout of {self._timeout:g} s "

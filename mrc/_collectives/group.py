@@ -9,13 +9,16 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from mrc._collectives.buffers import Buffer, as_array, as_buffer, is_tensor, shares
+from mrc._collectives.endings import is_failure
 from mrc._collectives.handle import Deadline, Handle
 from mrc._collectives.node import Node
 from mrc._collectives.rendezvous import Launch, meet, sparing
-from mrc._collectives.team import CLOSE_SECONDS, Team
+from mrc._collectives.team import Team
 from mrc._timeouts import Timeout
 
 A = TypeVar("A")
+
+_LEAST_PATIENCE = 10.0  # seconds for a late rank at close, however short the time to join
 
 
 def _new_like(value: Any, shape: tuple[int, ...]) -> Any:
@@ -57,7 +60,8 @@ class Group:
     ) -> Self:
         """Join the ranks that RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT describe, within `timeout`.
 
-        The other arguments are the endpoint's, and default to the MRC_* variables.
+        Closing waits as long for a rank that is late, and at least ten seconds. The other arguments are the
+        endpoint's, and default to the MRC_* variables.
         """
         launch = Launch.from_env()
         return cls._join(launch, timeout, interfaces=interfaces, secret=secret, peer_timeout=peer_timeout)
@@ -76,7 +80,8 @@ class Group:
             node.release()
             raise
         group = cls.__new__(cls)
-        group._team = Team(node, launch.rank, connections, [f"rank {rank}" for rank in range(launch.size)])
+        names = [f"rank {rank}" for rank in range(launch.size)]
+        group._team = Team(node, launch.rank, connections, names, max(deadline.timeout, _LEAST_PATIENCE))
         return group
 
     @property
@@ -175,7 +180,10 @@ class Group:
         return self._team.submit(plan, into)
 
     def close(self) -> None:
-        """Finish this rank's collectives, within ten seconds, and leave. It does not wait for the others."""
+        """Finish this rank's collectives and leave. Raises any failure of theirs that no `wait` has raised.
+
+        It gives up when nothing has moved for the group's `timeout`.
+        """
         self._team.close()
 
     def __enter__(self) -> Self:
@@ -184,7 +192,10 @@ class Group:
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        self._team.close(CLOSE_SECONDS if kind is None else 0)
+        if is_failure(error):
+            self._team.abandon()
+        else:
+            self._team.close()
 
     def _evenly(self, array: Any, name: str, *, writable: bool) -> list[Buffer]:
         buffer = as_buffer(array, writable=writable)

@@ -1,10 +1,12 @@
 """The handle on a collective."""
 
+import copy
 import threading
 import time
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
+from mrc._collectives.endings import Loss, Told
 from mrc._timeouts import SLICE_NS, Timeout, seconds
 
 T = TypeVar("T")
@@ -29,6 +31,7 @@ class Handle(Generic[T]):
         self._description = description
         self._result = result
         self._error: Exception | None = None
+        self._loss: Loss | None = None
         self._done = False
         self._callbacks: list[Callable[[], None]] = []
         self._gate = threading.Lock()  # several times cheaper than an Event
@@ -50,12 +53,17 @@ class Handle(Generic[T]):
                 self._gate.release()
             elif deadline.passed():
                 raise TimeoutError(f"{self._description} has not finished after {deadline.timeout:g} s")
-        if self._error is not None:
-            raise self._error.with_traceback(None)
-        return self._result
+        return self._outcome()
 
-    def _finish(self, error: Exception | None = None) -> None:
-        self._error = error
+    def _outcome(self, told: Told = Told.YES) -> T:
+        if self._error is None:
+            return self._result
+        if self._loss is not None:
+            self._loss.told = max(self._loss.told, told)
+        raise copy.copy(self._error)  # the original is shared, and must not hold the caller's frames
+
+    def _finish(self, error: Exception | None = None, loss: Loss | None = None) -> None:
+        self._error, self._loss = error, loss
         self._done = True
         self._gate.release()
         self._run_callbacks()

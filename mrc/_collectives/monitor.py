@@ -5,7 +5,9 @@ calls were. Any cycle of waiting ranks includes one that has made a different ca
 """
 
 import contextlib
+import copy
 import itertools
+import math
 import threading
 import time
 from collections import deque
@@ -36,6 +38,7 @@ class _Peer:
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
         self.calls: list[Entry] = []  # as last reported
+        self.closing = False  # it will post no more messages outside collectives
         self.ending: Exception | None = None
         self.inbox = bytearray(records.MAX_SIZE)
         self.listen()
@@ -45,7 +48,7 @@ class _Peer:
         try:
             self.receive = self.connection.recv(into=self.inbox, tag=tags.CONTROL)
         except Error as error:
-            self.ending = error
+            self.ending = copy.copy(error)
 
     def take(self) -> dict[str, Any] | None:
         if self.receive is None or not self.receive.done():
@@ -53,7 +56,7 @@ class _Peer:
         try:
             data = self.inbox[: self.receive.wait()]
         except Error as error:
-            self.receive, self.ending = None, error
+            self.receive, self.ending = None, copy.copy(error)
             return None
         self.listen()
         return records.decode(data)
@@ -67,12 +70,18 @@ def _entries(calls: Any) -> list[Entry]:
 
 
 class Monitor:
-    """`names` says what errors call each rank."""
+    """`names` says what errors call each rank.
+
+    It keeps and hands out copies of errors, since one that is raised holds frames, and through them buffers.
+    """
 
     def __init__(self, rank: int, connections: dict[int, Connection], names: list[str]) -> None:
         self.names = names
         self.failure: Exception | None = None
         self.leaving = False  # a collective that stalls from now on is given up
+        self.patience = math.inf  # so is one that stalls for this many seconds
+        self.casualty: PeerLost | None = None  # a rank that has gone while a message needed it
+        self.sole_witness = False  # of a failure found in the last words of a rank that was closing
         self._rank = rank
         self._peers = {peer: _Peer(connection) for peer, connection in connections.items()}
         self._history = deque([Entry(0, 0, "")], maxlen=_REMEMBERED_CALLS)
@@ -85,11 +94,10 @@ class Monitor:
             self._history.append(entry)
         return entry
 
-    def fail(self, error: Exception) -> Exception:
-        """Returns the group's first failure, which is the one that explains the rest."""
+    def fail(self, error: Exception) -> None:
+        """Only the first failure is kept, which is the one that explains the rest."""
         with self._lock:
-            self.failure = self.failure or error
-            return self.failure
+            self.failure = self.failure or copy.copy(error)
 
     def poll(self) -> Exception | None:
         """Reads what the other ranks have said, and returns the group's failure if it has one."""
@@ -100,10 +108,15 @@ class Monitor:
                         self._read(peer, record)
                     self._compare(rank, peer.calls)
                 except Error as error:
+                    self.sole_witness |= peer.closing and self.failure is None
                     self.fail(error)
-            return self.failure
+            return self.failure and copy.copy(self.failure)
 
-    def lost(self, during: str) -> Exception | None:
+    def is_closing(self, rank: int) -> bool:
+        """As of the last poll."""
+        return self._peers[rank].closing or self._peers[rank].ending is not None
+
+    def _lost(self, during: str) -> Exception | None:
         """The error for a rank that went without closing, as of the last poll."""
         for rank, peer in self._peers.items():
             if isinstance(peer.ending, PeerLost):
@@ -114,26 +127,51 @@ class Monitor:
         """The cause of an error on the connection to `rank`, which may only have left because another did."""
         failure = self.poll()
         if failure is None and isinstance(error, ConnectionClosed):
-            failure = self.lost(during)
+            failure = self._lost(during)
         return failure or self._ended(rank, error, during)
 
     def report(self, rank: int) -> None:
         """Tells `rank` of the latest calls."""
-        with self._lock:
-            latest = list(itertools.islice(reversed(self._history), _REPORTED_CALLS))
-        calls = [(number, tag, text[:_MAX_DESCRIPTION]) for number, tag, text in reversed(latest)]
-        self._send(rank, records.encode(calls=calls))
+        self._send(rank, self._latest_calls())
+
+    def compare_last_calls(self) -> None:
+        """Tells before it reads, so of two ranks that leave together one at least hears the other."""
+        self._tell_all(self._latest_calls(), 0 if self.leaving else _NOTICE_SECONDS)
+        self.poll()
+
+    def announce_closing(self) -> None:
+        for rank in self._peers:
+            self._send(rank, records.encode(closing=True))
+
+    def announce_casualty(self, error: PeerLost) -> None:
+        """To the others, a rank that has gone may just have finished."""
+        if self.casualty is None:
+            self.casualty = copy.copy(error)
+            for rank in self._peers:
+                self._send(rank, records.encode(casualty=self._signed(error)))
 
     def announce_failure(self) -> None:
         """Gives the others a moment to learn the cause, before their connections to this rank end."""
         kind = next(name for name, kind in _FAILURES.items() if isinstance(self.failure, kind))
-        text = records.plain(self.failure).encode("ascii", "replace").decode()
-        notice = records.encode(failure=kind, text=f"{text} (reported by {self.names[self._rank]})")
-        deadline = time.monotonic() + _NOTICE_SECONDS
-        for transfer in [self._send(rank, notice) for rank in self._peers]:
+        self._tell_all(records.encode(failure=kind, text=self._signed(self.failure)), _NOTICE_SECONDS)
+
+    def _latest_calls(self) -> bytes:
+        with self._lock:
+            latest = list(itertools.islice(reversed(self._history), _REPORTED_CALLS))
+        calls = [(number, tag, text[:_MAX_DESCRIPTION]) for number, tag, text in reversed(latest)]
+        return records.encode(calls=calls)
+
+    def _tell_all(self, record: bytes, seconds: float) -> None:
+        """Waits up to `seconds` for them to hold it."""
+        deadline = time.monotonic() + seconds
+        for transfer in [self._send(rank, record) for rank in self._peers]:
             if transfer is not None:
                 with contextlib.suppress(Error, TimeoutError):
                     transfer.wait(max(deadline - time.monotonic(), 0))
+
+    def _signed(self, error: object) -> str:
+        text = records.plain(error).encode("ascii", "replace").decode()
+        return f"{text} (reported by {self.names[self._rank]})"
 
     def _send(self, rank: int, record: bytes) -> "Transfer[Any] | None":
         try:
@@ -144,6 +182,10 @@ class Monitor:
     def _read(self, peer: _Peer, record: dict[str, Any]) -> None:
         if "calls" in record:
             peer.calls = _entries(record["calls"])
+        elif "closing" in record:
+            peer.closing = True
+        elif "casualty" in record:
+            self.casualty = self.casualty or PeerLost(records.plain(record["casualty"]))
         elif "failure" in record:
             kind = _FAILURES.get(str(record["failure"]), Error)
             self.fail(kind(records.plain(record.get("text"))))

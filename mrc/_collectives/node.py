@@ -45,6 +45,12 @@ def _loopback_identity() -> str:
         return ""
 
 
+def close_quietly(closable: Endpoint | Connection) -> None:
+    """For what carries only work that is accounted for, and records that a peer which has gone can miss."""
+    with contextlib.suppress(Error):
+        closable.close()
+
+
 class Lobby:
     """Accepts connections and reads the record that opens each, so that a silent one holds up no other."""
 
@@ -83,6 +89,7 @@ class Node:
     def __init__(self, **given: Any) -> None:
         options = endpoint_options(**given)
         self.endpoint = Endpoint(_port(), **options)
+        self.peer_timeout = self.endpoint._engine.peer_timeout
         self._loopback = "" if options.keys() & {"interfaces", "profile"} else _loopback_identity()
         self._pid = os.getpid()
         self._uses = 1
@@ -105,10 +112,10 @@ class Node:
         with self._uses_lock:
             self._uses -= 1
             if self._uses == 0:
-                self.endpoint.close()  # closes all connections together, and frees the port under the lock
+                close_quietly(self.endpoint)  # all connections together, and the port under the lock
                 return
         for connection in connections:
-            connection.close()
+            close_quietly(connection)
 
     def card(self) -> bytes:
         """What another rank needs to dial this one."""

@@ -24,6 +24,7 @@ _SMALL_ALL_TO_ALL_BLOCK = 4 << 10  # Bruck's algorithm forwards each block sever
 class Plan(NamedTuple):
     description: str
     run: Callable[[Call], None]
+    rooted: bool = False  # otherwise every rank's result depends on every other rank
 
 
 def in_sequence(plans: Sequence[Plan]) -> Plan:
@@ -74,7 +75,9 @@ class Planner:
     def broadcast(self, buffer: Buffer, root: int) -> Plan:
         root, algorithms = self.check_rank(root, "root"), self._algorithms(len(buffer.data))
         return Plan(
-            f"broadcast({buffer}, root {root})", lambda call: algorithms.broadcast(call, buffer.data, root)
+            f"broadcast({buffer}, root {root})",
+            lambda call: algorithms.broadcast(call, buffer.data, root),
+            rooted=True,
         )
 
     def reduce(self, buffer: Buffer, root: int, op: str) -> Plan:
@@ -83,6 +86,7 @@ class Planner:
         return Plan(
             f"reduce({buffer}, {op}, root {root})",
             lambda call: algorithms.reduce(call, buffer.data, root, how),
+            rooted=True,
         )
 
     def reduce_scatter(self, blocks: Sequence[Buffer], result: Buffer, op: str) -> Plan:
@@ -112,6 +116,7 @@ class Planner:
         return Plan(
             f"gather({own} per rank, root {root})",
             lambda call: algorithms.gather(call, own.data, parts, root),
+            rooted=True,
         )
 
     def scatter(self, blocks: Sequence[Buffer], own: Buffer, root: int) -> Plan:
@@ -120,6 +125,7 @@ class Planner:
         return Plan(
             f"scatter({own} per rank, root {root})",
             lambda call: algorithms.scatter(call, parts, own.data, root),
+            rooted=True,
         )
 
     def all_to_all(

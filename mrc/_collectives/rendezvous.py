@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from mrc import Connection, Endpoint
 from mrc._collectives import records, tags
 from mrc._collectives.handle import Deadline
-from mrc._collectives.node import MAX_RANKS, Lobby, integer_variable
+from mrc._collectives.node import MAX_RANKS, Lobby, close_quietly, integer_variable
 from mrc._environment import endpoint_options
 from mrc._errors import ConnectError, ConnectionClosed, Error, PeerLost
 
@@ -75,12 +75,18 @@ def meet(launch: Launch, card: bytes, secret: str | bytes | None, deadline: Dead
     options: dict[str, Any] = endpoint_options(secret=secret)
     options |= {"interfaces": launch.host if on_loopback else None, "paths": _PATHS, "profile": None}
     if launch.rank == 0:
-        with _listen(launch.port, options, Deadline(deadline.left(_SPARING_SECONDS))) as endpoint:
-            return _host(endpoint, launch, card, deadline)
-    with sparing(launch.port):
-        endpoint = Endpoint(**options)
-    with endpoint:
-        return _visit(endpoint, launch, card, deadline)
+        endpoint = _listen(launch.port, options, Deadline(deadline.left(_SPARING_SECONDS)))
+    else:
+        with sparing(launch.port):
+            endpoint = Endpoint(**options)
+    with endpoint:  # which does not linger after Ctrl-C
+        try:
+            roster = (_visit if launch.rank else _host)(endpoint, launch, card, deadline)
+        except Exception:
+            close_quietly(endpoint)
+            raise
+        close_quietly(endpoint)
+    return roster
 
 
 def _listen(port: int, options: dict[str, Any], deadline: Deadline) -> Endpoint:

@@ -1,16 +1,20 @@
 """One rank's part of a group: its connections, and the thread that runs its collectives in order."""
 
-import atexit
+import copy
 import logging
 import os
 import queue
+import sys
 import threading
-from typing import Any, TypeVar
+import time
+import traceback
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
 from mrc import Connection
 from mrc._collectives.call import Call
+from mrc._collectives.endings import AtExit, Loss, Losses, Told
 from mrc._collectives.handle import Handle
 from mrc._collectives.monitor import Monitor
 from mrc._collectives.node import Node
@@ -20,22 +24,41 @@ from mrc._errors import ConnectionClosed, Error
 T = TypeVar("T")
 
 MAX_QUEUED = 65536
-CLOSE_SECONDS = 10.0
-_EXIT_SECONDS = 1.0
+_CRASH_SECONDS = 1.0  # the others may be waiting for a call that a crashed rank will never make
 _IDLE_POLL_SECONDS = 0.5
 
 _log = logging.getLogger("mrc")
 
 
-class Team:
-    """Owns its connections and one use of the node. The first failure ends it, on every rank."""
+class Messages(Protocol):
+    """Work on the team's connections besides its collectives. The team's thread calls these."""
 
-    def __init__(self, node: Node, rank: int, connections: dict[int, Connection], names: list[str]) -> None:
+    def sweep(self) -> None:
+        """Completes what has finished with nobody waiting."""
+
+    def finish(self) -> None:
+        """Returns when all of it has finished or been abandoned."""
+
+
+class Team:
+    """Owns its connections and one use of the node. The first failure ends it, on every rank.
+
+    `timeout` is for how long closing waits for work that does not move.
+    """
+
+    def __init__(
+        self, node: Node, rank: int, connections: dict[int, Connection], names: list[str], timeout: float
+    ) -> None:
         self.rank = rank
         self.size = len(names)
         self.connections = connections
         self.monitor = Monitor(rank, connections, names)
         self.planner = Planner(rank, self.size)
+        self.timeout = timeout
+        self.peer_timeout = node.peer_timeout
+        self.losses = Losses()
+        self.messages: Messages | None = None
+        self._swept = time.monotonic()
         self._node = node
         self._pid = os.getpid()
         self._closing = False
@@ -46,7 +69,7 @@ class Team:
         self._jobs: queue.SimpleQueue[tuple[Plan, Handle[Any], float | None] | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._serve, name="mrc-group", daemon=True)
         self._thread.start()
-        atexit.register(self._close_at_exit)
+        self._at_exit = AtExit(self._close_at_exit)
 
     def check_usable(self) -> None:
         if os.getpid() != self._pid:
@@ -69,27 +92,64 @@ class Team:
         self.monitor.fail(error)
         self._stop_if_failed()
 
-    def close(self, linger: float = CLOSE_SECONDS) -> None:
-        """Lets queued collectives run for `linger` seconds, and fails those that are left."""
-        if os.getpid() != self._pid:
-            return
-        with self._lock:
-            self._closing = True
-            self._jobs.put(None)
-        if threading.current_thread() is self._thread:
-            return
+    def record_failure(self) -> Loss:
+        """For work that the group's failure has ended."""
+        assert self.monitor.failure is not None
+        return self.losses.record("group", self.monitor.failure)
+
+    def close(self) -> None:
+        """Finishes the work that is queued, and raises any failure that the program has not seen."""
         try:
-            self._closed.wait(linger)
-        except TimeoutError:
-            pass
+            if self._end(self.timeout) and (errors := self.losses.take(Told.NO)):
+                error = copy.copy(errors[0])
+                for other in errors[1:]:
+                    error.add_note(f"also: {other}")
+                raise error
+        finally:
+            self._report_losses()
+
+    def abandon(self, patience: float = 0) -> None:
+        """Closes where nothing can be raised, so what is lost goes to standard error."""
+        try:
+            self._end(patience)
+        finally:
+            self._report_losses()
+
+    def abort(self) -> None:
+        if self._end(0):
+            self.losses.take(Told.PERHAPS)
+
+    def _close_at_exit(self, crashed: bool) -> None:
+        self.abandon(min(self.timeout, _CRASH_SECONDS) if crashed else self.timeout)
+
+    def _end(self, patience: float) -> bool:
+        """False where it cannot wait for the end: in a forked child, and on the team's own thread."""
+        if os.getpid() != self._pid:
+            return False
+        with self._lock:
+            self.monitor.patience = min(self.monitor.patience, patience)
+            if not self._closing:
+                self._closing = True
+                if patience:
+                    self.monitor.announce_closing()
+                self._jobs.put(None)
+        if threading.current_thread() is self._thread:
+            return False
+        try:
+            if patience:
+                self._closed.wait()
         finally:
             self.monitor.leaving = True
-        self._closed.wait()
-        self._thread.join()
-        atexit.unregister(self._close_at_exit)
+            self._closed.wait()
+            self._thread.join()
+            self._at_exit.cancel()
+        return True
 
-    def _close_at_exit(self) -> None:
-        self.close(_EXIT_SECONDS)
+    def _report_losses(self) -> None:
+        if os.getpid() == self._pid and self._closed.done():
+            name = self.monitor.names[self.rank]
+            for error in self.losses.take(Told.PERHAPS):
+                print(f"mrc: {name} closed a group with failed work: {error}", file=sys.stderr, flush=True)
 
     def _serve(self) -> None:
         np.seterr(all="ignore")  # for this thread: overflow is a result, as it is in any other backend
@@ -102,6 +162,9 @@ class Team:
 
     def _take_turn(self) -> bool:
         """A method of its own, so that no buffer stays referenced while the group is idle."""
+        if self.messages is not None and time.monotonic() - self._swept >= _IDLE_POLL_SECONDS:
+            self._swept = time.monotonic()
+            self.messages.sweep()
         try:
             job = self._jobs.get(timeout=_IDLE_POLL_SECONDS)
         except queue.Empty:
@@ -110,23 +173,25 @@ class Team:
             return True
         if job is None:
             return False
-        plan, handle, timeout = job
-        handle._finish(self._run(plan, timeout))
+        handle, error = job[1], self._run(job[0], job[2])
+        del job  # the buffers are free by the time that the handle is done
+        handle._finish(error, None if error is None else self.record_failure())
         return True
 
     def _run(self, plan: Plan, timeout: float | None) -> Exception | None:
         if self.monitor.failure is None:
             try:
-                call = Call(self.rank, self.connections, self.monitor, plan.description, timeout)
+                call = Call(self.rank, self.connections, self.monitor, plan.description, timeout, plan.rooted)
                 call.check_not_leaving()
                 plan.run(call)
-                call.flush()
+                call.finish()
                 return None
             except (Error, TimeoutError) as error:
                 self.monitor.fail(error)
+                traceback.clear_frames(error.__traceback__)  # a cycle, which would keep the buffers
             except Exception as error:
                 failure = Error(f"{plan.description} failed on {self.monitor.names[self.rank]}: {error!r}")
-                failure.__cause__ = error
+                failure.add_note("".join(traceback.format_exception(error)))
                 self.monitor.fail(failure)
         self._stop_if_failed()
         return self.monitor.failure
@@ -143,7 +208,12 @@ class Team:
                 connection.abort()
 
     def _leave(self) -> None:
+        self.monitor.compare_last_calls()
+        if self.monitor.sole_witness:  # ranks that only sent have no later call to find that they differ
+            self.record_failure()
         self._stop_if_failed()
-        for rank in self.connections:
-            self.monitor.report(rank)  # lets a rank that is waiting for something else say what
-        self._node.release(self.connections.values())
+        try:
+            if self.messages is not None:
+                self.messages.finish()
+        finally:
+            self._node.release(self.connections.values())

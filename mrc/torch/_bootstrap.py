@@ -48,10 +48,10 @@ def join(store: Store, group: str, rank: int, names: list[str], timeout: float) 
     except BaseException:
         node.release()
         raise
-    team = Team(node, rank, connections, names)
+    team = Team(node, rank, connections, names, timeout)
     try:
         team.submit(team.planner.barrier(), None, timeout).wait()
     except BaseException:
-        team.close(0)
+        team.abort()
         raise
     return team

@@ -4,6 +4,7 @@
 # mypy: disable-error-code="override, assignment"
 
 import math
+import sys
 from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any
@@ -16,12 +17,12 @@ from torch import Tensor
 from mrc._collectives.buffers import Buffer
 from mrc._collectives.plans import Plan, in_sequence
 from mrc._collectives.team import Team
-from mrc._errors import Error
 from mrc.torch import _bootstrap, _sparse
+from mrc.torch._message import Message
 from mrc.torch._options import Options
-from mrc.torch._point_to_point import Message, PointToPoint
-from mrc.torch._staging import Staging
-from mrc.torch._work import Work, backend_error
+from mrc.torch._point_to_point import PointToPoint
+from mrc.torch._staging import Staging, overlap
+from mrc.torch._work import Work, backend_errors
 
 NAME = "mrc"
 
@@ -43,6 +44,11 @@ class _MessageWork(Work):
     def __init__(self, message: Message) -> None:
         super().__init__(message)
         self._message = message
+        message.holder = id(self)
+
+    def __del__(self) -> None:
+        if self._message.holder == id(self):
+            self._message.drop()
 
     def _source_rank(self) -> int:
         return self._message.peer
@@ -54,12 +60,11 @@ class _MessageWork(Work):
 class ProcessGroup(dist.ProcessGroup):
     # A method named `new_group` here would be taken for a hook, and replace torch's creation of subgroups.
 
-    def __init__(self, team: Team, timeout: timedelta) -> None:
+    def __init__(self, team: Team) -> None:
         super().__init__(team.rank, team.size)  # type: ignore[call-arg]
         self._team = team
         self._planner = team.planner
-        self._messages = PointToPoint(team)
-        self._timeout = timeout.total_seconds()
+        self._messages = team.messages = PointToPoint(team)
         self._name = self._description = ""
 
     def __repr__(self) -> str:
@@ -91,13 +96,17 @@ class ProcessGroup(dist.ProcessGroup):
         return self
 
     def set_timeout(self, timeout: timedelta) -> None:
-        self._timeout = timeout.total_seconds()
+        self._team.timeout = timeout.total_seconds()
 
     def shutdown(self) -> None:
-        self._team.close()
+        if isinstance(sys.exception(), KeyboardInterrupt):  # as in `finally: destroy_process_group()`
+            self._team.abandon()
+        else:
+            with backend_errors():
+                self._team.close()
 
     def abort(self) -> None:
-        self._team.close(0)
+        self._team.abort()
 
     def barrier(self, *given: Any, **named: Any) -> Work:
         return self._submit(self._planner.barrier(), Staging(), [], Options(*given, **named))
@@ -143,7 +152,9 @@ class ProcessGroup(dist.ProcessGroup):
             )
         staging = Staging()
         plans = [
-            self._planner.all_gather(staging.input(own), [staging.output(row[index]) for row in output_lists])
+            self._planner.all_gather(
+                staging.input(own), staging.outputs([row[index] for row in output_lists])
+            )
             for index, own in enumerate(input_list)
         ]
         results = [output for outputs in output_lists for output in outputs]
@@ -186,7 +197,7 @@ class ProcessGroup(dist.ProcessGroup):
     def gather(self, output_tensors: Any, input_tensors: Any, *given: Any, **named: Any) -> Work:
         options = Options(*given, **named)
         staging, outputs = Staging(), _per_rank(output_tensors)
-        blocks = [staging.output(output) for output in outputs]
+        blocks = staging.outputs(outputs)
         plan = self._planner.gather(staging.input(_only(input_tensors)), blocks, options.root)
         return self._submit(plan, staging, outputs, options)
 
@@ -202,9 +213,8 @@ class ProcessGroup(dist.ProcessGroup):
     ) -> Work:
         staging = Staging()
         sources = [staging.input(tensor) for tensor in input_tensors]
-        targets = [staging.output(tensor) for tensor in output_tensors]
-        written = {tensor.untyped_storage().data_ptr() for tensor in output_tensors}
-        overlapping = any(tensor.untyped_storage().data_ptr() in written for tensor in input_tensors)
+        targets = staging.outputs(output_tensors)
+        overlapping = overlap([*input_tensors, *output_tensors])
         plan = self._planner.all_to_all(sources, targets, even=False, overlapping=overlapping)
         return self._submit(plan, staging, output_tensors, Options(*given, **named))
 
@@ -229,13 +239,13 @@ class ProcessGroup(dist.ProcessGroup):
         return self._submit(plan, staging, [output], Options(*given, **named))
 
     def send(self, tensors: list[Tensor], dstRank: int, tag: int) -> Work:
-        return _MessageWork(self._messages.send(_only(tensors), dstRank, tag, self._timeout))
+        return _MessageWork(self._messages.send(_only(tensors), dstRank, tag))
 
     def recv(self, tensors: list[Tensor], srcRank: int, tag: int) -> Work:
-        return _MessageWork(self._messages.recv(_only(tensors), srcRank, tag, self._timeout))
+        return _MessageWork(self._messages.recv(_only(tensors), srcRank, tag))
 
     def recv_anysource(self, tensors: list[Tensor], tag: int) -> Work:
-        return _MessageWork(self._messages.recv_any(_only(tensors), tag, self._timeout))
+        return _MessageWork(self._messages.recv_any(_only(tensors), tag))
 
     # The names in earlier releases of torch.
     _allgather_base = all_gather_single
@@ -245,7 +255,7 @@ class ProcessGroup(dist.ProcessGroup):
     reduce_scatter_tensor_coalesced = reduce_scatter_single_coalesced
 
     def _submit(self, plan: Plan, staging: Staging, results: list[Tensor], options: Options) -> Work:
-        return Work(self._team.submit(staging.around(plan), results, options.timeout or self._timeout))
+        return Work(self._team.submit(staging.around(plan), results, options.timeout or self._team.timeout))
 
     def _evenly(self, whole: Buffer) -> list[Buffer]:
         size = self._team.size
@@ -264,10 +274,8 @@ class ProcessGroup(dist.ProcessGroup):
 def create(options: Any, backend_options: object = None) -> ProcessGroup:
     """Errors call ranks by their global numbers, which are what launchers and logs show."""
     names = [f"rank {rank}" for rank in options.global_ranks_in_group or range(options.group_size)]
-    try:
+    with backend_errors():
         team = _bootstrap.join(
             options.store, options.group_id, options.group_rank, names, options.timeout.total_seconds()
         )
-    except (Error, TimeoutError) as error:
-        raise backend_error(error) from error
-    return ProcessGroup(team, options.timeout)
+    return ProcessGroup(team)

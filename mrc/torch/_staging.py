@@ -1,5 +1,7 @@
 """Contiguous stand-ins for the tensors whose bytes cannot be sent as they lie."""
 
+import itertools
+
 import torch
 
 from mrc._collectives.buffers import Buffer, as_buffer
@@ -15,6 +17,14 @@ def check_dense(tensor: torch.Tensor) -> None:
         raise ValueError(f"this operation of the mrc backend takes plain dense tensors, not {kind} ones")
 
 
+def overlap(tensors: list[torch.Tensor]) -> bool:
+    """Whether any two contiguous ones share memory. The rest have stand-ins."""
+    spans = sorted(
+        (tensor.data_ptr(), tensor.nbytes) for tensor in tensors if tensor.numel() and tensor.is_contiguous()
+    )
+    return any(start + size > following for (start, size), (following, _) in itertools.pairwise(spans))
+
+
 class Staging:
     """Gives out the buffers of one operation, and makes any copies before and after it."""
 
@@ -22,9 +32,9 @@ class Staging:
         self._before: list[tuple[torch.Tensor, torch.Tensor]] = []
         self._after: list[tuple[torch.Tensor, torch.Tensor]] = []
 
-    def buffer(self, tensor: torch.Tensor, *, read: bool, write: bool) -> Buffer:
+    def buffer(self, tensor: torch.Tensor, *, read: bool, write: bool, apart: bool = False) -> Buffer:
         check_dense(tensor)
-        if tensor.is_contiguous() and not tensor.is_conj() and not tensor.is_neg():
+        if not apart and tensor.is_contiguous() and not tensor.is_conj() and not tensor.is_neg():
             return as_buffer(tensor, writable=write)
         stand_in = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu")
         self._stand_in(stand_in, tensor, read=read, write=write)
@@ -35,6 +45,13 @@ class Staging:
 
     def output(self, tensor: torch.Tensor) -> Buffer:
         return self.buffer(tensor, read=False, write=True)
+
+    def outputs(self, tensors: list[torch.Tensor]) -> list[Buffer]:
+        """One per rank. Blocks are passed on from them, so they must not overlap as `[tensor] * n` do."""
+        for tensor in tensors:
+            check_dense(tensor)
+        apart = overlap(tensors)
+        return [self.buffer(tensor, read=False, write=True, apart=apart) for tensor in tensors]
 
     def joined(self, tensors: list[torch.Tensor]) -> Buffer:
         """One buffer for several tensors that are read and written."""
@@ -59,9 +76,10 @@ class Staging:
         def run(call: Call) -> None:
             self.load()
             plan.run(call)
+            call.flush()  # an input that is still being sent may share memory with an output
             self.store()
 
-        return Plan(plan.description, run) if self._before or self._after else plan
+        return plan._replace(run=run) if self._before or self._after else plan
 
     def _stand_in(self, stand_in: torch.Tensor, tensor: torch.Tensor, *, read: bool, write: bool) -> None:
         if read:

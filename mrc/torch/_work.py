@@ -1,17 +1,19 @@
 """mrc's handles as torch's Work objects."""
 
 import atexit
+import contextlib
 import functools
 import os
 import queue
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from datetime import timedelta
 from typing import Any
 
 import torch
 import torch.distributed as dist
 
+from mrc._collectives.endings import Told
 from mrc._collectives.handle import Handle
 from mrc._errors import Error
 
@@ -19,7 +21,15 @@ _MAX_CALLBACK_THREADS = 64
 _EXIT_SECONDS = 1.0
 
 
-def backend_error(error: Exception) -> Exception:
+@contextlib.contextmanager
+def backend_errors() -> Iterator[None]:
+    try:
+        yield
+    except (Error, TimeoutError) as error:
+        raise _backend_error(error) from error
+
+
+def _backend_error(error: Exception) -> Exception:
     """A RuntimeError, which is what torch's callers catch."""
     converted: Exception = dist.DistBackendError(f"mrc: {error}")
     converted.__cause__ = error
@@ -78,7 +88,7 @@ class Work(dist.Work):
         try:
             self._handle.wait(timeout or None)  # zero is torch's word for no limit
         except (Error, TimeoutError) as error:
-            raise backend_error(error) from error
+            raise _backend_error(error) from error
         return True
 
     def is_completed(self) -> bool:
@@ -88,18 +98,26 @@ class Work(dist.Work):
         return self.exception() is None
 
     def exception(self) -> Exception | None:
-        error = self._handle._error if self._handle.done() else None
-        return None if error is None else backend_error(error)
+        try:
+            if self._handle.done():
+                self._handle.wait()
+        except (Error, TimeoutError) as error:
+            return _backend_error(error)
+        return None
 
     def result(self) -> list[torch.Tensor]:
         self.wait()
         return self._handle.wait()
 
+    def _result_for_future(self) -> list[torch.Tensor]:
+        with backend_errors():
+            return self._handle._outcome(Told.PERHAPS)
+
     def get_future(self) -> torch.futures.Future[list[torch.Tensor]]:
         # A failure must be raised inside a callback. Future.set_exception stores it as the value, which DDP's
         # reducer then reads as a list of tensors, and the process dies of SIGSEGV.
         finished: Any = torch.futures.Future()
-        future: torch.futures.Future[list[torch.Tensor]] = finished.then(lambda _: self.result())
+        future: torch.futures.Future[list[torch.Tensor]] = finished.then(lambda _: self._result_for_future())
         complete = functools.partial(finished.set_result, None)
         if self._handle.done():
             complete()

@@ -38,13 +38,13 @@ def in_threads(function, items):
 
 
 @contextlib.contextmanager
-def local_groups(size):
+def local_groups(size, timeout=PATIENCE):
     """Every rank of one group. Calls return at once, so one thread can play them all."""
     port = free_port()
 
     def join(rank):
         launch = Launch(rank, size, "127.0.0.1", port)
-        return mrc.Group._join(launch, PATIENCE, interfaces="127.0.0.1", paths=16)
+        return mrc.Group._join(launch, timeout, interfaces="127.0.0.1", paths=16)
 
     with contextlib.ExitStack() as stack:
         yield [stack.enter_context(group) for group in in_threads(join, range(size))]

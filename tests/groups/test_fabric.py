@@ -56,4 +56,6 @@ def test_a_host_that_is_cut_off_is_named(make_lab):
             for rank in (0, 2):
                 with pytest.raises(mrc.PeerLost, match=r"rank 1 was lost.*10\.\d\.0\.2"):
                     handles[rank].wait(PATIENCE)
+            with pytest.raises(mrc.PeerLost):  # which nobody has waited for
+                groups[1].close()
     assert hole.packets

@@ -7,7 +7,7 @@ import pytest
 
 import mrc
 from mrc._collectives import records, tags, team
-from tests.groups.ranks import PATIENCE, local_groups, results
+from tests.groups.ranks import PATIENCE, in_threads, local_groups, results
 
 ONES = np.ones(6)
 
@@ -90,12 +90,36 @@ def test_a_mismatch_that_stalls_nobody_is_found_by_the_next_call():
         assert_all_fail([group.barrier() for group in groups], mrc.Error, "collective 1 .*root 1")
 
 
+def test_a_mismatch_that_stalls_nobody_is_found_by_closing():
+    with local_groups(2) as groups:
+        results(group.broadcast(np.ones(3), root=group.rank) for group in groups)
+        groups[0].close()
+        with pytest.raises(mrc.Error, match=r"mismatched calls: collective 1 .*root 1"):
+            groups[1].close()
+
+
+def close(group):
+    try:
+        group.close()
+    except mrc.Error as error:
+        return str(error)
+    return ""
+
+
+def test_a_mismatch_is_found_by_ranks_that_close_together():
+    for _ in range(10):
+        with local_groups(2) as groups:
+            results(group.broadcast(np.ones(3), root=group.rank) for group in groups)
+            assert "mismatched calls" in "".join(in_threads(close, groups))
+
+
 @pytest.mark.parametrize("expected", [1, 3])
 def test_uneven_counts_that_disagree(expected):
     with local_groups(2) as (first, second):
         first.all_to_all(np.ones(4), send_counts=[2, 2], recv_counts=[2, 2])
         handle = second.all_to_all(np.ones(4), send_counts=[2, 2], recv_counts=[expected, 2])
         assert_all_fail([handle], mrc.Error, f"rank 0 sent 16 bytes where rank 1 expected {8 * expected}")
+        assert_all_fail([first.barrier()], mrc.Error, "mismatched calls")
 
 
 def test_a_timeout_ends_the_wait_and_not_the_collective(pair):

@@ -225,15 +225,6 @@ def test_a_forked_child_is_refused_and_disturbs_nothing():
         assert on_all(ranks, count) == [2, 2]
 
 
-def test_exit_does_not_wait_for_a_collective_that_cannot_finish():
-    with processes(2) as ranks:
-        ranks[0].start(join)
-        assert ranks[1].run(python, "-c", "import mrc; mrc.Group.from_env().barrier()") == (0, "", "")
-        ranks[0].result()
-        ranks[0].start(count)
-        assert isinstance(ranks[0].error(), mrc.Error)
-
-
 def test_the_example():
     with processes(3) as ranks:
         for rank, (status, output, errors) in enumerate(on_all(ranks, python, EXAMPLES / "all_reduce.py")):

@@ -1,0 +1,101 @@
+"""What a closing group needs: whether work still moves, what failed unnoticed, and a call at exit."""
+
+import atexit
+import enum
+import math
+import multiprocessing.util
+import sys
+import threading
+import time
+from collections.abc import Callable, Hashable, Iterable
+
+from mrc import Connection
+
+_SAMPLE_SECONDS = 0.25
+
+
+class Stall:
+    """Measures for how long no data has moved on some connections."""
+
+    def __init__(self, connections: Iterable[Connection]) -> None:
+        self._connections = list(connections)
+        self._moved = -1
+        self._since = self._sampled = -math.inf
+
+    def seconds(self) -> float:
+        now = time.monotonic()
+        if now - self._sampled >= _SAMPLE_SECONDS:
+            self._sampled = now
+            totals = (connection.stats() for connection in self._connections)
+            moved = sum(each.bytes_acknowledged + each.bytes_received for each in totals)
+            if moved != self._moved:
+                self._moved, self._since = moved, now
+        return self._sampled - self._since
+
+
+class Told(enum.IntEnum):
+    NO = 0
+    PERHAPS = 1  # it went to a future, and there is no knowing whether anybody looked
+    YES = 2
+
+
+class Loss:
+    """One cause of failed work, and whether the program has been told of it."""
+
+    def __init__(self, error: Exception) -> None:
+        self.error = error
+        self.told = Told.NO
+
+
+class Losses:
+    """One for the group, and at most two for each peer's messages."""
+
+    def __init__(self) -> None:
+        self._by_cause: dict[Hashable, Loss] = {}
+
+    def record(self, cause: Hashable, error: Exception, *, lasting: bool = True) -> Loss:
+        """A program that knows of a lasting cause can tell what else has failed by it."""
+        loss = self._by_cause.setdefault(cause, Loss(error))
+        if not lasting and loss.told == Told.YES:
+            loss = self._by_cause[cause] = Loss(error)
+        return loss
+
+    def take(self, up_to: Told) -> list[Exception]:
+        """Those told no better than `up_to`, which the caller must now tell."""
+        losses = [loss for loss in list(self._by_cause.values()) if loss.told <= up_to]
+        for loss in losses:
+            loss.told = Told.YES
+        return [loss.error for loss in losses]
+
+
+def is_failure(error: BaseException | None) -> bool:
+    """Whether a block or a process that ends with this has gone wrong."""
+    return error is not None and not (isinstance(error, SystemExit) and not error.code)
+
+
+class AtExit:
+    """Calls `close(crashed)` at exit, also in multiprocessing's forked workers, which skip atexit."""
+
+    def __init__(self, close: Callable[[bool], None]) -> None:
+        self._close = close
+        self._in_worker = multiprocessing.util.Finalize(None, self._run, exitpriority=0)
+        atexit.register(self._run)
+
+    def cancel(self) -> None:
+        self._in_worker.cancel()
+        atexit.unregister(self._run)
+
+    def _run(self) -> None:
+        crashed = is_failure(sys.exception() or getattr(sys, "last_value", None))
+        here = threading.current_thread()
+        users = [thread for thread in threading.enumerate() if not thread.daemon and thread is not here]
+
+        def close() -> None:
+            for thread in users:
+                thread.join()
+            self._close(crashed)
+
+        if users:  # a worker gets here before it waits for its threads
+            threading.Thread(target=close, name="mrc-exit", daemon=False).start()
+        else:
+            close()

@@ -1,0 +1,188 @@
+"""The handle on one send or receive."""
+
+import contextlib
+import copy
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import torch
+
+from mrc import BufferTooSmall, Transfer
+from mrc._collectives.buffers import Bytes
+from mrc._collectives.call import POLL_SECONDS
+from mrc._collectives.endings import Loss
+from mrc._collectives.handle import Deadline, Handle
+from mrc._collectives.team import Team
+from mrc._errors import Error, PeerLost
+from mrc._operation import wait_any
+from mrc._timeouts import Timeout
+from mrc.torch._ledger import Ledger
+from mrc.torch._staging import Staging
+from mrc.torch._watcher import Watcher
+
+
+class Message(Handle[list[torch.Tensor]]):
+    """Whoever first finds its transfer finished completes it. Only a receive has a `key`."""
+
+    def __init__(
+        self,
+        team: Team,
+        ledger: Ledger,
+        watcher: Watcher,
+        description: str,
+        tensor: torch.Tensor,
+        tag: int,
+        key: Hashable = None,
+    ) -> None:
+        super().__init__(description, [tensor])
+        self.tag = tag
+        self.key = key
+        self.peer = -1
+        self.queue: tuple[int, int] | None = None  # the peer and tag whose messages a posted receive takes
+        self.posted = threading.Event()
+        self.holder = 0  # identifies the latest Work for it
+        self.given_up = False  # a receive whose latest wait timed out or was interrupted
+        self._team = team
+        self._ledger = ledger
+        self._watcher = watcher
+        self._timeout = team.timeout
+        self._staging = Staging()
+        self._data: Bytes | None = self._staging.buffer(tensor, read=True, write=key is not None).data
+        self._nbytes = len(self._data)
+        self._transfer: Transfer[Any] | None = None
+        self._probes: Sequence[Transfer[Any]] = ()
+        self._staging.load()
+
+    def own_probes(self, probes: Sequence[Transfer[Any]]) -> bool:
+        """Has them cancelled if the message fails. False if it already has."""
+        with self._ledger.lock:
+            self._probes = probes
+            return not self._done
+
+    def fail(self, error: Exception) -> None:
+        """Unless it has finished. It stops writing first; a send stops reading by ending its connection."""
+        with self._ledger.lock:
+            self._ledger.reclaim()
+            if not self.collect():
+                if self.key is None:
+                    self._team.connections[self.peer].abort()
+                self.recall()
+                self._settle(error)
+
+    def drop(self) -> None:
+        """Nobody can wait for it any more. If it was given up, its message is for the next receive."""
+        self._ledger.drop(self)
+
+    def done(self) -> bool:
+        if self.poll() and self.given_up:
+            self._set_given_up(False)
+        return self._done
+
+    def poll(self) -> bool:
+        """Like `done`, but the program does not learn the answer."""
+        if not self._done and (transfer := self._transfer) is not None and transfer.done():
+            with self._ledger.lock:
+                self._ledger.reclaim()
+                self.collect()
+        return self._done
+
+    def wait(self, timeout: Timeout = None) -> list[torch.Tensor]:
+        """Without a timeout of its own it has the group's, which fails the group as a collective's does."""
+        deadline = Deadline(self._timeout if timeout is None else timeout)
+        try:
+            while not self.done():
+                if not deadline.passed():
+                    self.pause(deadline.left(POLL_SECONDS))
+                    continue
+                name = self._team.monitor.names[self._team.rank]
+                text = f"{name} reached its timeout of {deadline.timeout:g} s in {self._description}"
+                if timeout is not None:
+                    raise TimeoutError(text)
+                self._team.fail(TimeoutError(text))
+                self.fail(TimeoutError(text))
+        except BaseException as error:
+            self._set_given_up(self.key is not None)
+            # A sweep may have collected it at the last moment, and then it cannot go to another receive.
+            if not (isinstance(error, TimeoutError) and self._done and self.done()):
+                raise
+        return self._outcome()
+
+    def pause(self, timeout: float) -> None:
+        """Until it may have finished."""
+        if (transfer := self._transfer) is None:
+            self.posted.wait(timeout)
+        else:
+            with contextlib.suppress(TimeoutError):
+                wait_any([transfer], timeout)
+
+    def _when_done(self, callback: Callable[[], None]) -> None:
+        self._watcher.add(self, callback)
+
+    def _set_given_up(self, given_up: bool) -> None:
+        with self._ledger.lock:
+            self.given_up = given_up
+            self._ledger.update(self)
+
+    # The rest need the ledger's lock.
+
+    def post(self, peer: int) -> None:
+        self.peer, connection = peer, self._team.connections[peer]
+        self._ledger.move_to_end(self)
+        try:
+            if self.key is None:
+                self._transfer = connection.send(self._data, tag=self.tag)
+            else:
+                self.queue = peer, self.tag
+                self._transfer = connection.recv(into=self._data, tag=self.tag)
+        except Error as error:
+            self._settle(self._team.monitor.explain(peer, error, self._description))
+        self.posted.set()
+
+    def recall(self) -> None:
+        """Stops receiving, and hands back any message that it had begun to take."""
+        for transfer in (*self._probes, self._transfer):
+            if transfer is not None:
+                transfer.cancel()
+
+    def withdraw(self) -> None:
+        """Ends a receive that the program has given up, which is no loss."""
+        self.given_up = False
+        if not self._done:
+            self.recall()
+            self._finish(Error(f"{self._description} was withdrawn"))
+        self._ledger.update(self)
+
+    def collect(self) -> bool:
+        if self._done or self._transfer is None or not self._transfer.done():
+            return self._done
+        try:
+            nbytes = self._transfer.wait()
+        except BufferTooSmall as error:
+            sender = self._team.monitor.names[self.peer]
+            text = f"{sender} sent {error.nbytes} bytes, but {self._description} has room for {self._nbytes}"
+            self._settle(Error(text), lasting=False)
+        except Error as error:
+            self._settle(self._team.monitor.explain(self.peer, error, self._description))
+        else:
+            if nbytes:  # a shorter message fills the start of the tensor, as with Gloo
+                self._staging.store()
+            self._settle(None)
+        return True
+
+    def _settle(self, error: Exception | None, *, lasting: bool = True) -> None:
+        team, error = self._team, copy.copy(error)
+        if isinstance(error, PeerLost):
+            team.monitor.announce_casualty(error)
+        if error is None:
+            self._finish()
+        elif lasting and team.monitor.failure is not None:
+            self._finish(error, team.record_failure())
+        else:
+            self._finish(error, team.losses.record((self.peer, lasting), error, lasting=lasting))
+        self._ledger.update(self)
+
+    def _finish(self, error: Exception | None = None, loss: Loss | None = None) -> None:
+        self._transfer, self._data, self._probes, self._staging = None, None, (), Staging()
+        super()._finish(error, loss)
+        self.posted.set()
