@@ -34,14 +34,23 @@ def _change_host(arguments: argparse.Namespace) -> int:
     config = _config.load(arguments.file, arguments.deny) if arguments.verb == "apply" else None
     from mrc.ctl._apply import apply  # pyroute2 is slow to load, and only this needs it
 
-    changes = apply(config, arguments.state_dir, dry_run=arguments.dry_run)
+    changes, kept = apply(config, arguments.state_dir, prune=arguments.prune, dry_run=arguments.dry_run)
     count = f"{len(changes)} change{'s' * (len(changes) != 1)}"
     summary = (
         "nothing to change" if not changes else f"{'would make' if arguments.dry_run else 'made'} {count}"
     )
     listed = [{"action": action, "item": str(item)} for action, item in changes]
     lines = [f"{action} {item}" for action, item in changes]
-    return _report(arguments, {"dry_run": arguments.dry_run, "changes": listed}, [*lines, summary])
+    if arguments.dry_run:
+        lines += [f"keep {item}" for item in kept]
+    lines.append(summary)
+    if kept:
+        lines.append(
+            f"{'would keep' if arguments.dry_run else 'kept'} {len(kept)} item{'s' * (len(kept) != 1)} of"
+            " earlier files that this one lacks; -n lists them, and --prune removes them"
+        )
+    fields = {"dry_run": arguments.dry_run, "changes": listed, "kept": list(map(str, kept))}
+    return _report(arguments, fields, lines)
 
 
 def _show(arguments: argparse.Namespace) -> int:
@@ -160,8 +169,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
         return verb
 
     show = add("show", _show, "check a file and list its EVs, without looking at the host")
-    apply = add("apply", _change_host, "make this host's VLANs, addresses, routes and rules match a file")
+    apply = add("apply", _change_host, "make the VLANs, addresses, routes and rules that a file names")
     remove = add("remove", _change_host, "undo everything that apply made")
+    apply.add_argument(
+        "--prune", action="store_true", help="also remove what earlier files made and this one lacks"
+    )
+    remove.set_defaults(prune=True)
     for verb in show, apply:
         verb.add_argument("file", metavar="FILE")
         verb.add_argument(

@@ -13,12 +13,31 @@ from mrc.ctl._config import Config
 from mrc.ctl._items import Address, Item, Route, Setting, Vlan
 from mrc.ctl._kernel import Kernel
 from mrc.ctl._ledger import Ledger, locked
-from mrc.ctl._wanted import wanted
+from mrc.ctl._wanted import Goal, wanted
 
 
 class Change(NamedTuple):
     action: str  # "add" or "remove"
     item: Item
+
+
+class Outcome(NamedTuple):
+    changes: list[Change]
+    kept: list[Item]  # what earlier files made, and this one neither names nor replaces
+
+
+def _in_order(items: Sequence[Item]) -> list[Item]:
+    """An order in which they can be made."""
+    tagged = {item.device for item in items if isinstance(item, Vlan)}
+
+    def stage(item: Item) -> int:
+        if isinstance(item, Setting | Vlan):
+            return 1 if isinstance(item, Vlan) else 2 if item.device in tagged else 0
+        if isinstance(item, Route):
+            return 5 if item.via else 4
+        return 3 if isinstance(item, Address) else 6
+
+    return sorted(items, key=stage)
 
 
 def _explain(change: Change, error: OSError) -> str:
@@ -45,16 +64,7 @@ class _Host:
     def owned(self) -> list[Item]:
         """What the controller has made, in an order in which it could be made again."""
         vlans = [link.vlan for link in self._kernel.links.values() if link.vlan and link.marked]
-        tagged = {vlan.device for vlan in vlans}
-
-        def stage(item: Item) -> int:
-            if isinstance(item, Setting | Vlan):
-                return 1 if isinstance(item, Vlan) else 2 if item.device in tagged else 0
-            if isinstance(item, Route):
-                return 5 if item.via else 4
-            return 3 if isinstance(item, Address) else 6
-
-        return sorted([*vlans, *self._ledger.entries, *self._kernel.routing], key=stage)
+        return _in_order([*vlans, *self._ledger.entries, *self._kernel.routing])
 
     def stale(self, goal: Sequence[Item]) -> list[Item]:
         owned, kept = self.owned(), set(goal)
@@ -131,19 +141,24 @@ def _deferred_signals() -> Iterator[Callable[[], None]]:
         yield check
 
 
-def apply(config: Config | None, state: Path, *, dry_run: bool = False) -> list[Change]:
-    """Make the controller's part of the network match `config`, or remove it. All or nothing."""
+def apply(config: Config | None, state: Path, *, prune: bool = False, dry_run: bool = False) -> Outcome:
+    """Make what `config` asks for, and with `prune` remove the controller's other items. All or nothing.
+
+    No `config` removes them all.
+    """
     with contextlib.nullcontext() if dry_run else locked(state), Kernel.open() as kernel:
         ledger = Ledger(state)
         host = _Host(kernel, ledger)
-        goal = wanted(config, kernel, ledger) if config else []
-        before, stale = host.owned(), host.stale(goal)
+        before = host.owned()
+        asked, kept = wanted(config, kernel, ledger, [] if prune else before) if config else Goal([], [])
+        goal = _in_order([*kept, *asked])
+        stale = host.stale(goal)
         if dry_run:
             added = [Change("add", item) for item in host.missing(goal, stale)]
-            return [Change("remove", item) for item in stale] + added
+            return Outcome([Change("remove", item) for item in stale] + added, kept)
         with _deferred_signals() as check:
             try:
-                return host.converge(goal, check)
+                return Outcome(host.converge(goal, check), kept)
             except (Error, OSError) as error:
                 try:
                     host.refresh()

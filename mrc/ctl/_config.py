@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from mrc.ctl import _section
 from mrc.ctl._congestion import Congestion, read_congestion, read_dscp
 from mrc.ctl._evs import EVProfile, read_evs
-from mrc.ctl._planes import MAX_PLANES, Plane, read_planes
+from mrc.ctl._planes import Plane, read_planes
 from mrc.ctl._section import Section, checked, integer, list_of, one_of
 from mrc.ctl._srv6 import MAX_EVS, Fabric, Path, Peer
 
@@ -38,8 +38,8 @@ class Config:
     congestion: Congestion
     dscp: dict[str, int]
     deny: Deny
-    first_table: int
-    priority: int
+    first_table: int | None  # None keeps the numbers in force
+    priority: int | None
 
     def paths(self, ev: int) -> dict[Peer, Path]:
         """Where an EV leads, for each peer on its plane. Only SRv6 names paths."""
@@ -62,16 +62,6 @@ class Config:
         }
         spare = itertools.cycle([path for ev, path in own.items() if not self.deny.covers(ev, path)])
         return {ev: next(spare, None) if self.deny.bars(path) else path for ev, path in own.items()}
-
-    def plane_table(self, interface: str) -> int:
-        return self.first_table + [plane.interface for plane in self.planes].index(interface)
-
-    @property
-    def inner_table(self) -> int:
-        return self.first_table + MAX_PLANES
-
-    def ev_table(self, ev: int) -> int:
-        return self.inner_table + 1 + ev
 
     def denied_evs(self) -> frozenset[int]:
         """The EVs that may reach nobody. One barred only from some peers is diverted by its routes."""
@@ -136,8 +126,8 @@ def load(path: str | os.PathLike[str], deny_lists: Sequence[str | os.PathLike[st
         congestion=read_congestion(top.table("congestion")),
         dscp=read_dscp(top.table("dscp")),
         deny=deny,
-        first_table=routing.get("first_table", integer(256, 1 << 30), 49710),
-        priority=routing.get("priority", integer(1, 32763), 4971),
+        first_table=routing.get("first_table", integer(256, 1 << 30), None),
+        priority=routing.get("priority", integer(1, 32763), None),
     )
     if len(config.denied_evs()) == profile.count:
         raise top.error("deny", "covers every EV; allowed: a list that leaves at least one")

@@ -11,6 +11,7 @@ from mrc._errors import Error
 from mrc.ctl._config import Config
 from mrc.ctl._evs import EV
 from mrc.ctl._items import Route
+from mrc.ctl._numbering import Numbering
 from mrc.ctl._planes import IPAddress
 from mrc.ctl._profile import Profile
 from mrc.ctl._srv6 import Fabric, Peer, Srv6
@@ -96,6 +97,7 @@ class SourceRoutes:
 
         self._config, self._srv6 = config, srv6
         with Kernel.open() as kernel:
+            self._numbering = Numbering(config, kernel.routing)
             self._routes = {(r.table, str(r.to)): r for r in kernel.routing if isinstance(r, Route)}
             self._local = {a.device: a.address.ip for a in kernel.addresses if a.address.version == 6}
         self.barred: set[tuple[str, str]] = set()  # the interfaces and peers with no path left to probe
@@ -108,7 +110,7 @@ class SourceRoutes:
         interface, courses = fabric.interface, []
         bound = prober.socket(6, 0)
         for address, path in self._srv6.mirrors(fabric).items():
-            route = self._routes.get((self._config.plane_table(interface), f"{address}/128"))
+            route = self._routes.get((self._numbering.plane_table(interface), f"{address}/128"))
             if route is None or route.program != path.program or interface not in self._local:
                 raise self._not_applied()
             target = End(address, bound.getsockname()[1])
@@ -123,7 +125,7 @@ class SourceRoutes:
         for number, (fabric, _) in enumerate(self._config.profile.ways):
             bound, interface = prober.socket(6, table[number].source_port), fabric.interface
             for peer in filter(targets.__contains__, fabric.peers):
-                route = self._routes.get((self._config.ev_table(number), str(peer.prefix)))
+                route = self._routes.get((self._numbering.ev_table(number), str(peer.prefix)))
                 if route and not route.program:
                     self.barred.add((interface, peer.node))
                     continue

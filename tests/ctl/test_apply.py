@@ -59,12 +59,12 @@ def test_apply_is_idempotent_and_remove_restores_the_host(host, ctl):
     assert not list((ctl.directory / "state").glob("*.json"))
 
 
-def test_an_edited_file_gives_the_same_host_as_a_first_apply(host, ctl):
+def test_an_edited_file_with_prune_gives_the_same_host_as_a_first_apply(host, ctl):
     before = snapshot(host)
     ctl.apply(host, OTHER)
     expected = snapshot(host)
     ctl.apply(host, FILE)
-    ctl.apply(host, OTHER)
+    ctl.apply(host, OTHER, "--prune")
     assert snapshot(host) == expected
     ctl.remove(host)
     assert snapshot(host) == before
@@ -123,7 +123,7 @@ def test_a_failure_anywhere_in_an_edit_brings_back_the_earlier_file(host, ctl):
     for nth in itertools.count(0, 2):
         with pytest.MonkeyPatch.context() as patch:
             _before_nth_change(patch, nth, fail)
-            status, report = ctl.attempt(host, OTHER)
+            status, report = ctl.attempt(host, OTHER, "--prune")
         if status == 0:
             break
         assert report["error"].endswith("no memory; everything is as it was")

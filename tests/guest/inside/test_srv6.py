@@ -193,7 +193,7 @@ def test_map_connects_first_to_a_peer_with_a_secret(lab, ctl, monkeypatch):
     assert answered == list(range(6))
 
 
-def test_source_routes_are_idempotent_and_removed(make_lab, ctl, tmp_path):
+def test_source_routes_are_idempotent_kept_and_removed(make_lab, ctl, tmp_path):
     fabric, ctl = UsidFabric(leaves=2, spines=1), Controller(tmp_path)
     lab = make_lab(2, 1, rate=None, fabric=fabric)
     host = lab.hosts[0]
@@ -201,6 +201,12 @@ def test_source_routes_are_idempotent_and_removed(make_lab, ctl, tmp_path):
     ctl.apply(host, text)
     assert "encap.red segs 1 [ fcbb:bb00:1000:2000:1001:f001:: ]" in ip(host, "route show table all\n", "-6")
     assert ctl.apply(host, text) == []
+    assert ctl.apply(host, text.partition("[profile]")[0]) == []
+    ctl.apply(host, "version = 1\nrouting.first_table = 3000")
+    assert "End.DT6 table 3016" in ip(host, "route\n", "-6")
+    assert ctl.apply(host, text) == []
+    changes = ctl.apply(host, text.replace("[profile]", "[profile]\nendpoints = 2"))
+    assert [change.split()[0] for change in changes] == ["remove", "add"] and "20000-20001" in changes[1]
     ctl.remove(host)
     assert snapshot(host) == before
     assert "run 'mrc ctl apply" in command(host, "map", "-f", ctl.file(host))[1]["error"]

@@ -78,3 +78,16 @@ def test_vlans_are_made_retagged_rolled_back_and_removed(make_lab, ctl):
     ip(host, "address delete 10.5.0.1/24 dev v101\n")
     ctl.remove(host)
     assert snapshot(host) == before
+
+
+def test_a_vlan_that_a_later_file_lacks_stays_until_it_is_pruned(make_lab, ctl):
+    (host,) = make_lab(1, 1, rate=None, mtu=1500).hosts
+    ctl.apply(host, file_for(1))
+    applied, one = snapshot(host), "version = 1" + PLANE.format(tag=102, number=1)
+    parent = 'version = 1\n[[plane]]\ninterface = "p0"\nmtu = 2000'
+    assert ctl.apply(host, one) == []
+    for harmful in parent, one.replace("vlan = 102", "vlan = 101"):
+        assert "--prune" in ctl.attempt(host, harmful)[1]["error"]
+    assert snapshot(host) == applied
+    assert ctl.apply(host, one.replace("4200", "2000")) == ["add setting mtu=2000 on v102"]
+    assert "remove vlan v101 id 101 on p0" in ctl.apply(host, one, "--prune")
