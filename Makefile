@@ -21,6 +21,7 @@ lint: $(VENV)/.extras-test,lint
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 	clang-format --dry-run --Werror $(C_FILES)
 	printf '%s\n' $(LIBRARY_SOURCES) | xargs -P 2 -n 4 sh -c \
 		'for file; do $(CC) $(C_FLAGS) -O2 -Wall -Wextra -Wshadow -Werror -c $$file -o /dev/null || exit; done; \
@@ -30,7 +31,7 @@ benchmarks: $(VENV)/.extras-test
 	$(BIN)/python -m benchmarks
 
 clean:
-	rm -rf $(VENV) build dist *.egg-info mrc/*.so mrc/sim/*.so
+	rm -rf $(VENV) build dist *.egg-info mrc/*.so mrc/_tools/sim/*.so
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

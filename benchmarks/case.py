@@ -20,7 +20,7 @@ every module on each run, so slow imports belong in the function that needs them
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from mrc._units import format_rate, format_size
+from mrc._util.units import format_duration, format_rate, format_size
 
 Curve = list[tuple[float, float]]
 Sample = Mapping[str, float | Curve]
@@ -40,8 +40,7 @@ def _digits(value: float) -> str:
 
 
 def _duration(seconds: float) -> str:
-    scale, name = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "µs")
-    return f"{_digits(seconds * scale)} {name}"
+    return format_duration(seconds).replace("us", "µs")
 
 
 @dataclass(frozen=True)

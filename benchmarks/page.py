@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from benchmarks.case import Case
 from benchmarks.results import Result
 from benchmarks.verdicts import remarks, rows
-from mrc._command import UsageError
+from mrc._tools.command import UsageError
 
 _MARKED = re.compile(r"(<!-- begin (\S+) -->\n).*?(<!-- end \2 -->)", re.DOTALL)
 Measured = Sequence[tuple[Case, Result]]

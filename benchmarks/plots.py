@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
 from benchmarks.results import Result
-from mrc._units import format_size
+from mrc._util.units import format_size
 
 _COLOURS = {
     "mrc": "#0b62c4",

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from benchmarks.case import Curve, Sample
-from mrc._command import UsageError
+from mrc._tools.command import UsageError
 
 VERSION = 1
 

@@ -11,7 +11,7 @@ from benchmarks import catalog, page, results
 from benchmarks.case import Case, RunFailed, Sample, Unavailable
 from benchmarks.results import Outcome, Result
 from benchmarks.verdicts import remarks, rows
-from mrc._command import FAILED, Parser, UsageError, run_command
+from mrc._tools.command import FAILED, Parser, UsageError, run_command
 from mrc.lab import LabUnavailable, isolate
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"

@@ -5,14 +5,11 @@ from functools import partial
 
 from benchmarks import fabric
 from benchmarks.case import SHARE, Case, Figure, RunFailed, Sample
-from mrc._units import parse_rate
+from mrc._util.units import parse_rate
 
 
 def _simulate(seconds: float, loss: float, rates: Sequence[str]) -> Sample:
-    from mrc.sim._faults import Fault
-    from mrc.sim._network import reference
-    from mrc.sim._run import simulate
-    from mrc.sim._traffic import ENDLESS, Flow
+    from mrc._tools.sim import ENDLESS, Fault, Flow, reference, simulate
 
     faults = [
         Fault("rate", parse_rate(rate), plane=plane, direction="down") for plane, rate in enumerate(rates)
@@ -20,8 +17,8 @@ def _simulate(seconds: float, loss: float, rates: Sequence[str]) -> Sample:
     flow = Flow(0, 1, fabric.REFERENCE.size, ENDLESS, fabric.REFERENCE.depth)
     end = fabric.WARM_UP + seconds
     result = simulate(reference(), [flow], [*faults, Fault("loss", loss, at=0)], duration=end)
-    if result.endings:
-        raise RunFailed(f"the simulated connection ended: {result.endings[0]}")
+    if result.close_reasons:
+        raise RunFailed(f"the simulated connection ended: {result.close_reasons[0]}")
     rate = float(result.goodputs(fabric.WARM_UP, end)[0])
     return {"share": rate / sum(map(parse_rate, rates)), "resent": result.resent}
 

@@ -20,8 +20,8 @@ from typing import Any, NamedTuple
 import mrc
 from benchmarks.case import RunFailed
 from benchmarks.workers import PATIENCE, Pipe, Worker
-from mrc._command import FAILED, Parser, UsageError, run_command
-from mrc._units import format_size, parse_rate
+from mrc._tools.command import FAILED, Parser, UsageError, run_command
+from mrc._util.units import format_size, parse_rate
 from mrc.lab import Fault, Lab, isolate
 
 PORT, SECRET = 4971, "soak"

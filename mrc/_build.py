@@ -34,4 +34,4 @@ def sockets() -> FFI:
 
 
 def simulator() -> FFI:
-    return describe("mrc.sim._core", "sim/sim.h", "sim")
+    return describe("mrc._tools.sim._core", "sim/sim.h", "sim")

@@ -9,14 +9,12 @@ import contextlib
 import dataclasses
 import json
 import os
-import re
 import secrets
 import select
 import socket
 import struct
 import time
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any
 
 from mrc._errors import Error
 from mrc._events import plain_event
@@ -28,20 +26,7 @@ if TYPE_CHECKING:
 VERSION = 1
 _MAX_CLIENTS = 16
 _MAX_REQUEST = 4096
-_MAX_ANSWER = 1 << 28
-_TIMEOUT = 10.0
 _ACCEPT_BACKOFF = 0.5
-_NAME = re.compile(r"@(mrc/(\d+)/(\d+)/[0-9a-f]+)$")
-
-
-class Busy(Error):
-    """The process is stopped, or holds the GIL. Its transfers may be going on."""
-
-
-class Listing(NamedTuple):
-    pid: int
-    port: int
-    name: str
 
 
 def _peer_user(connection: socket.socket) -> int:
@@ -188,50 +173,3 @@ class Server:
         self._listener.close()
         while self._sessions:
             self._sessions.popitem()[1].connection.close()
-
-
-def list_endpoints() -> list[Listing]:
-    """The endpoints in this thread's network namespace, whoever runs them."""
-    lines = Path("/proc/thread-self/net/unix").read_text(errors="replace").splitlines()
-    found = {
-        Listing(int(match[2]), int(match[3]), match[1]) for line in lines if (match := _NAME.search(line))
-    }
-    return sorted(found)
-
-
-class Client:
-    def __init__(self, name: str) -> None:
-        self._name = name
-        self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM)
-        self._socket.settimeout(_TIMEOUT)
-        try:
-            self._socket.connect(f"\0{name}")
-        except OSError as error:
-            self._socket.close()
-            raise Error(f"cannot reach the endpoint {name}: {error.strerror or error}") from None
-        self._reader = self._socket.makefile("rb")
-
-    def request(self, request: dict[str, Any]) -> dict[str, Any]:
-        """Raises Error if the endpoint refuses, has gone, or is too busy to answer."""
-        try:
-            with contextlib.suppress(BrokenPipeError):  # a refusal may already be waiting
-                self._socket.sendall(json.dumps(request).encode() + b"\n", socket.MSG_NOSIGNAL)
-            answer = json.loads(self._reader.readline(_MAX_ANSWER))
-        except TimeoutError:
-            raise Busy(f"the endpoint {self._name} did not answer in {_TIMEOUT:g} s") from None
-        except (OSError, ValueError, RecursionError):
-            raise Error(f"the endpoint {self._name} has closed") from None
-        if not isinstance(answer, dict) or "error" in answer:
-            reason = answer["error"] if isinstance(answer, dict) else "its answer is no JSON object"
-            raise Error(f"the endpoint {self._name} refused: {ascii(reason)[1:-1]}")
-        return answer
-
-    def close(self) -> None:
-        self._reader.close()
-        self._socket.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()

@@ -25,7 +25,7 @@ from mrc._stats import EndpointStats
 from mrc._timeouts import Timeout, seconds, slices
 
 if TYPE_CHECKING:
-    from mrc.ctl._evs import EV
+    from mrc._profile import EV
 
 _LOOPBACK = ipaddress.IPv4Address("127.0.0.1")
 
@@ -77,7 +77,7 @@ class BaseEndpoint:
         paths = whole_number("paths", paths, 1, lib.MRC_MAX_PATHS)
         loaded = None
         if profile is not None:
-            from mrc.ctl._profile import load_profile
+            from mrc._profile import load_profile
 
             loaded = load_profile(profile)
         words = _options.interface_words(interfaces) or list(loaded.interfaces if loaded else ())

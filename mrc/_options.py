@@ -13,8 +13,7 @@ from mrc._native import CData, ffi, lib, write_address
 from mrc._timeouts import Timeout, nanoseconds, seconds
 
 if TYPE_CHECKING:
-    from mrc.ctl._evs import EV
-    from mrc.ctl._profile import Profile
+    from mrc._profile import EV, Profile
 
 Interfaces: TypeAlias = str | Iterable[str] | None
 

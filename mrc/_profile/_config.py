@@ -5,12 +5,12 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from mrc.ctl import _section
-from mrc.ctl._congestion import Congestion, read_congestion, read_dscp
-from mrc.ctl._evs import EVProfile, read_evs
-from mrc.ctl._planes import Plane, read_planes
-from mrc.ctl._section import Section, checked, integer, list_of, one_of
-from mrc.ctl._srv6 import MAX_EVS, Fabric, Path, Peer
+from mrc._profile import _section
+from mrc._profile._congestion import Congestion, read_congestion, read_dscp
+from mrc._profile._evs import EVProfile, read_evs
+from mrc._profile._planes import Plane, read_planes
+from mrc._profile._section import Section, checked, integer, list_of, one_of
+from mrc._profile._srv6 import MAX_EVS, Fabric, Path, Peer
 
 VERSION = 1
 MAX_SRV6_ROUTES = 65536

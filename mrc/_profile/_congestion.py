@@ -2,21 +2,10 @@
 
 import dataclasses
 import itertools
-import re
 from collections.abc import Callable
-from fractions import Fraction
 
-from mrc._units import parse_rate, parse_size
-from mrc.ctl._section import Kind, Section, checked, integer, number, text
-
-_NANOSECONDS = {
-    "ns": 1,
-    "us": 10**3,
-    "\N{MICRO SIGN}s": 10**3,
-    "\N{GREEK SMALL LETTER MU}s": 10**3,
-    "ms": 10**6,
-    "s": 10**9,
-}
+from mrc._profile._section import Kind, Section, checked, integer, number, text
+from mrc._util.units import parse_duration, parse_rate, parse_size
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,10 +21,8 @@ class Congestion:
 
 
 def _parse_delay(word: str) -> int:
-    match = re.fullmatch(r"(\d+\.?\d*|\.\d+)\s*(\w+)", word.strip())
-    if match is None or match[2] not in _NANOSECONDS:
-        raise ValueError
-    return int(Fraction(match[1]) * _NANOSECONDS[match[2]])
+    # Capped, as a long run of digits is infinite. A bare 1 is more likely meant as 1 ms than as 1 s.
+    return round(min(parse_duration(word, needs_unit=True), 2) * 1e9)
 
 
 def _amount(parse: Callable[[str], int], low: int, high: int, allowed: str) -> Kind[int]:

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from mrc.ctl._fields import EV_BITS, LABEL_BITS, Generator, read_field
-from mrc.ctl._section import Section, integer, one_of
-from mrc.ctl._srv6 import MAX_EVS, Fabric, Srv6, read_srv6
+from mrc._profile._fields import EV_BITS, LABEL_BITS, Generator, read_field
+from mrc._profile._section import Section, integer, one_of
+from mrc._profile._srv6 import MAX_EVS, Fabric, Srv6, read_srv6
 
 MAX_ENDPOINTS = 64
 _LOWEST_PORT = 1024  # binding anything lower takes privileges

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from mrc.ctl._section import Section, checked, integer
+from mrc._profile._section import Section, checked, integer
 
 EV_BITS = 32
 LABEL_BITS = 16

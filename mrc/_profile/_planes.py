@@ -14,7 +14,7 @@ from ipaddress import (
     ip_network,
 )
 
-from mrc.ctl._section import Section, checked, integer, list_of, text
+from mrc._profile._section import Section, checked, integer, list_of, text
 
 IPAddress = IPv4Address | IPv6Address
 IPInterface = IPv4Interface | IPv6Interface

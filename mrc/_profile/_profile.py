@@ -6,9 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
-from mrc.ctl._config import Config, load
-from mrc.ctl._congestion import Congestion
-from mrc.ctl._evs import EV
+from mrc._profile._config import Config, load
+from mrc._profile._congestion import Congestion
+from mrc._profile._evs import EV
 
 T = TypeVar("T")
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from mrc._errors import Error
-from mrc._text import printable
+from mrc._util.text import printable
 
 T = TypeVar("T")
 D = TypeVar("D")

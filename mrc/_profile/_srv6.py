@@ -9,8 +9,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from ipaddress import IPv6Address, IPv6Network
 
-from mrc.ctl._planes import MAX_PLANES, NETWORK, NEXT_HOP
-from mrc.ctl._section import Kind, Section, checked, integer, list_of, one_of
+from mrc._profile._planes import MAX_PLANES, NETWORK, NEXT_HOP
+from mrc._profile._section import Kind, Section, checked, integer, list_of, one_of
 
 BLOCK_BITS = 32
 USID_BITS = 16

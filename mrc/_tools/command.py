@@ -1,15 +1,18 @@
-"""What every command shares: exit statuses, and errors as one line or as JSON."""
+"""What every command shares: exit statuses, checks on flags, and errors as one line or as JSON."""
 
 import argparse
 import json
+import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NoReturn
 
-from mrc._errors import Error
+from mrc import Error
+from mrc._util.units import parse_size
 
 FAILED = 1
 BAD_USAGE = 2
+LONGEST_SECONDS = 366 * 86400  # that a flag may give
 
 
 class UsageError(Exception):
@@ -21,6 +24,28 @@ class Parser(argparse.ArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message} (see '{self.prog} --help')")
+
+
+def between(convert: Callable[[str], float], least: float, most: float) -> Callable[[str], float]:
+    def parse(text: str) -> float:
+        try:
+            value = convert(text)
+        except ValueError as error:
+            if convert is parse_size:
+                raise argparse.ArgumentTypeError(str(error)) from None
+            value = math.nan
+        if not least <= value <= most:
+            kind = "a size" if convert is parse_size else "a whole number" if convert is int else "a number"
+            raise argparse.ArgumentTypeError(f"{text!r} is not {kind} from {least} to {most}")
+        return value
+
+    return parse
+
+
+def forbid(arguments: argparse.Namespace, names: tuple[str, ...], reason: str) -> None:
+    for name in names:
+        if (value := getattr(arguments, name)) is not None and value is not False:
+            raise UsageError(f"--{name.replace('_', '-')} {reason}")
 
 
 def run_command(parser: Parser, words: Sequence[str]) -> int:

@@ -1,13 +1,17 @@
-"""Dataclasses as tagged JSON messages on an mrc connection. Whatever arrives is checked against its type."""
+"""How clients talk to `mrc-perf -s`: dataclasses as tagged JSON messages on an mrc connection.
+
+Whatever arrives is checked against its type. A class's name is its name on the wire.
+"""
 
 import contextlib
 import dataclasses
 import json
-import typing
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from mrc import BufferTooSmall, Connection, Error, Transfer
+from mrc._util import records
+from mrc._util.text import printable
 
 VERSION = 1
 TAG = int.from_bytes(b"mrc-perf")
@@ -29,24 +33,13 @@ class Refusal:
     reason: str
 
 
-def printable(text: str) -> str:
-    return "".join(letter if letter.isprintable() else "?" for letter in text[:_LONGEST_TEXT])
+@dataclass(frozen=True)
+class Examine:
+    """Takes the place of a test's request when the client is `mrc doctor`."""
 
 
-def _decode(kind: Any, value: object, name: str) -> Any:
-    if isinstance(kind, type) and dataclasses.is_dataclass(kind) and isinstance(value, dict):
-        hints = typing.get_type_hints(kind)
-        return kind(**{field: _decode(hint, value.get(field), field) for field, hint in hints.items()})
-    if typing.get_origin(kind) is list and isinstance(value, list):
-        return [_decode(typing.get_args(kind)[0], item, name) for item in value]
-    if kind is str and isinstance(value, str):
-        return printable(value)
-    if kind is bool and isinstance(value, bool):
-        return value
-    is_number = type(value) is int or type(value) is kind is float
-    if kind in (int, float) and is_number and 0 <= typing.cast(float, value) < 1 << 64:
-        return kind(value)
-    raise ValueError(f"its {name} is missing or wrong")
+def _clean(text: str) -> str:
+    return printable(text, _LONGEST_TEXT)
 
 
 class Control:
@@ -79,7 +72,7 @@ class Control:
         finally:
             self.connection.abort()
 
-    def has_news(self) -> bool:
+    def has_message(self) -> bool:
         """Whether `receive` would return or raise at once."""
         return self._next.done()
 
@@ -88,18 +81,16 @@ class Control:
         peer = self.connection.peer
         expected: dict[str, Any] = {kind.__name__: kind for kind in (*kinds, Refusal)}
         try:
-            message = json.loads(self._buffer[: self._next.wait(timeout)])
-            if not isinstance(message, dict) or message.get("version") != VERSION:
-                raise ValueError(f"it is not of version {VERSION}")
+            message = records.parse(self._buffer[: self._next.wait(timeout)], VERSION)
             if str(message.get("type")) not in expected:
                 raise ValueError("it is out of turn")
-            record: Record = _decode(expected[message["type"]], message, "body")
+            record: Record = records.checked(expected[message["type"]], message, "body", _clean)
         except TimeoutError:
             raise Failed(f"{peer} sent no mrc-perf message for {timeout:.3g} s") from None
-        except (BufferTooSmall, RecursionError):
+        except BufferTooSmall:
             raise Failed(f"{peer} sent a bad message: it is too large") from None
         except ValueError as error:
-            raise Failed(f"{peer} sent a bad message: {printable(str(error))}") from None
+            raise Failed(f"{peer} sent a bad message: {_clean(str(error))}") from None
         if isinstance(record, Refusal):
             raise Failed(f"{peer} refused: {record.reason}")
         with contextlib.suppress(Error):  # The peer may close straight after its last word.

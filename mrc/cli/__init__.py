@@ -1,14 +1,14 @@
 """The `mrc` command.
 
-Each subcommand is a module here with `configure(parser)` and `run(arguments) -> int`. Only the chosen one is
-imported, so that no command pays for another's dependencies.
+Each subcommand is a package in `mrc._tools` with `configure(parser)` and `run(arguments) -> int`. Only the
+chosen one is imported, so that no command pays for another's dependencies.
 """
 
 import importlib
 import sys
 from collections.abc import Sequence
 
-from mrc._command import Parser, run_command
+from mrc._tools.command import Parser, run_command
 
 __all__ = ["main"]
 
@@ -31,7 +31,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     for name, summary in _COMMANDS.items():
         subparser = commands.add_parser(name, help=summary, description=summary)
         if words[:1] == [name]:
-            module = importlib.import_module(f"{__name__}.{name}")
+            module = importlib.import_module(f"mrc._tools.{name}")
             module.configure(subparser)
             subparser.set_defaults(run=module.run)
     return run_command(parser, words)

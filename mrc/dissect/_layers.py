@@ -8,8 +8,6 @@ They share no code with the C core, so that each can check the other.
 
 import functools
 import socket
-import struct
-import zlib
 from typing import Any
 
 from scapy.fields import (
@@ -30,6 +28,8 @@ from scapy.fields import (
 from scapy.layers.inet import IP, UDP
 from scapy.layers.inet6 import IPv6, IPv6ExtHdrSegmentRouting
 from scapy.packet import Packet, Raw, bind_top_down
+
+from mrc._util.icrc import invariant_crc
 
 BTH_SIZE = 12
 ICRC_SIZE = 4
@@ -72,17 +72,11 @@ def icrc(source: tuple[str, int], destination: tuple[str, int], packet: bytes) -
     This is RoCE's ICRC, except that IPv4's identification counts as zero and DF as set: a UDP socket
     neither chooses nor reports them.
     """
-    length = UDP_SIZE + len(packet) + ICRC_SIZE
-    if ":" in source[0]:
-        family = socket.AF_INET6
-        ip = struct.pack("!IHBB", 0x6FFFFFFF, length, socket.IPPROTO_UDP, 0xFF)
-    else:
-        family = socket.AF_INET
-        ip = struct.pack("!BBHHHBBH", 0x45, 0xFF, 20 + length, 0, 0x4000, 0xFF, socket.IPPROTO_UDP, 0xFFFF)
-    addresses = b"".join(socket.inet_pton(family, end[0].partition("%")[0]) for end in (source, destination))
-    udp = struct.pack("!4H", source[1], destination[1], length, 0xFFFF)
-    covered = b"\xff" * 8 + ip + addresses + udp + packet[:4] + b"\xff" + packet[5:]
-    return struct.pack("<I", zlib.crc32(covered))
+    family = socket.AF_INET6 if ":" in source[0] else socket.AF_INET
+    near, far = (
+        (socket.inet_pton(family, end[0].partition("%")[0]), end[1]) for end in (source, destination)
+    )
+    return invariant_crc(near, far, packet)
 
 
 def ip_below(layer: Packet) -> Packet | None:

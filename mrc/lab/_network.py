@@ -112,7 +112,7 @@ class Port:
     def set_up(self) -> None:
         self.node.netlink.set_link(self.index, up=True)
 
-    def settle(self) -> None:
+    def configure(self) -> None:
         """Wait for the carrier, if the far end is up, and configure the port."""
         if not self.peer._holds:
             _wait_until(self.is_running, f"{self.node.name}'s {self.name}")
@@ -128,7 +128,7 @@ class Port:
         self._holds -= 1
         if not self._holds:
             self.set_up()
-            self.settle()
+            self.configure()
             if not self.peer._holds:
                 _wait_until(self.node.addresses_are_ready, f"{self.node.name}'s IPv6 addresses")
 
@@ -194,6 +194,6 @@ class Network:
         for port in ports:
             port.set_up()
         for port in ports:
-            port.settle()
+            port.configure()
         for node in {port.node for port in ports}:
             _wait_until(node.addresses_are_ready, f"{node.name}'s IPv6 addresses")

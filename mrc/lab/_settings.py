@@ -1,6 +1,6 @@
 """Checks on the values that describe a lab."""
 
-from mrc._units import parse_rate
+from mrc._util.units import parse_rate
 
 Rate = str | float | None
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from ipaddress import IPv6Network
 from typing import TYPE_CHECKING
 
-from mrc.ctl._srv6 import BLOCK_BITS, USID_BITS, locator
+from mrc._profile import BLOCK_BITS, USID_BITS, locator
 from mrc.lab._fabric import Fabric, Plane, Site
 from mrc.lab._namespace import LabUnavailable
 from mrc.lab._netlink import CREATE_OR_REPLACE, attribute

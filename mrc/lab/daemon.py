@@ -1,4 +1,7 @@
-"""Keeps a lab alive between commands: a background process that answers on a Unix socket."""
+"""Keeps a lab alive between commands: a background process that answers on a Unix socket.
+
+This is the surface for `mrc lab`, and no part of the documented interface.
+"""
 
 import contextlib
 import fcntl
@@ -19,7 +22,7 @@ from mrc._errors import Error
 from mrc.lab._faults import Fault, Target, TwoWay
 from mrc.lab._host import Host
 from mrc.lab._lab import Lab
-from mrc.lab._namespace import LabError, fork, isolate
+from mrc.lab._namespace import LabError, fork, isolate, join
 
 Message = dict[str, Any]
 FOLDER_VARIABLE = "MRC_LAB_DIR"
@@ -221,9 +224,15 @@ def start(name: str, build: Callable[[], Lab]) -> Message:
         return _receive(ours)
 
 
-def ask(name: str, action: str, **arguments: object) -> Message:
+def request(name: str, action: str, **arguments: object) -> Message:
     with _socket_path(name) as path, socket.socket(socket.AF_UNIX) as channel:
         if channel.connect_ex(path) != 0:
             raise LabError(f"no lab named {name!r} is up; 'mrc lab up' starts one")
         _send(channel, {"version": _VERSION, "action": action, **arguments})
         return _receive(channel)
+
+
+def join_host(name: str, host: str) -> None:
+    """Move this process for good to a host of a running lab."""
+    place = request(name, "locate", host=host)
+    join(place["pid"], place["descriptor"])

@@ -1,5 +1,5 @@
 """The `mrc-perf` command."""
 
-from mrc.perf._cli import main
+from mrc._tools.perf import main
 
 __all__ = ["main"]

@@ -12,7 +12,7 @@ from mrc._engine import Engine
 from mrc._options import whole_number
 from mrc._snapshot import Record, snapshot
 from mrc._stats import PATH_STATES, Histogram
-from mrc._text import printable
+from mrc._util.text import printable
 from mrc.telemetry import _metrics
 from mrc.telemetry._source import checked_limits, engine_of
 

@@ -9,7 +9,7 @@ import pytest
 
 import mrc
 from mrc import _control
-from mrc._control import Client, list_endpoints
+from mrc._tools.admin_client import Client, list_endpoints
 from tests.api.peers import PATIENCE, eventually, join
 
 

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from mrc._collectives.reductions import _Elementwise
+from mrc._tools.perf._collectives import NAMES
 from mrc.perf import main
-from mrc.perf._collectives import NAMES
 from tests.groups.ranks import on_all, processes, python
 
 BRIEF = ["-n", "1", "-w", "0"]

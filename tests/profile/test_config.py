@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from mrc.ctl._config import load
-from mrc.ctl._section import ConfigError
-from tests.ctl.hosts import command
+from mrc._profile._config import load
+from mrc._profile._section import ConfigError
+from tests.tools.ctl.hosts import command
 
 SAMPLE = Path(__file__).with_name("srv6.toml")
 TEXT = SAMPLE.read_text()

@@ -1,13 +1,11 @@
 import errno
-import subprocess
-import sys
 from collections import Counter
 
 import pytest
 
-from mrc.ctl._congestion import Congestion
-from mrc.ctl._evs import EV
-from mrc.ctl._profile import load_profile
+from mrc._profile._congestion import Congestion
+from mrc._profile._evs import EV
+from mrc._profile._profile import load_profile
 
 PLANES = 'version = 1\n[[plane]]\ninterface = "p0"\n[[plane]]\ninterface = "p1"\n'
 
@@ -19,11 +17,6 @@ def profile(tmp_path):
         return load_profile(tmp_path / "mrc.toml")
 
     return load
-
-
-def test_loading_a_profile_does_not_import_pyroute2():
-    program = "import sys, mrc.ctl._profile; sys.exit('pyroute2' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", program]).returncode == 0
 
 
 def test_automatic_mode_leaves_the_evs_to_the_endpoint(profile):

@@ -2,10 +2,18 @@
 
 import pytest
 
-from mrc.sim._faults import Fault, parse_time
-from mrc.sim._network import cluster, reference
-from mrc.sim._run import simulate
-from mrc.sim._traffic import ENDLESS, Flow, all_to_all, ideal_time, incast, permutation, ring_all_reduce
+from mrc._tools.sim._faults import Fault
+from mrc._tools.sim._network import cluster, reference
+from mrc._tools.sim._run import simulate
+from mrc._tools.sim._traffic import (
+    ENDLESS,
+    Flow,
+    all_to_all,
+    ideal_time,
+    incast,
+    permutation,
+    ring_all_reduce,
+)
 
 MIB = 1 << 20
 
@@ -123,14 +131,3 @@ def test_a_permutation_has_no_idle_host_and_no_loop():
     sources, targets = zip(*permutation(50, seed=3), strict=True)
     assert sorted(sources) == sorted(targets) == list(range(50))
     assert all(source != target for source, target in zip(sources, targets, strict=True))
-
-
-def test_times_take_units():
-    assert [parse_time(text) for text in ("2", "1.5s", "3ms", "50us", "50 µs", "7ns")] == [
-        2,
-        1.5,
-        3e-3,
-        5e-5,
-        5e-5,
-        7e-9,
-    ]

@@ -2,11 +2,11 @@
 
 import pytest
 
-from mrc.sim._faults import Fault
-from mrc.sim._network import reference
-from mrc.sim._run import simulate
-from mrc.sim._scenarios import SCENARIOS, Figure
-from mrc.sim._traffic import ENDLESS, Flow
+from mrc._tools.sim._faults import Fault
+from mrc._tools.sim._network import reference
+from mrc._tools.sim._run import simulate
+from mrc._tools.sim._scenarios import SCENARIOS, Figure
+from mrc._tools.sim._traffic import ENDLESS, Flow
 
 
 @pytest.mark.parametrize("name", SCENARIOS)

@@ -8,7 +8,7 @@ import zlib
 from ipaddress import ip_address
 from typing import NamedTuple
 
-from mrc.map._wire import End, _icrc
+from mrc._tools.map._wire import End, _icrc
 
 HELLO, COOKIE, CONNECT, ACCEPT, REFUSE, PROOF, PING, PONG, CLOSE, CLOSED, RESET = range(1, 12)
 WRITE_ONLY, WRITE_IMMEDIATE = 0xCA, 0xCB

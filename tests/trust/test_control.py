@@ -9,7 +9,7 @@ import sys
 import pytest
 
 import mrc
-from mrc._control import Client, list_endpoints
+from mrc._tools.admin_client import Client, list_endpoints
 from tests.needs import need_root
 from tests.trust.peer import PATIENCE
 

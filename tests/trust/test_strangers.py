@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import mrc
-from mrc.map import _wire
+from mrc._tools.map import _wire
 from tests.needs import need_tools
 from tests.trust.peer import CLOSE, CONNECT, HELLO, PATIENCE, PING, PONG, PROOF, REFUSE, decode, offer
 

@@ -1,6 +1,5 @@
-"""The controller behind `mrc ctl`. Its interface is the command and the file format; the modules are private.
+"""`mrc ctl`: sets up a host's planes from a file, and steers running processes."""
 
-`_config.load` and `_profile.load_profile` need neither pyroute2 nor privileges.
-"""
+from mrc._tools.ctl.cli import configure, run
 
-__all__: list[str] = []
+__all__ = ["configure", "run"]

@@ -8,12 +8,11 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from mrc._errors import Error
-from mrc.ctl._config import Config
-from mrc.ctl._items import Address, Item, Route, Setting, Vlan
-from mrc.ctl._kernel import Kernel
-from mrc.ctl._ledger import Ledger, locked
-from mrc.ctl._wanted import Goal, wanted
+from mrc import Error
+from mrc._profile import Config
+from mrc._tools.ctl._ledger import Ledger, locked
+from mrc._tools.ctl._wanted import Goal, wanted
+from mrc._tools.netlink import Address, Item, Kernel, Route, Setting, Vlan
 
 
 class Change(NamedTuple):

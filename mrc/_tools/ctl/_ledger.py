@@ -15,9 +15,8 @@ from dataclasses import dataclass
 from ipaddress import ip_interface
 from pathlib import Path
 
-from mrc._errors import Error
-from mrc.ctl._items import Address, Setting
-from mrc.ctl._kernel import Kernel
+from mrc import Error
+from mrc._tools.netlink import Address, Kernel, Setting
 
 _VERSION = 1
 _SO_NETNS_COOKIE = 71

@@ -3,46 +3,14 @@
 import contextlib
 import time
 from collections.abc import Iterator, Sequence
-from typing import Any
 
-from mrc._command import UsageError
-from mrc._control import Client, Listing, list_endpoints
-from mrc._errors import Error
-
-Record = dict[str, Any]
+from mrc import Error
+from mrc._tools.admin_client import Client, Listing, list_endpoints, talking_to
+from mrc._util.records import Record
 
 _POLL_SECONDS = 0.1
 _MOST_CONNECTIONS = 16  # whose paths one request may list
 _WORST_FIRST = ("denied", "assumed_bad", "skip", "good")
-
-
-def name_of(endpoint: Listing) -> str:
-    return f"pid {endpoint.pid} port {endpoint.port}"
-
-
-def select(pid: int | None, port: int | None, *, many: bool) -> list[Listing]:
-    """Unless `many` is allowed, the choice has to come down to one process."""
-    running = list_endpoints()
-    chosen = [each for each in running if pid in (None, each.pid) and port in (None, each.port)]
-    if not chosen:
-        known = "; ".join(map(name_of, running[:8])) or "none"
-        raise Error(f"no such endpoint in this network namespace (running: {known})")
-    if not many and len({each.pid for each in chosen}) > 1:
-        known = "; ".join(map(name_of, chosen[:8]))
-        raise UsageError(f"several processes are running ({known}): choose with --pid, --port or --all")
-    return chosen
-
-
-@contextlib.contextmanager
-def talking_to(endpoint: Listing) -> Iterator[Client]:
-    """Any local user can make a socket with such a name, so an answer may have any shape."""
-    with Client(endpoint.name) as client:
-        try:
-            yield client
-        except (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError):
-            raise Error(
-                f"the endpoint {endpoint.name} gave an answer that this version cannot read"
-            ) from None
 
 
 def summary(client: Client) -> Record:

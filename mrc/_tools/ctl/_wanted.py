@@ -4,14 +4,21 @@ from collections.abc import Hashable, Iterator, Sequence
 from ipaddress import IPv6Network
 from typing import NamedTuple
 
-from mrc.ctl._config import Config
-from mrc.ctl._items import MAIN_TABLE, Address, Item, Route, Rule, Setting, Vlan
-from mrc.ctl._kernel import Kernel
-from mrc.ctl._ledger import Ledger
-from mrc.ctl._numbering import Numbering
-from mrc.ctl._planes import IPV6_MIN_MTU, IPAddress, IPInterface, Plane
-from mrc.ctl._section import ConfigError
-from mrc.ctl._srv6 import Fabric, Path, Peer, Srv6, locator
+from mrc._profile import (
+    IPV6_MIN_MTU,
+    Config,
+    ConfigError,
+    Fabric,
+    IPAddress,
+    IPInterface,
+    Path,
+    Peer,
+    Plane,
+    Srv6,
+    locator,
+)
+from mrc._tools.ctl._ledger import Ledger
+from mrc._tools.netlink import MAIN_TABLE, Address, Item, Kernel, Numbering, Route, Rule, Setting, Vlan
 
 _OR_PRUNE = "allowed: another value, or --prune to remove what this file lacks"
 

@@ -10,14 +10,13 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from mrc._command import FAILED, UsageError
-from mrc._control import Client, list_endpoints
-from mrc._errors import Error
-from mrc._text import printable
-from mrc.ctl import _config, _live
-from mrc.ctl._live import Record
-from mrc.ctl._section import ConfigError
-from mrc.ctl._srv6 import MAX_EVS
+from mrc import Error
+from mrc._profile import MAX_EVS, ConfigError, load
+from mrc._tools.admin_client import Client, list_endpoints, name_of, select, talking_to
+from mrc._tools.command import FAILED, UsageError
+from mrc._tools.ctl import _live
+from mrc._util.records import Record
+from mrc._util.text import printable
 
 _REPORT_VERSION = 1
 
@@ -31,8 +30,8 @@ def _report(arguments: argparse.Namespace, fields: dict[str, Any], lines: list[s
 
 
 def _change_host(arguments: argparse.Namespace) -> int:
-    config = _config.load(arguments.file, arguments.deny) if arguments.verb == "apply" else None
-    from mrc.ctl._apply import apply  # pyroute2 is slow to load, and only this needs it
+    config = load(arguments.file, arguments.deny) if arguments.verb == "apply" else None
+    from mrc._tools.ctl._apply import apply  # pyroute2 is slow to load, and only this needs it
 
     changes, kept = apply(config, arguments.state_dir, prune=arguments.prune, dry_run=arguments.dry_run)
     count = f"{len(changes)} change{'s' * (len(changes) != 1)}"
@@ -54,7 +53,7 @@ def _change_host(arguments: argparse.Namespace) -> int:
 
 
 def _show(arguments: argparse.Namespace) -> int:
-    config = _config.load(arguments.file, arguments.deny)
+    config = load(arguments.file, arguments.deny)
     profile, denied = config.profile, config.denied_evs()
     evs = []
     lines = [
@@ -89,7 +88,7 @@ def _show(arguments: argparse.Namespace) -> int:
     return _report(arguments, fields, lines)
 
 
-def _ask(arguments: argparse.Namespace, client: Client) -> Record:
+def _request(arguments: argparse.Namespace, client: Client) -> Record:
     verb = arguments.verb
     if verb in ("deny", "allow"):
         return _live.deny(client, sorted({ev for run in arguments.evs for ev in run}), verb == "deny")
@@ -115,20 +114,18 @@ def _describe(name: str, record: Record) -> list[str]:
 def _each_endpoint(arguments: argparse.Namespace) -> int:
     """One that fails does not keep the rest from being reached."""
     listing = arguments.verb == "list"
-    endpoints = (
-        list_endpoints() if listing else _live.select(arguments.pid, arguments.port, many=arguments.all)
-    )
+    endpoints = list_endpoints() if listing else select(arguments.pid, arguments.port, many=arguments.all)
     records, lines = [], [] if endpoints else ["no endpoints in this network namespace"]
     errors: list[str] = []
     for endpoint in endpoints:
         try:
-            with _live.talking_to(endpoint) as client:
-                record = _ask(arguments, client)
-            lines += _describe(_live.name_of(endpoint), record)
+            with talking_to(endpoint) as client:
+                record = _request(arguments, client)
+            lines += _describe(name_of(endpoint), record)
         except Error as error:
             record = {"error": str(error)}
             # Other users' processes belong in a listing, and are no failure of it.
-            (lines if listing else errors).append(f"{_live.name_of(endpoint)}: {error}")
+            (lines if listing else errors).append(f"{name_of(endpoint)}: {error}")
         records.append({"pid": endpoint.pid, "port": endpoint.port, **record})
     _report(arguments, {"endpoints": records, **({"error": "; ".join(errors)} if errors else {})}, lines)
     for message in () if arguments.json else errors:
@@ -137,7 +134,7 @@ def _each_endpoint(arguments: argparse.Namespace) -> int:
 
 
 def _events(arguments: argparse.Namespace) -> int:
-    endpoints = _live.select(arguments.pid, arguments.port, many=arguments.all)
+    endpoints = select(arguments.pid, arguments.port, many=arguments.all)
     with contextlib.suppress(KeyboardInterrupt):
         for event in _live.events(endpoints, arguments.follow):
             when = datetime.fromtimestamp(event["time"]).isoformat(" ", "milliseconds")

@@ -1,1 +1,5 @@
-"""What `mrc doctor` looks at, how two hosts probe each other, and what the results mean."""
+"""`mrc doctor`: what the surveys and probes of two hosts mean, and how to fix it."""
+
+from mrc._tools.doctor.cli import configure, run
+
+__all__ = ["configure", "run"]

@@ -7,11 +7,9 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from mrc._doctor.firewall import Chain
-from mrc._doctor.planes import DSCP, Plane, Side, Way
-from mrc._doctor.probes import LARGEST
-from mrc._doctor.survey import WANTED_BUFFER, Nic, Survey
-from mrc._units import format_size
+from mrc._tools.doctor._planes import DSCP, Plane, Side, Way
+from mrc._tools.probe_service import LARGEST, WANTED_BUFFER, Chain, Nic, Survey
+from mrc._util.units import format_size
 
 FAULT, ADVICE = "fault", "advice"
 _STRICT = 1

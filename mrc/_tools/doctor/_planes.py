@@ -3,15 +3,13 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from mrc._doctor.exchange import MAX_ROUND, End, Fate, Passage, Visit
-from mrc._doctor.probes import LARGEST, SMALL, Probe
-from mrc._doctor.survey import Nic, Route
+from mrc._tools.probe_service import LARGEST, MAX_ROUND, SMALL, End, Fate, Nic, Passage, Probe, Route, Visit
 
 DSCP = 48  # what mrc gives its acknowledgements
 ECT0, CE = 0b10, 0b11
-# Seconds to wait after each try. Only a verdict that counts as a fault needs the patience.
-_PATIENT = (0.005, 0.02, 0.05, 0.1, 0.2, 0.3, 0.3)
-_BRISK = (0.005, 0.01, 0.02, 0.04)
+# Seconds to wait after each try. Only a verdict that counts as a fault needs the long waits.
+_LONG_TIMEOUTS = (0.005, 0.02, 0.05, 0.1, 0.2, 0.3, 0.3)
+_SHORT_TIMEOUTS = (0.005, 0.01, 0.02, 0.04)
 _SIZES_PER_ROUND = 12
 
 
@@ -162,7 +160,7 @@ def _search_sizes(visit: Visit, planes: list[Plane]) -> None:
             [plane.probe(size) for size in range(low + 1, high, -(-(high - low) // _SIZES_PER_ROUND))]
             for plane, low, high in bounds
         ]
-        fates = visit.ask([probe for probes in trials for probe in probes], _BRISK)
+        fates = visit.probe([probe for probes in trials for probe in probes], _SHORT_TIMEOUTS)
         narrowed = []
         for (plane, low, high), probes in zip(bounds, trials, strict=True):
             plane.carries = low = max([low, *(probe.size for probe in probes if fates[probe].passed)])
@@ -175,14 +173,14 @@ def _search_sizes(visit: Visit, planes: list[Plane]) -> None:
 def examine(visit: Visit, near: str) -> list[Plane]:
     """`near` is our address on the connection."""
     candidates = _candidates(visit, near)
-    fates = visit.ask([plane.probe() for plane in candidates], _PATIENT)
+    fates = visit.probe([plane.probe() for plane in candidates], _LONG_TIMEOUTS)
     for plane in candidates:
         plane.fate = fates[plane.probe()]
     planes = _choose(candidates)
     working = [plane for plane in planes if plane.fate.passed]
     markings = DSCP << 2, ECT0, CE
     probes = [plane.probe(tos=tos) for plane in working for tos in markings]
-    fates = visit.ask(probes + [plane.probe(plane.mtu) for plane in working], _PATIENT)
+    fates = visit.probe(probes + [plane.probe(plane.mtu) for plane in working], _LONG_TIMEOUTS)
     for plane in working:
         plane.marked = {tos: fates[plane.probe(tos=tos)] for tos in markings}
         plane.carries = plane.mtu if fates[plane.probe(plane.mtu)].passed else None

@@ -6,15 +6,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from mrc import ConnectError, Connection, Endpoint, PlaneStats
-from mrc._doctor import findings
-from mrc._doctor.exchange import End, Visit, near_address
-from mrc._doctor.findings import FAULT, Finding
-from mrc._doctor.planes import Plane, examine
-from mrc._doctor.survey import Survey, subnet_devices, take_survey
-from mrc.perf._client import CONNECT_SECONDS
-from mrc.perf._control import Control
+from mrc._tools.control_channel import Control
+from mrc._tools.dialling import CONNECT_SECONDS
+from mrc._tools.doctor import _findings
+from mrc._tools.doctor._findings import FAULT, Finding
+from mrc._tools.doctor._planes import Plane, examine
+from mrc._tools.probe_service import End, Survey, Visit, near_address, subnet_devices, take_survey
 
-_SETTLING_SECONDS = 2.0
+_DISCOVERY_SECONDS = 2.0
 
 
 @dataclass(frozen=True)
@@ -34,7 +33,7 @@ def _in_order(found: list[Finding]) -> list[Finding]:
 
 def _alone(endpoint: Endpoint) -> Diagnosis:
     survey = take_survey(endpoint)
-    found = [*findings.host_findings("", survey), *findings.strict_filters(survey, subnet_devices(survey))]
+    found = [*_findings.host_findings("", survey), *_findings.strict_filters(survey, subnet_devices(survey))]
     return Diagnosis(survey, [], _in_order(found))
 
 
@@ -45,7 +44,7 @@ def check_host(options: dict[str, Any]) -> Diagnosis:
 
 
 def _is_in_use(plane: Plane, up: list[PlaneStats]) -> bool:
-    """mrc may have settled on other addresses of the same interfaces. That is no excuse for a fault here."""
+    """mrc may have chosen other addresses of the same interfaces. That is no excuse for a fault here."""
     near, far = (
         {nic.address for nic in side.end.survey.nics if plane.should_work and nic.name == side.nic.name}
         | {side.nic.address}
@@ -56,7 +55,7 @@ def _is_in_use(plane: Plane, up: list[PlaneStats]) -> bool:
 
 def _mark_planes_in_use(planes: list[Plane], connection: Connection) -> None:
     """A firewall may treat mrc's port and the probes' differently, so the connection has a say too."""
-    deadline = time.monotonic() + _SETTLING_SECONDS
+    deadline = time.monotonic() + _DISCOVERY_SECONDS
     while True:
         up = [plane for plane in connection.stats().planes if plane.state == "up"]
         for plane in planes:
@@ -76,9 +75,9 @@ def _pair_findings(ends: tuple[End, End], planes: list[Plane], port: int) -> lis
     found: list[Finding] = []
     for end, names, ours, theirs in zip(ends, paired, spare, reversed(spare), strict=True):
         # A routed plane loses its routes with its link. Its other end, left without a partner, gives it away.
-        found += findings.host_findings(end.name, end.survey, names | set(ours if theirs else ()))
-        found += [findings.unpaired(end.name, nic) for nic in ours.values() if nic.up and nic.carrier]
-    return found + [finding for plane in planes for finding in findings.plane_findings(plane, port)]
+        found += _findings.host_findings(end.name, end.survey, names | set(ours if theirs else ()))
+        found += [_findings.unpaired(end.name, nic) for nic in ours.values() if nic.up and nic.carrier]
+    return found + [finding for plane in planes for finding in _findings.plane_findings(plane, port)]
 
 
 def check_pair(address: str, options: dict[str, Any], timeout: float | None) -> Diagnosis:
@@ -88,7 +87,7 @@ def check_pair(address: str, options: dict[str, Any], timeout: float | None) -> 
             control = Control(endpoint.connect(address, timeout=timeout or CONNECT_SECONDS))
         except ConnectError as error:
             alone = _alone(endpoint)
-            found = [*alone.findings, findings.unreachable(alone.survey, address, str(error))]
+            found = [*alone.findings, _findings.unreachable(alone.survey, address, str(error))]
             return Diagnosis(alone.survey, [], found, str(error))
         cleanup.callback(control.finish)
         visit = Visit(control, endpoint, cleanup)

@@ -5,13 +5,13 @@ import dataclasses
 import json
 from typing import Any
 
-from mrc._command import FAILED, UsageError
-from mrc._doctor.findings import FAULT
-from mrc._doctor.planes import Plane
-from mrc._doctor.visit import Diagnosis, check_host, check_pair
-from mrc._environment import endpoint_options
-from mrc.perf._options import add_dialling, chosen_address
-from mrc.perf._text import table
+from mrc._tools.command import FAILED, UsageError
+from mrc._tools.dialling import add_dialling, chosen_address
+from mrc._tools.doctor._findings import FAULT
+from mrc._tools.doctor._planes import Plane
+from mrc._tools.doctor._visit import Diagnosis, check_host, check_pair
+from mrc._tools.internals import endpoint_options
+from mrc._util.text import table
 
 _SCHEMA_VERSION = 1
 

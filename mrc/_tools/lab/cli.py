@@ -3,34 +3,20 @@
 import argparse
 import json
 import os
-import re
 import signal
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
-from mrc._command import UsageError
-from mrc._units import format_rate, format_size, parse_size
-from mrc.lab import Lab, LeafSpine, Queue, _server, isolate
-from mrc.lab._namespace import join
-from mrc.lab._server import Message
+from mrc._tools.command import UsageError
+from mrc._util.text import table
+from mrc._util.units import format_rate, format_size, parse_duration, parse_share, parse_size
+from mrc.lab import Lab, LeafSpine, Queue, daemon, isolate
+from mrc.lab.daemon import Message
 
 _REPORT_VERSION = 1
 
 
-def _share(text: str) -> float:
-    if not re.fullmatch(r"(\d+\.?\d*|\.\d+)%?", text):
-        raise ValueError(f"{text!r} is not a share such as 2% or 0.02")
-    return float(text[:-1]) / 100 if text.endswith("%") else float(text)
-
-
-def _seconds(text: str) -> float:
-    match = re.fullmatch(r"(\d+\.?\d*|\.\d+)(s|ms|us|µs)?", text)
-    if match is None:
-        raise ValueError(f"{text!r} is not a time such as 3s, 25ms or 100us")
-    return float(match[1]) / {None: 1, "s": 1, "ms": 1e3}.get(match[2], 1e6)
-
-
-_VALUES: dict[str, Callable[[str], float]] = {"SHARE": _share, "BYTES": parse_size}
+_VALUES: dict[str, Callable[[str], float]] = {"SHARE": parse_share, "BYTES": parse_size}
 _FAULTS = {
     "drop": ("SHARE", "lose packets at random"),
     "black-hole": ("", "lose every packet, while links stay up"),
@@ -58,9 +44,7 @@ _INJECT_HELP = "\n".join(
 
 
 def _print_table(*rows: Sequence[object]) -> None:
-    widths = [max(len(str(cell)) for cell in column) for column in zip(*rows, strict=True)]
-    for row in rows:
-        print("  ".join(str(cell).ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+    print(*table(rows), sep="\n")
 
 
 def _print_faults(report: Message) -> None:
@@ -126,7 +110,7 @@ def _up(arguments: argparse.Namespace) -> Message:
         "queue": _queue(arguments),
     }
     planes = arguments.planes if arguments.planes is not None else len(rates) if len(rates) > 1 else 4
-    return _server.start(arguments.name, lambda: Lab(arguments.hosts, planes, **options))
+    return daemon.start(arguments.name, lambda: Lab(arguments.hosts, planes, **options))
 
 
 def _inject(arguments: argparse.Namespace) -> Message:
@@ -135,9 +119,11 @@ def _inject(arguments: argparse.Namespace) -> Message:
         raise UsageError(f"{arguments.fault} takes {' '.join(names) or 'no value'}")
     if arguments.unplug and arguments.fault != "flap":
         raise UsageError("--unplug goes with flap")
-    values = [_VALUES.get(name, _seconds)(text) for name, text in zip(names, arguments.values, strict=False)]
+    values = [
+        _VALUES.get(name, parse_duration)(text) for name, text in zip(names, arguments.values, strict=False)
+    ]
     options = {"unplug": True} if arguments.unplug else {}
-    return _server.ask(
+    return daemon.request(
         arguments.name,
         "inject",
         target=arguments.target,
@@ -168,9 +154,8 @@ def _become(command: list[str]) -> NoReturn:
 
 def _run_on_host(arguments: argparse.Namespace) -> NoReturn:
     command = _command(arguments)
-    os.environ[_server.FOLDER_VARIABLE] = str(_server.folder())  # The uid, and so the default, may change.
-    place = _server.ask(arguments.name, "locate", host=arguments.host)
-    join(place["pid"], place["descriptor"])
+    os.environ[daemon.FOLDER_VARIABLE] = str(daemon.folder())  # The uid, and so the default, may change.
+    daemon.join_host(arguments.name, arguments.host)
     _become(command)
 
 
@@ -216,7 +201,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         return action
 
     _configure_up(add("up", "build a fabric and leave it running", _up, _print_lab))
-    add("show", "print addresses, counters and faults", lambda a: _server.ask(a.name, "show"), _print_lab)
+    add("show", "print addresses, counters and faults", lambda a: daemon.request(a.name, "show"), _print_lab)
     on_host = add("run", "run a command on a host", _run_on_host)
     on_host.add_argument("host", metavar="HOST", help="h0, h1, ...")
     inject = add("inject", "start a fault", _inject, _print_faults)
@@ -225,12 +210,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
     inject.add_argument("fault", metavar="FAULT", choices=_FAULTS, help="what, as below")
     inject.add_argument("values", metavar="VALUE", nargs="*", default=[], help="how much")
     inject.add_argument("--unplug", action="store_true", help="flap by losing the carrier")
-    clear = add("clear", "end faults", lambda a: _server.ask(a.name, "clear", numbers=a.ids), _print_faults)
+    clear = add(
+        "clear", "end faults", lambda a: daemon.request(a.name, "clear", numbers=a.ids), _print_faults
+    )
     clear.add_argument("ids", metavar="ID", type=int, nargs="*", help="which faults (all)")
     add(
         "down",
         "end the fabric and every process on it",
-        lambda a: _server.ask(a.name, "down"),
+        lambda a: daemon.request(a.name, "down"),
         lambda _: None,
     )
     isolated = add("isolate", "run a command with the right to build labs", _run_isolated)

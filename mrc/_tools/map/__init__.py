@@ -1,3 +1,5 @@
-"""What is behind `mrc map`. Its interface is the command; the modules are private."""
+"""`mrc map`: probes every path, and locates the bad link."""
 
-__all__: list[str] = []
+from mrc._tools.map.cli import configure, run
+
+__all__ = ["configure", "run"]

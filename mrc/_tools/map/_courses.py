@@ -6,17 +6,11 @@ from collections.abc import Callable, Sequence
 from ipaddress import IPv6Address, ip_address
 from typing import TYPE_CHECKING, NamedTuple
 
-from mrc._command import UsageError
-from mrc._errors import Error
-from mrc.ctl._config import Config
-from mrc.ctl._evs import EV
-from mrc.ctl._items import Route
-from mrc.ctl._numbering import Numbering
-from mrc.ctl._planes import IPAddress
-from mrc.ctl._profile import Profile
-from mrc.ctl._srv6 import Fabric, Peer, Srv6
-from mrc.map._prober import Course, Prober
-from mrc.map._wire import End
+from mrc import Error
+from mrc._profile import EV, Config, Fabric, IPAddress, Peer, Profile, Srv6
+from mrc._tools.command import UsageError
+from mrc._tools.map._prober import Course, Prober
+from mrc._tools.map._wire import End
 
 if TYPE_CHECKING:
     from mrc import Connection
@@ -93,7 +87,7 @@ class SourceRoutes:
     """The programs as the kernel holds them, which a deny list may have made differ from the file's."""
 
     def __init__(self, config: Config, srv6: Srv6) -> None:
-        from mrc.ctl._kernel import Kernel  # pyroute2 is slow to load, and only this needs it
+        from mrc._tools.netlink import Kernel, Numbering, Route  # Only this needs pyroute2.
 
         self._config, self._srv6 = config, srv6
         with Kernel.open() as kernel:

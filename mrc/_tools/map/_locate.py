@@ -13,7 +13,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from mrc.ctl._srv6 import Path
+from mrc._profile import Path
 
 Part = tuple[str, ...]  # a switch, or the two ends of a link in alphabetical order
 

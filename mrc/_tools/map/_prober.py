@@ -12,10 +12,9 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
-from mrc.ctl._planes import IPAddress
-from mrc.ctl._srv6 import Path
-from mrc.map import _wire
-from mrc.map._wire import End
+from mrc._profile import IPAddress, Path
+from mrc._tools.map import _wire
+from mrc._tools.map._wire import End
 
 _IP_PKTINFO, _IPV6_FLOWINFO, _SO_TIMESTAMPNS = 8, 11, 35
 _TIMESPEC = struct.Struct("ll")

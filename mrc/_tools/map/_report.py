@@ -5,10 +5,11 @@ import statistics
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from mrc.ctl._config import VERSION
-from mrc.map._locate import Fault, Part
-from mrc.map._prober import Course
-from mrc.map._survey import Survey
+from mrc._profile import VERSION
+from mrc._tools.map._locate import Fault, Part
+from mrc._tools.map._prober import Course
+from mrc._tools.map._survey import Survey
+from mrc._util.units import format_duration
 
 _REPORT_VERSION = 1
 _MOST_ROWS = 20
@@ -60,7 +61,7 @@ def as_json(survey: Survey, notes: Sequence[str]) -> str:
 
 def _figures(courses: Sequence[Course]) -> list[str]:
     sent, rtts = sum(c.sent for c in courses), sorted(rtt for c in courses for rtt in c.rtts)
-    times = [f"{rtts[place] * 1e6:.0f} us" if rtts else "-" for place in (len(rtts) // 2, -1)]
+    times = [format_duration(rtts[place]) if rtts else "-" for place in (len(rtts) // 2, -1)]
     return [str(sent), f"{1 - len(rtts) / sent:.1%}", *times]
 
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from mrc.map._locate import Fault, Reading, is_lossy, locate
-from mrc.map._prober import Course, Prober
+from mrc._tools.map._locate import Fault, Reading, is_lossy, locate
+from mrc._tools.map._prober import Course, Prober
 
 _SECOND_LOOK = 10  # times the first: enough to tell a link losing 5% from the switch at its end
 _MOST_SECOND_LOOKS = 100  # times the first count, over all courses

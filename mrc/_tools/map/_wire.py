@@ -1,15 +1,15 @@
 """EV probes and their answers, as bytes."""
 
 import struct
-import zlib
 from ipaddress import IPv4Address, IPv6Address
 from typing import NamedTuple
 
+from mrc._util.icrc import invariant_crc
+
 SIZE = 52  # of an answer. A request is padded to match, so that answering amplifies nothing.
 REQUEST, ANSWER = 0xD8, 0xD9
-_EV_PROBE, _ENDPOINT_QUEUE_PAIR, _DEFAULT_PARTITION, _UDP = 1, 2, 0xFFFF, 17
+_EV_PROBE, _ENDPOINT_QUEUE_PAIR, _DEFAULT_PARTITION = 1, 2, 0xFFFF
 _BASE_HEADER = struct.Struct("!BxHII")
-_ONES = b"\xff"
 
 
 class End(NamedTuple):
@@ -18,15 +18,7 @@ class End(NamedTuple):
 
 
 def _icrc(source: End, target: End, body: bytes) -> bytes:
-    """RoCE's invariant CRC: what routers may change counts as ones, and the IPv4 identification as 0."""
-    length = 8 + len(body) + 4
-    if source.address.version == 4:
-        ip = struct.pack("!BBHHHBBH", 0x45, 0xFF, 20 + length, 0, 0x4000, 0xFF, _UDP, 0xFFFF)
-    else:
-        ip = struct.pack("!IHBB", 0x6FFFFFFF, length, _UDP, 0xFF)
-    udp = struct.pack("!HHHH", source.port, target.port, length, 0xFFFF)
-    covered = (_ONES * 8, ip, source.address.packed, target.address.packed, udp, body[:4], _ONES, body[5:])
-    return zlib.crc32(b"".join(covered)).to_bytes(4, "little")
+    return invariant_crc((source.address.packed, source.port), (target.address.packed, target.port), body)
 
 
 def request(source: End, target: End, identifier: int) -> bytes:

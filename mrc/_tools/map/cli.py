@@ -7,14 +7,12 @@ from collections.abc import Callable
 from pathlib import Path
 
 import mrc
-from mrc._command import FAILED, UsageError
-from mrc._environment import default_port, endpoint_options
-from mrc.ctl._config import Config, load
-from mrc.ctl._profile import profile_of
-from mrc.ctl._srv6 import Srv6
-from mrc.map import _courses, _report
-from mrc.map._prober import Course, Prober
-from mrc.map._survey import survey
+from mrc._profile import Config, Srv6, load, profile_of
+from mrc._tools.command import FAILED, UsageError
+from mrc._tools.internals import default_port, endpoint_options
+from mrc._tools.map import _courses, _report
+from mrc._tools.map._prober import Course, Prober
+from mrc._tools.map._survey import survey
 
 
 def _between(kind: Callable[[str], float], low: float, high: float) -> Callable[[str], float]:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from ipaddress import IPv6Address
 
-from mrc.ctl._planes import IPAddress, IPInterface, IPNetwork
+from mrc._profile import IPAddress, IPInterface, IPNetwork
 
 MAIN_TABLE = 254
 

@@ -21,7 +21,7 @@ from pyroute2.netlink.rtnl.ifaddrmsg import IFA_F_NODAD, IFA_F_TEMPORARY
 from pyroute2.netlink.rtnl.ifinfmsg import IFF_UP
 from pyroute2.netlink.rtnl.rtmsg import LWTUNNEL_ENCAP_SEG6, LWTUNNEL_ENCAP_SEG6_LOCAL, rtmsg
 
-from mrc.ctl._items import Address, Route, Rule, Setting, Vlan
+from mrc._tools.netlink._items import Address, Route, Rule, Setting, Vlan
 
 PROTOCOL = 77  # `ip route show table all proto 77`
 GROUP = 4971  # `ip link show group 4971`

@@ -3,10 +3,8 @@
 import dataclasses
 from collections.abc import Sequence
 
-from mrc.ctl._config import Config
-from mrc.ctl._items import MAIN_TABLE, Item, Route, Rule
-from mrc.ctl._planes import MAX_PLANES
-from mrc.ctl._section import ConfigError
+from mrc._profile import MAX_PLANES, Config, ConfigError
+from mrc._tools.netlink._items import MAIN_TABLE, Item, Route, Rule
 
 _FIRST_TABLE = 49710
 _PRIORITY = 4971

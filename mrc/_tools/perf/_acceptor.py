@@ -9,12 +9,12 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from mrc import Connection, Endpoint, Error
-from mrc._address import parse
-from mrc.perf import _tcp
-from mrc.perf._control import Control, Failed
-from mrc.perf._link import Link, MrcLink
-from mrc.perf._messages import Join, Ready, Request
-from mrc.perf._streams import Memory
+from mrc._tools.control_channel import Control, Failed
+from mrc._tools.internals import listening_hosts
+from mrc._tools.perf import _tcp
+from mrc._tools.perf._link import Link, MrcLink
+from mrc._tools.perf._messages import Join, Ready, Request
+from mrc._tools.perf._streams import Memory
 
 _POLL_SECONDS = 0.1
 _JOIN_SECONDS = 2.0
@@ -22,14 +22,14 @@ _JOIN_SECONDS = 2.0
 Joins = queue.Queue[tuple[Join, Connection]]
 
 
-class Lobby:
+class JoinTable:
     """Hands connections to the test whose cookie they know."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._waiting: dict[str, Joins] = {}
 
-    def enter(self, join: Join, connection: Connection) -> None:
+    def deliver(self, join: Join, connection: Connection) -> None:
         with self._lock:
             if join.cookie not in self._waiting or self._waiting[join.cookie].full():
                 raise Failed(f"{connection.peer} tried to join a test that is not starting")
@@ -47,7 +47,7 @@ class Lobby:
                 joins.get()[1].abort()
 
 
-class Gathering:
+class Acceptor:
     """What it opens for the test is closed by `cleanup`."""
 
     def __init__(
@@ -68,7 +68,7 @@ class Gathering:
         links: dict[int, Link] = {}
         deadline = time.monotonic() + self._plan.setup_seconds
         while len(links) < self._count:
-            if time.monotonic() > deadline or self._control.has_news() or self._stopping.is_set():
+            if time.monotonic() > deadline or self._control.has_message() or self._stopping.is_set():
                 raise Failed("the streams did not connect")
             with contextlib.suppress(TimeoutError, queue.Empty):
                 index, link = next_link()
@@ -80,7 +80,7 @@ class Gathering:
     def over_tcp(self, endpoint: Endpoint) -> list[Link]:
         # The client's word alone must not open a port on an address that the server was told to leave out.
         ours = {plane.local for plane in self._control.connection.stats().planes}
-        ours |= {host for host, _ in parse(endpoint.address)}
+        ours |= listening_hosts(endpoint)
         if self._dialled not in ours:
             raise Failed(f"for --tcp, dial one of {', '.join(sorted(ours))}")
 
@@ -92,7 +92,7 @@ class Gathering:
         with _tcp.listen(self._dialled, endpoint.port, self._plan) as listener:
             return self._collect(listener.getsockname()[1], [""] * self._count, next_link)
 
-    def over_mrc(self, shared: Endpoint, options: dict[str, Any], lobby: Lobby) -> list[Link]:
+    def over_mrc(self, shared: Endpoint, options: dict[str, Any], table: JoinTable) -> list[Link]:
         plan, endpoint = self._plan, shared
         spraying: dict[str, Any] = {
             name: value for name, value in {"paths": plan.paths, "burst": plan.burst}.items() if value
@@ -106,17 +106,17 @@ class Gathering:
 
         def next_link() -> tuple[int, Link]:
             if endpoint is not shared:
-                self._let_in(endpoint.accept(timeout=_POLL_SECONDS), lobby)
+                self._admit(endpoint.accept(timeout=_POLL_SECONDS), table)
             join, connection = joins.get(timeout=_POLL_SECONDS)
             self._cleanup.callback(connection.abort)
             return join.stream, MrcLink(plan, connection, join.token)
 
-        with lobby.expect(self._cookie, self._count) as joins:
+        with table.expect(self._cookie, self._count) as joins:
             return self._collect(endpoint.port, tokens, next_link)
 
     @staticmethod
-    def _let_in(connection: Connection, lobby: Lobby) -> None:
+    def _admit(connection: Connection, table: JoinTable) -> None:
         try:
-            lobby.enter(Control(connection).receive(Join, timeout=_JOIN_SECONDS), connection)
+            table.deliver(Control(connection).receive(Join, timeout=_JOIN_SECONDS), connection)
         except Error:
             connection.abort()

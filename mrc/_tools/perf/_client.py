@@ -5,14 +5,13 @@ from collections.abc import Callable
 from typing import Any
 
 from mrc import Endpoint, Error
-from mrc.perf import _tcp
-from mrc.perf._control import Control, Failed, peer_host
-from mrc.perf._link import Link, MrcLink
-from mrc.perf._messages import Join, Plan, Ready, Request, Start
-from mrc.perf._run import Interval, Outcome, Run
-from mrc.perf._streams import Memory, make_streams
-
-CONNECT_SECONDS = 10.0
+from mrc._tools.control_channel import Control, Failed, peer_host
+from mrc._tools.dialling import CONNECT_SECONDS
+from mrc._tools.perf import _tcp
+from mrc._tools.perf._link import Link, MrcLink
+from mrc._tools.perf._messages import Join, Plan, Ready, Request, Start
+from mrc._tools.perf._run import Interval, Outcome, Run
+from mrc._tools.perf._streams import Memory, make_streams
 
 
 def _connect_streams(

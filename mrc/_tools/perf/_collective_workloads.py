@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from mrc._collectives import Group
+from mrc import Group
 from mrc._collectives.handle import Handle
 
 Array = NDArray[Any]

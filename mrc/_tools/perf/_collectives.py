@@ -15,12 +15,11 @@ from typing import Any
 
 import numpy as np
 
-from mrc._collectives import Group
+from mrc import Error, Group
 from mrc._collectives.rendezvous import VARIABLES, Launch
-from mrc._command import FAILED, UsageError
-from mrc._errors import Error
-from mrc._units import parse_size
-from mrc.perf._collective_workloads import DATATYPES, KINDS, OPS, Workload
+from mrc._tools.command import FAILED, UsageError
+from mrc._tools.perf._collective_workloads import DATATYPES, KINDS, OPS, Workload
+from mrc._util.units import parse_size
 
 NAMES = tuple(KINDS)
 

@@ -18,16 +18,14 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from mrc._command import FAILED
-from mrc._units import format_rate, format_size
+from mrc._tools.command import FAILED, between
+from mrc._tools.control_channel import Failed
+from mrc._tools.perf._client import run_client
+from mrc._tools.perf._messages import Plan
+from mrc._tools.perf._report import Json, interval_json, report_json
+from mrc._tools.perf._run import Interval
+from mrc._util.units import format_duration, format_rate, format_size
 from mrc.lab import Fault, Lab, LabUnavailable, isolate
-from mrc.perf._client import run_client
-from mrc.perf._control import Failed
-from mrc.perf._messages import Plan
-from mrc.perf._options import between
-from mrc.perf._report import Json, interval_json, report_json
-from mrc.perf._run import Interval
-from mrc.perf._text import format_seconds
 
 _PLANES, _PLANE_RATE = 4, 500e6
 _VICTIM = 0  # the plane that was dialled, whose loss would end a TCP connection
@@ -103,7 +101,7 @@ class _Show:
         self.cut_at: float | None = None
         self.healed_at: float | None = None
         self._names = stage.interfaces.split(",")
-        self._news = ""
+        self._notice = ""
         self._lines = 0
 
     def _rates(self, name: str) -> list[float]:
@@ -144,7 +142,7 @@ class _Show:
             grid.add_row(
                 name, history, f"{format_rate(rates[-1]):>10}", Text(state, "" if state == "up" else "red")
             )
-        return Group(grid, Text(f"\n{self.intervals[-1]['sum']['end']:4.1f} s  {self._news}", "bold"))
+        return Group(grid, Text(f"\n{self.intervals[-1]['sum']['end']:4.1f} s  {self._notice}", "bold"))
 
     def _print_line(self, now: float) -> None:
         names = [*self._names, "all"]
@@ -157,14 +155,14 @@ class _Show:
     def take(self, interval: Interval) -> None:
         self.intervals.append(interval_json(self._plan, interval))
         now = interval.after.seconds
-        news = "" if interval.after.error else self._act(now)
-        self._news = news or self._news
+        notice = "" if interval.after.error else self._act(now)
+        self._notice = notice or self._notice
         if self.live:
             self.live.update(self._picture(), refresh=True)
-        elif news or len(self.intervals) - self._lines == _TICKS_PER_LINE:
+        elif notice or len(self.intervals) - self._lines == _TICKS_PER_LINE:
             self._print_line(now)
-            if news:
-                self._console.print(f"        -- {news}")
+            if notice:
+                self._console.print(f"        -- {notice}")
 
 
 def _goodput(intervals: list[Json], start: float, end: float) -> float:
@@ -200,7 +198,7 @@ def _verdict(document: Json) -> list[str]:
         *lines,
         f"Goodput was {before} before the cut, {during} during it, {after} after.",
         f"The cut swallowed {cut['packets_dropped']} packets, and the application saw no error.",
-        f"The longest pause between 1 MiB writes was {format_seconds(sent['longest_pause'])}.",
+        f"The longest pause between 1 MiB writes was {format_duration(sent['longest_pause'])}.",
     ]
 
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from mrc import Connection, RemoteRegion, Transfer
-from mrc.perf._control import Failed
-from mrc.perf._messages import Plan, PlaneCount
-from mrc.perf._pattern import Bytes
+from mrc._tools.control_channel import Failed
+from mrc._tools.perf._messages import Plan, PlaneCount
+from mrc._tools.perf._pattern import Bytes
 
 _CREDIT_TAG = 1
 _NUMBER_MASK = 0xFFFFFFFF

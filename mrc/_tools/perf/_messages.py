@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from mrc.perf._pattern import WORKING_SET, pattern_size
+from mrc._tools.perf._pattern import WORKING_SET, pattern_size
 
 MAX_STREAMS = 64
 MAX_DEPTH = 4096
@@ -96,11 +96,6 @@ class Ready:
     cookie: str
     port: int
     tokens: list[str]
-
-
-@dataclass(frozen=True)
-class Examine:
-    """Takes the place of a Request when the client is `mrc doctor`."""
 
 
 @dataclass(frozen=True)

@@ -1,23 +1,19 @@
 """The flags of the pair tests, and what they ask for."""
 
 import argparse
-import contextlib
-import ipaddress
-import math
 import os
 import secrets
-from collections.abc import Callable
 from typing import Any
 
-from mrc._command import UsageError
-from mrc._environment import default_port, endpoint_options
-from mrc._units import format_size, parse_size
-from mrc.perf._messages import MAX_BURST, MAX_DEPTH, MAX_PATHS, MAX_STREAMS, Plan
-from mrc.perf._server import Limits
-from mrc.perf._streams import MAX_ROUND_TRIPS
+from mrc._tools.command import LONGEST_SECONDS, UsageError, between, forbid
+from mrc._tools.dialling import add_dialling
+from mrc._tools.internals import endpoint_options
+from mrc._tools.perf._messages import MAX_BURST, MAX_DEPTH, MAX_PATHS, MAX_STREAMS, Plan
+from mrc._tools.perf._server import Limits
+from mrc._tools.perf._streams import MAX_ROUND_TRIPS
+from mrc._util.units import format_size, parse_size
 
 _LARGEST = (1 << 63) - 1
-_LONGEST = 366 * 86400
 _LATENCY_SECONDS, _LATENCY_LENGTH = 2.0, 8
 _SERVER_FLAGS = ("one_off", "max_memory", "max_time")
 _CLIENT_FLAGS = (
@@ -36,32 +32,7 @@ _CLIENT_FLAGS = (
 )
 
 
-def between(convert: Callable[[str], float], least: float, most: float) -> Callable[[str], float]:
-    def parse(text: str) -> float:
-        try:
-            value = convert(text)
-        except ValueError as error:
-            if convert is parse_size:
-                raise argparse.ArgumentTypeError(str(error)) from None
-            value = math.nan
-        if not least <= value <= most:
-            kind = "a size" if convert is parse_size else "a whole number" if convert is int else "a number"
-            raise argparse.ArgumentTypeError(f"{text!r} is not {kind} from {least} to {most}")
-        return value
-
-    return parse
-
-
-_size, _seconds = between(parse_size, 1, _LARGEST), between(float, 0.001, _LONGEST)
-
-
-def add_dialling(parser: argparse.ArgumentParser) -> None:
-    """The flags that `mrc doctor` has too."""
-    add = parser.add_argument
-    add("-p", "--port", type=between(int, 0, 65535), help="the server's UDP port (MRC_PORT, or 4971)")
-    add("--interfaces", metavar="LIST", help="use only these interfaces or addresses (MRC_INTERFACES)")
-    add("--timeout", type=_seconds, metavar="SECONDS", help="how long to try to connect (10)")
-    add("-J", "--json", action="store_true", help="print only JSON")
+_size, _seconds = between(parse_size, 1, _LARGEST), between(float, 0.001, LONGEST_SECONDS)
 
 
 def _add_common(parser: argparse.ArgumentParser, required: bool) -> None:
@@ -87,7 +58,13 @@ def configure_throughput(parser: argparse.ArgumentParser) -> None:
     add("-R", "--reverse", action="store_true", help="the server sends")
     add("--bidir", action="store_true", help="both ends send")
     add = client.add_argument
-    add("-i", "--interval", type=between(float, 0, _LONGEST), metavar="SECONDS", help="0 for no reports (1)")
+    add(
+        "-i",
+        "--interval",
+        type=between(float, 0, LONGEST_SECONDS),
+        metavar="SECONDS",
+        help="0 for no reports (1)",
+    )
     add("-l", "--length", type=_size, metavar="SIZE", help="of each message (1M)")
     add("-P", "--parallel", type=between(int, 1, MAX_STREAMS), metavar="N", help="connections each way (1)")
     add("--depth", type=between(int, 1, MAX_DEPTH), metavar="N", help="messages in flight on each (16)")
@@ -106,12 +83,6 @@ def configure_latency(parser: argparse.ArgumentParser) -> None:
     add("-n", "--iterations", type=between(int, 1, MAX_ROUND_TRIPS), metavar="N", help="round trips instead")
 
 
-def _forbid(arguments: argparse.Namespace, names: tuple[str, ...], reason: str) -> None:
-    for name in names:
-        if (value := getattr(arguments, name)) is not None and value is not False:
-            raise UsageError(f"--{name.replace('_', '-')} {reason}")
-
-
 def _given(**values: Any) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
 
@@ -120,35 +91,18 @@ def check_role(arguments: argparse.Namespace) -> None:
     if arguments.server == (arguments.client is not None):
         raise UsageError("give either -s to serve or -c HOST to test (see 'mrc-perf --help')")
     if arguments.server:
-        _forbid(arguments, _CLIENT_FLAGS, "is for the client, which sets the test")
+        forbid(arguments, _CLIENT_FLAGS, "is for the client, which sets the test")
     else:
-        _forbid(arguments, _SERVER_FLAGS, "is for the server")
+        forbid(arguments, _SERVER_FLAGS, "is for the server")
 
 
 def chosen_limits(arguments: argparse.Namespace) -> Limits:
     return Limits(**_given(memory=arguments.max_memory, seconds=arguments.max_time))
 
 
-def chosen_port(arguments: argparse.Namespace) -> int:
-    return default_port() if arguments.port is None else int(arguments.port)
-
-
-def chosen_address(host: str, arguments: argparse.Namespace) -> str:
-    """HOST may bring its own port, or be an endpoint's whole `.address`."""
-    port = chosen_port(arguments)
-    if not host or not port:
-        raise UsageError("a client needs a host, and a port above 0")
-    with contextlib.suppress(ValueError):
-        return f"[{ipaddress.IPv6Address(host.removeprefix('[').removesuffix(']'))}]:{port}"
-    if ":" not in host:
-        return f"{host}:{port}"
-    _forbid(arguments, ("port",), f"is one too many: {host} has a port already")
-    return host
-
-
 def chosen_endpoint(arguments: argparse.Namespace) -> dict[str, Any]:
     if arguments.bind is not None:
-        _forbid(arguments, ("interfaces",), "and --bind both choose the addresses: give one")
+        forbid(arguments, ("interfaces",), "and --bind both choose the addresses: give one")
     interfaces = arguments.interfaces if arguments.bind is None else arguments.bind
     options: dict[str, Any] = endpoint_options(interfaces=interfaces)
     return options | _given(paths=arguments.paths, burst=arguments.burst, threads=arguments.threads)
@@ -156,9 +110,9 @@ def chosen_endpoint(arguments: argparse.Namespace) -> dict[str, Any]:
 
 def _plan(arguments: argparse.Namespace, amount: int | None, seconds: float, **fields: Any) -> Plan:
     if arguments.tcp:
-        _forbid(arguments, ("paths", "burst", "bind", "threads"), "does not apply to --tcp")
+        forbid(arguments, ("paths", "burst", "bind", "threads"), "does not apply to --tcp")
     else:
-        _forbid(arguments, ("congestion",), "needs --tcp")
+        forbid(arguments, ("congestion",), "needs --tcp")
     plan = Plan(
         seconds=0.0 if amount else arguments.time or seconds,
         amount=amount or 0,

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from mrc.perf._messages import Plan, PlaneCount, Result, StreamCount
-from mrc.perf._run import Interval, Outcome
+from mrc._tools.perf._messages import Plan, PlaneCount, Result, StreamCount
+from mrc._tools.perf._run import Interval, Outcome
 
 SCHEMA_VERSION = 1
 Json = dict[str, Any]

@@ -9,9 +9,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from mrc import Error
-from mrc.perf._control import Control, Failed
-from mrc.perf._messages import Plan, PlaneCount, Result, StreamCount
-from mrc.perf._streams import Pinger, Stream
+from mrc._tools.control_channel import Control, Failed
+from mrc._tools.perf._messages import Plan, PlaneCount, Result, StreamCount
+from mrc._tools.perf._streams import Pinger, Stream
 
 STALL_SECONDS = 30.0
 _POLL_SECONDS = 0.2  # seldom enough to stay out of a latency test's 99.9th percentile
@@ -147,7 +147,7 @@ class Run:
             if now >= self._started + tick:
                 interval, tick = self._interval(self._totals()), self._next_tick(period)
                 report(interval)
-            if not outcome.theirs and self._control.has_news():
+            if not outcome.theirs and self._control.has_message():
                 self._hear_result(_LAST_WORD_SECONDS)
             if outcome.theirs and outcome.theirs.error:
                 return

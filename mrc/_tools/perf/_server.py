@@ -8,15 +8,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from mrc import Connection, Endpoint, Error
-from mrc._units import format_size
-from mrc.perf._control import Control, Failed
-from mrc.perf._gathering import Gathering, Lobby
-from mrc.perf._messages import Examine, Join, Plan, Request, Start
-from mrc.perf._run import STALL_SECONDS, Outcome, Run
-from mrc.perf._streams import Memory, make_streams
+from mrc._tools.control_channel import Control, Examine, Failed
+from mrc._tools.perf._acceptor import Acceptor, JoinTable
+from mrc._tools.perf._messages import Join, Plan, Request, Start
+from mrc._tools.perf._run import STALL_SECONDS, Outcome, Run
+from mrc._tools.perf._streams import Memory, make_streams
+from mrc._util.units import format_size
 
 MAX_CLIENTS = 32
-_MAX_STRANGERS = 256  # connections that have yet to say what they want
+_MAX_PENDING = 256  # connections that have yet to say what they want
 _POLL_SECONDS = 0.1
 
 
@@ -30,7 +30,7 @@ class Limits:
 
 
 class Server:
-    """`options` are the endpoint's. Clients' threads pass ended tests to `report` and other news to `log`."""
+    """`options` are the endpoint's. Clients' threads pass ended tests to `report` and the rest to `log`."""
 
     def __init__(
         self,
@@ -45,9 +45,9 @@ class Server:
         self.failures = 0
         self._options, self._limits, self._report, self._log = options, limits, report, log
         self._lock = threading.Lock()
-        self._strangers = threading.Semaphore(_MAX_STRANGERS)
+        self._pending = threading.Semaphore(_MAX_PENDING)
         self._threads: dict[Connection, threading.Thread] = {}
-        self._lobby = Lobby()
+        self._joins = JoinTable()
         self._clients = self._memory = 0
         self._one_off = False
 
@@ -66,7 +66,7 @@ class Server:
             self.endpoint.close()
 
     def _admit(self, connection: Connection) -> None:
-        if self._strangers.acquire(blocking=False):
+        if self._pending.acquire(blocking=False):
             self._threads[connection] = thread = threading.Thread(
                 target=self._attend, args=[connection], daemon=True
             )
@@ -80,9 +80,9 @@ class Server:
                 control = Control(connection)
                 first: object = control.receive(Request, Join, Examine, timeout=self._limits.stall_seconds)
             finally:
-                self._strangers.release()
+                self._pending.release()
             if isinstance(first, Join):
-                self._lobby.enter(first, connection)
+                self._joins.deliver(first, connection)
             else:
                 self._serve_client(control, first)
         except Error as error:
@@ -93,7 +93,7 @@ class Server:
 
     def _serve_client(self, control: Control, first: object) -> None:
         if not isinstance(first, Request):
-            from mrc._doctor.exchange import answer  # Only the doctor needs pyroute2.
+            from mrc._tools.probe_service import answer  # Only the doctor needs pyroute2.
 
             with self._place(control):
                 answer(control, self.endpoint, self._limits.stall_seconds, self._limits.seconds)
@@ -154,11 +154,11 @@ class Server:
         plan, limits = request.plan, self._limits
         cleanup.enter_context(self._allowance(plan))
         memory = Memory(plan, on_server=True)
-        gathering = Gathering(request, control, memory, cleanup, self.stopping)
+        acceptor = Acceptor(request, control, memory, cleanup, self.stopping)
         if plan.tcp:
-            links = gathering.over_tcp(self.endpoint)
+            links = acceptor.over_tcp(self.endpoint)
         else:
-            links = gathering.over_mrc(self.endpoint, self._options, self._lobby)
+            links = acceptor.over_mrc(self.endpoint, self._options, self._joins)
         allowed = max(limits.seconds, plan.seconds and plan.seconds + limits.stall_seconds)  # time to drain
 
         def check(elapsed: float) -> None:

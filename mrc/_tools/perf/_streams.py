@@ -7,10 +7,10 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Iterator
 
-from mrc.perf._control import Failed
-from mrc.perf._link import Link
-from mrc.perf._messages import Plan
-from mrc.perf._pattern import Bytes, Pattern, allocate
+from mrc._tools.control_channel import Failed
+from mrc._tools.perf._link import Link
+from mrc._tools.perf._messages import Plan
+from mrc._tools.perf._pattern import Bytes, Pattern, allocate
 
 MAX_ROUND_TRIPS = 1 << 24
 _WARM_UP_TRIPS, _WARM_UP_SECONDS = 200, 0.2

@@ -7,10 +7,10 @@ import socket
 import struct
 import time
 
-from mrc.perf._control import Failed
-from mrc.perf._link import Link, Traffic
-from mrc.perf._messages import MAX_DEPTH, Plan
-from mrc.perf._pattern import Bytes
+from mrc._tools.control_channel import Failed
+from mrc._tools.perf._link import Link, Traffic
+from mrc._tools.perf._messages import MAX_DEPTH, Plan
+from mrc._tools.perf._pattern import Bytes
 
 _HEADER = struct.Struct("!QQ")  # number, size
 _JOIN = struct.Struct("!32sI")  # cookie, stream

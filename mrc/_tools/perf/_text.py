@@ -1,19 +1,11 @@
 """Reports as lines for people."""
 
-from collections.abc import Sequence
-
-from mrc._units import format_rate, format_size
-from mrc.perf._messages import Plan
-from mrc.perf._report import Json, suffix
+from mrc._tools.perf._messages import Plan
+from mrc._tools.perf._report import Json, suffix
+from mrc._util.text import table
+from mrc._util.units import format_duration, format_rate, format_size
 
 _PERCENTILES = ("min", "p50", "p90", "p99", "p99_9", "max")
-
-
-def format_seconds(seconds: float) -> str:
-    for scale, unit in (1e6, "us"), (1e3, "ms"):
-        if seconds * scale < 999.5:
-            return f"{seconds * scale:.3g} {unit}"
-    return f"{seconds:.2f} s"
 
 
 def heading(plan: Plan, peer: str) -> str:
@@ -81,7 +73,7 @@ def _plane_table(plan: Plan, planes: list[Json]) -> list[str]:
             str(plane["payload"]),
             format_size(plane["bytes"]),
             format_rate(plane["bits_per_second"]),
-            format_seconds(plane["rtt"]),
+            format_duration(plane["rtt"]),
             _resent(plane),
         )
         for plane in planes
@@ -89,17 +81,12 @@ def _plane_table(plan: Plan, planes: list[Json]) -> list[str]:
     return table(rows)
 
 
-def table(rows: Sequence[Sequence[str]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-
-
 def _latency_lines(end: Json) -> list[str]:
     if "latency" not in end:
         return [f"echoed {end['sum_received']['messages']} messages"]
     latency = end["latency"]
     names = ("Round trips", *(name.replace("_", ".") for name in _PERCENTILES), "Resent")
-    figures = [format_seconds(latency[name]) for name in _PERCENTILES]
+    figures = [format_duration(latency[name]) for name in _PERCENTILES]
     return table([names, (str(latency["round_trips"]), *figures, str(end["sum_sent"]["retransmits"]))])
 
 
@@ -121,7 +108,7 @@ def summary_lines(plan: Plan, document: Json) -> list[str]:
     if document["planes"]:
         lines += ["", *_plane_table(plan, document["planes"])]
     pause = max(flow["longest_pause"] for flow in sent)
-    lines += ["", f"Longest pause between completions: {format_seconds(pause)}"]
+    lines += ["", f"Longest pause between completions: {format_duration(pause)}"]
     if cpu := end["cpu_seconds_per_gb"]:
         places = {"host": "here", "remote": "at the peer"}
         lines.append("CPU seconds per GB: " + ", ".join(f"{cpu[name]:.2f} {places[name]}" for name in cpu))

@@ -9,13 +9,14 @@ import sys
 import threading
 from collections.abc import Iterator, Sequence
 
-from mrc._command import FAILED, Parser, UsageError, run_command
-from mrc.perf import _options, _text
-from mrc.perf._client import run_client
-from mrc.perf._messages import Plan
-from mrc.perf._report import Json, interval_json, report_json
-from mrc.perf._run import Interval, Outcome
-from mrc.perf._server import Server
+from mrc._tools.command import FAILED, Parser, UsageError, run_command
+from mrc._tools.dialling import chosen_address, chosen_port
+from mrc._tools.perf import _options, _text
+from mrc._tools.perf._client import run_client
+from mrc._tools.perf._messages import Plan
+from mrc._tools.perf._report import Json, interval_json, report_json
+from mrc._tools.perf._run import Interval, Outcome
+from mrc._tools.perf._server import Server
 
 _EPILOG = """other modes, each with its own --help:
   mrc-perf lat -c HOST      round-trip times
@@ -60,7 +61,7 @@ def _test(arguments: argparse.Namespace, plan: Plan, period: float) -> int:
             _say(_text.heading(plan, peer), *([] if plan.latency else [_text.columns(plan)]))
 
     with _endpoint_errors_as_usage():
-        address = _options.chosen_address(arguments.client, arguments)
+        address = chosen_address(arguments.client, arguments)
         options = _options.chosen_endpoint(arguments)
         outcome = run_client(
             plan, address, options, timeout=arguments.timeout, period=period, announce=announce, report=report
@@ -88,7 +89,7 @@ def _serve(arguments: argparse.Namespace) -> int:
             _complain(outcome.error)
 
     with _endpoint_errors_as_usage():
-        port, options = _options.chosen_port(arguments), _options.chosen_endpoint(arguments)
+        port, options = chosen_port(arguments), _options.chosen_endpoint(arguments)
         server = Server(port, options, _options.chosen_limits(arguments), report, _complain)
     with contextlib.suppress(KeyboardInterrupt):
         listening = f"Server listening on UDP port {server.endpoint.port}"
@@ -125,10 +126,10 @@ def _parser(mode: str) -> Parser:
         _options.configure_latency(parser)
         parser.set_defaults(run=_latency)
     elif mode == "demo":
-        demo = importlib.import_module("mrc.perf._demo")
+        demo = importlib.import_module("mrc._tools.perf._demo")
         demo.configure(parser)
         parser.set_defaults(run=demo.run)
-    elif mode in (collectives := importlib.import_module("mrc.perf._collectives")).NAMES:
+    elif mode in (collectives := importlib.import_module("mrc._tools.perf._collectives")).NAMES:
         collectives.configure(parser, mode)
         parser.set_defaults(run=collectives.run)
     else:

@@ -6,8 +6,8 @@ import math
 from fractions import Fraction
 from typing import Any
 
-from mrc._clos import Clos, design, radix_of
-from mrc._command import UsageError
+from mrc._tools.command import UsageError
+from mrc._tools.plan._clos import Clos, design, radix_of
 
 _SCHEMA_VERSION = 1
 

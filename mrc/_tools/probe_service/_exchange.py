@@ -6,10 +6,9 @@ import time
 from dataclasses import dataclass, field
 
 from mrc import Endpoint
-from mrc._doctor.probes import Arrival, Probe, Prober, Sockets
-from mrc._doctor.survey import Route, Survey, find_routes, take_survey
-from mrc.perf._control import Control, Failed, peer_host
-from mrc.perf._messages import Examine
+from mrc._tools.control_channel import Control, Examine, Failed, peer_host
+from mrc._tools.probe_service._probes import Arrival, Probe, Prober, Sockets
+from mrc._tools.probe_service._survey import Route, Survey, find_routes, take_survey
 
 MAX_ROUND = 256
 _LONGEST_VISIT = 120.0
@@ -97,14 +96,14 @@ def _introduce(
     return ours, theirs, prober
 
 
-def answer(control: Control, endpoint: Endpoint, patience: float, seconds: float) -> None:
-    """The server's part. It waits `patience` for each message, and stays for `seconds` at most."""
+def answer(control: Control, endpoint: Endpoint, timeout: float, seconds: float) -> None:
+    """The server's part. It waits `timeout` for each message, and stays for `seconds` at most."""
     deadline = time.monotonic() + min(seconds, _LONGEST_VISIT)
     with contextlib.ExitStack() as cleanup:
-        ours, theirs, prober = _introduce(control, endpoint, True, cleanup, patience)
+        ours, theirs, prober = _introduce(control, endpoint, True, cleanup, timeout)
         control.send(Routes(find_routes(ours, theirs.survey)))
         while time.monotonic() < deadline:
-            request: object = control.receive(Round, Collect, Goodbye, timeout=patience)
+            request: object = control.receive(Round, Collect, Goodbye, timeout=timeout)
             if isinstance(request, Round):
                 prober.trust(request.secrets)
                 control.send(Sent([prober.send(probe) for probe in request.probes]))
@@ -112,7 +111,7 @@ def answer(control: Control, endpoint: Endpoint, patience: float, seconds: float
                 control.send(Collected(prober.collect()))
             else:
                 return
-            control.flush(patience)
+            control.flush(timeout)
     raise Failed("the examination took too long")
 
 
@@ -160,7 +159,7 @@ class Visit:
             self._fates[arrival.serial].back.arrival = arrival
             self._secrets.add(arrival.secret)
 
-    def ask(self, probes: list[Probe], waits: tuple[float, ...]) -> dict[Probe, Fate]:
+    def probe(self, probes: list[Probe], waits: tuple[float, ...]) -> dict[Probe, Fate]:
         """Send each probe both ways until it has passed, at most once for each of the `waits`."""
         fates = {probe: Fate() for probe in probes}
         for seconds in waits:

@@ -7,8 +7,8 @@ import struct
 from collections import Counter
 from dataclasses import dataclass
 
-from mrc._doctor.survey import Nic
-from mrc.perf._control import Failed
+from mrc._tools.control_channel import Failed
+from mrc._tools.probe_service._survey import Nic
 
 SMALL = 80  # bytes, IP header included, like every size here
 LARGEST = 65535

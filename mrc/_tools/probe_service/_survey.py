@@ -12,7 +12,8 @@ from pyroute2 import IPRoute, NetlinkError
 from pyroute2.ethtool.ioctl import IoctlEthtool, NoSuchDevice, NotSupportedError
 
 from mrc import Endpoint
-from mrc._doctor.firewall import MAX_CHAINS, Chain, read_chains
+from mrc._tools.internals import usable_addresses
+from mrc._tools.probe_service._firewall import MAX_CHAINS, Chain, read_chains
 
 MAX_NICS = 31
 WANTED_BUFFER = 4 << 20
@@ -150,7 +151,7 @@ def take_survey(endpoint: Endpoint, loopback: bool = False) -> Survey:
             for entry in netlink.get_addr()
         }
     nics = []
-    for _, device, address, _ in sorted(endpoint._engine.nics(), key=lambda nic: nic.device):
+    for device, address in usable_addresses(endpoint):
         prefix = prefixes.get((device, str(address)), 8 if address.is_loopback else None)
         if prefix is None or address.is_loopback != loopback:
             continue

@@ -1,6 +1,9 @@
-"""The simulator behind `mrc sim`: the real protocol engine on a network in virtual time.
+"""`mrc sim`: the real protocol engine on a network in virtual time. The benchmarks run it too."""
 
-The command and its JSON are the public interface. The modules here are private.
-"""
+from mrc._tools.sim._faults import Fault
+from mrc._tools.sim._network import reference
+from mrc._tools.sim._run import simulate
+from mrc._tools.sim._traffic import ENDLESS, Flow
+from mrc._tools.sim.cli import configure, run
 
-__all__: list[str] = []
+__all__ = ["ENDLESS", "Fault", "Flow", "configure", "reference", "run", "simulate"]

@@ -5,9 +5,9 @@ import resource
 from dataclasses import dataclass
 from pathlib import Path
 
-from mrc._units import format_size
-from mrc.sim._core import lib
-from mrc.sim._network import Network
+from mrc._tools.sim._core import lib
+from mrc._tools.sim._network import Network
+from mrc._util.units import format_size
 
 MAX_PACKETS = 2_000_000_000  # hours of computing
 

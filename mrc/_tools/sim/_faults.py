@@ -3,32 +3,15 @@
 import heapq
 import itertools
 import math
-import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from mrc._units import parse_rate, parse_size
-from mrc.sim._core import ffi, lib
-from mrc.sim._network import MAX_SECONDS, RATES, Network, check_range, nanoseconds
+from mrc._tools.sim._core import ffi, lib
+from mrc._tools.sim._network import MAX_SECONDS, RATES, Network, check_range, nanoseconds
+from mrc._util.units import parse_duration, parse_rate, parse_share, parse_size
 
-_TIME = re.compile(r"(\d+\.?\d*|\.\d+)\s*(ns|us|µs|ms|s)?")
 _MAX_REPEATS = 100_000
-
-
-def parse_time(text: str) -> float:
-    """Seconds in a time such as `50us`, `2.5ms` or `3`."""
-    match = _TIME.fullmatch(text.strip())
-    if match is None:
-        raise ValueError(f"{text!r} is not a time such as 50us, 2.5ms or 3s")
-    return float(match[1]) / {"ns": 1e9, "us": 1e6, "µs": 1e6, "ms": 1e3}.get(match[2], 1)
-
-
-def _parse_share(text: str) -> float:
-    try:
-        return float(text[:-1]) / 100 if text.endswith("%") else float(text)
-    except ValueError:
-        raise ValueError(f"{text!r} is not a share such as 0.01 or 1%") from None
 
 
 def _parse_index(text: str) -> int:
@@ -45,12 +28,12 @@ class _Kind:
 
 
 _KINDS = {
-    "loss": _Kind(lib.MRC_SIM_SET_LOSS, _parse_share),
-    "corrupt": _Kind(lib.MRC_SIM_SET_CORRUPTION, _parse_share),
-    "reorder": _Kind(lib.MRC_SIM_SET_REORDERING, _parse_share),
-    "duplicate": _Kind(lib.MRC_SIM_SET_DUPLICATES, _parse_share),
+    "loss": _Kind(lib.MRC_SIM_SET_LOSS, parse_share),
+    "corrupt": _Kind(lib.MRC_SIM_SET_CORRUPTION, parse_share),
+    "reorder": _Kind(lib.MRC_SIM_SET_REORDERING, parse_share),
+    "duplicate": _Kind(lib.MRC_SIM_SET_DUPLICATES, parse_share),
     "rate": _Kind(lib.MRC_SIM_SET_RATE, parse_rate, RATES),
-    "delay": _Kind(lib.MRC_SIM_SET_DELAY, parse_time, (0, 10)),
+    "delay": _Kind(lib.MRC_SIM_SET_DELAY, parse_duration, (0, 10)),
     "mtu": _Kind(lib.MRC_SIM_SET_PATH_MTU, parse_size, (68, 65535)),
     "silent": _Kind(lib.MRC_SIM_SET_BLACK_HOLE),
     "down": _Kind(lib.MRC_SIM_SET_LINK_DOWN),
@@ -60,10 +43,10 @@ _PLACES = ("plane", "host", "leaf", "spine")
 _SETTINGS: dict[str, tuple[str, Callable[[str], Any]]] = {
     **{place: (place, _parse_index) for place in _PLACES},
     "direction": ("direction", str),
-    "at": ("at", parse_time),
-    "for": ("lasts", parse_time),
-    "every": ("every", parse_time),
-    "by": ("by", parse_time),
+    "at": ("at", parse_duration),
+    "for": ("lasts", parse_duration),
+    "every": ("every", parse_duration),
+    "by": ("by", parse_duration),
 }
 
 

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any
 
-from mrc.sim._core import ffi, lib
+from mrc._tools.sim._core import ffi, lib
 
 ROUTINGS = {"ecmp": lib.MRC_SIM_ECMP, "source": lib.MRC_SIM_SOURCE_ROUTES, "pinned": lib.MRC_SIM_PINNED}
 MAX_SECONDS = 3600

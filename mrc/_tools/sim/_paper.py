@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from mrc.sim._faults import Fault
-from mrc.sim._network import Network, cluster
-from mrc.sim._run import Result, simulate
-from mrc.sim._traffic import ENDLESS, Flow, ideal_time, permutation, ring_all_reduce
+from mrc._tools.sim._faults import Fault
+from mrc._tools.sim._network import Network, cluster
+from mrc._tools.sim._run import Result, simulate
+from mrc._tools.sim._traffic import ENDLESS, Flow, ideal_time, permutation, ring_all_reduce
 
 _MIB = 1 << 20
 _RING_HOSTS = 16

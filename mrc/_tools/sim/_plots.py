@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 
-from mrc.sim._paper import Row
-from mrc.sim._run import Floats, Result
+from mrc._tools.sim._paper import Row
+from mrc._tools.sim._run import Floats, Result
 
 FORMATS = sorted(FigureCanvasBase.get_supported_filetypes().keys() & {"png", "svg", "pdf"})
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from mrc._units import format_rate, format_size
-from mrc.sim._network import Network
-from mrc.sim._paper import Experiment, Row
-from mrc.sim._run import Floats, Result
-from mrc.sim._scenarios import Outcome
+from mrc._tools.sim._network import Network
+from mrc._tools.sim._paper import Experiment, Row
+from mrc._tools.sim._run import Floats, Result
+from mrc._tools.sim._scenarios import Outcome
+from mrc._util.units import format_duration, format_rate, format_size
 
 Record = dict[str, Any]
 
@@ -27,11 +27,6 @@ _PACKET_FATES = {
     "reordered": "reordered",
     "duplicated": "duplicated",
 }
-
-
-def format_time(seconds: float) -> str:
-    scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "µs")
-    return f"{seconds * scale:.4g} {unit}"
 
 
 def _packets(result: Result) -> Record:
@@ -79,9 +74,9 @@ def run_text(record: Record) -> str:
         f"{tiers} per plane",
         "Switches": ", ".join(switches),
         "Flows": f"{record['finished_flows']:,} of {record['flows']:,} finished",
-        "Ideal": format_time(record["ideal_seconds"]),
+        "Ideal": format_duration(record["ideal_seconds"], 4),
         **{
-            name: f"{format_time(seconds):<10}{record['slowdown'][name]:.2f}x ideal"
+            name: f"{format_duration(seconds, 4):<10}{record['slowdown'][name]:.2f}x ideal"
             for name, seconds in record["completion_seconds"].items()
         },
         "Packets": _packets_text(record["packets"]),
@@ -99,7 +94,7 @@ def scenario_record(name: str, outcome: Outcome) -> Record:
 
 def _amount(value: float, unit: str) -> str:
     if unit == "seconds":
-        return format_time(value)
+        return format_duration(value, 4)
     return f"{value:.1%}" if unit == "share" else f"{value:,.0f}" if value % 1 == 0 else f"{value:.3f}"
 
 
@@ -122,7 +117,7 @@ def scenario_text(record: Record, verbose: bool) -> str:
             planes = zip(flow["plane_bytes"], flow["plane_windows"], flow["plane_rtts"], strict=True)
             lines += (
                 f"    plane {plane}: {format_size(moved)}, "
-                f"window {format_size(window)}, RTT {format_time(rtt)}"
+                f"window {format_size(window)}, RTT {format_duration(rtt, 4)}"
                 for plane, (moved, window, rtt) in enumerate(planes)
             )
     return "\n".join(lines)

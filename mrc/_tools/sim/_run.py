@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mrc._errors import Error
-from mrc.sim._core import ffi, lib
-from mrc.sim._faults import Fault, Schedule
-from mrc.sim._network import MAX_SECONDS, Network, nanoseconds
-from mrc.sim._traffic import Flow
+from mrc import Error
+from mrc._tools.sim._core import ffi, lib
+from mrc._tools.sim._faults import Fault, Schedule
+from mrc._tools.sim._network import MAX_SECONDS, Network, nanoseconds
+from mrc._tools.sim._traffic import Flow
 
 Floats = NDArray[np.float64]
 Progress = Callable[[float], None]
@@ -40,7 +40,7 @@ class FlowResult:
     plane_bytes: list[int]
     plane_windows: list[int]
     plane_rtts: list[float]
-    ending: str | None  # why its connection ended, if it did
+    close_reason: str | None  # why its connection ended, if it did
 
 
 @dataclass(frozen=True)
@@ -78,8 +78,8 @@ class Result:
         return sum(flow.packets_resent for flow in self.flows) / max(sent, 1)
 
     @property
-    def endings(self) -> list[str]:
-        return [flow.ending for flow in self.flows if flow.ending]
+    def close_reasons(self) -> list[str]:
+        return [flow.close_reason for flow in self.flows if flow.close_reason]
 
 
 class _Run:
@@ -146,7 +146,7 @@ class _Run:
     def _flow_result(self, number: int) -> FlowResult:
         stats, planes = ffi.new("struct mrc_flow_stats *"), self._network.planes
         lib.mrc_traffic_get_stats(self._traffic, number, stats)
-        ending = ffi.string(ffi.cast("enum mrc_ending", stats.ending))
+        close_reason = ffi.string(ffi.cast("enum mrc_ending", stats.ending))
         return FlowResult(
             stats.completed,
             stats.bytes_acknowledged,
@@ -157,7 +157,7 @@ class _Run:
             list(stats.plane_bytes[0:planes]),
             list(stats.plane_windows[0:planes]),
             [rtt / 1e9 for rtt in stats.plane_rtts_ns[0:planes]],
-            ending.removeprefix("MRC_END_").replace("_", " ").lower() if stats.ending else None,
+            close_reason.removeprefix("MRC_END_").replace("_", " ").lower() if stats.ending else None,
         )
 
     def result(self) -> Result:

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from mrc.sim._faults import Fault
-from mrc.sim._network import Network, reference
-from mrc.sim._run import Result, simulate
-from mrc.sim._traffic import ENDLESS, Flow
+from mrc._tools.sim._faults import Fault
+from mrc._tools.sim._network import Network, reference
+from mrc._tools.sim._run import Result, simulate
+from mrc._tools.sim._traffic import ENDLESS, Flow
 
 _MIB = 1 << 20
 _WARM_UP = 0.3
@@ -44,7 +44,7 @@ class Outcome:
         return [
             *self.measured,
             *(Figure(f"packets: {name}", self.result.counters[name], "number", 1) for name in self.evidence),
-            Figure("connections lost", len(self.result.endings), "number", at_most=0),
+            Figure("connections lost", len(self.result.close_reasons), "number", at_most=0),
         ]
 
 

@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from mrc.sim._core import lib
-from mrc.sim._network import Network, check_range
+from mrc._tools.sim._core import lib
+from mrc._tools.sim._network import Network, check_range
 
 ENDLESS = 1 << 62
 _RING_SLICES = 4

@@ -14,16 +14,16 @@ from typing import Any
 import rich.console
 import rich.progress
 
-from mrc._command import FAILED, UsageError
-from mrc._units import parse_rate, parse_size
-from mrc.sim import _report, _traffic
-from mrc.sim._cost import Demand, refuse_if_too_large
-from mrc.sim._faults import Fault, parse_time
-from mrc.sim._network import MAX_SECONDS, ROUTINGS, Network, check_range, cluster
-from mrc.sim._paper import EXPERIMENTS
-from mrc.sim._run import Progress, Result, simulate
-from mrc.sim._scenarios import SCENARIOS
-from mrc.sim._traffic import Flow
+from mrc._tools.command import FAILED, UsageError
+from mrc._tools.sim import _report, _traffic
+from mrc._tools.sim._cost import Demand, refuse_if_too_large
+from mrc._tools.sim._faults import Fault
+from mrc._tools.sim._network import MAX_SECONDS, ROUTINGS, Network, check_range, cluster
+from mrc._tools.sim._paper import EXPERIMENTS
+from mrc._tools.sim._run import Progress, Result, simulate
+from mrc._tools.sim._scenarios import SCENARIOS
+from mrc._tools.sim._traffic import Flow
+from mrc._util.units import format_duration, parse_duration, parse_rate, parse_size
 
 _SCHEMA_VERSION = 1
 
@@ -48,7 +48,7 @@ def _explaining(parse: Callable[[str], Any]) -> Callable[[str], Any]:
 
 
 def _add_pattern_options(parser: argparse.ArgumentParser, hosts: int, size: str) -> None:
-    as_size, as_time = _explaining(parse_size), _explaining(parse_time)
+    as_size, as_time = _explaining(parse_size), _explaining(parse_duration)
     options: tuple[tuple[str, Callable[[str], Any], str, Any, str], ...] = (
         ("--hosts", int, "N", hosts, "hosts"),
         ("--size", as_size, "BYTES", size, "bytes per flow"),
@@ -117,7 +117,7 @@ def run(arguments: argparse.Namespace) -> int:
 def _load_plots(path: Path) -> ModuleType:
     """Whatever would stop the drawing is found before the run, not after it."""
     try:
-        plots = importlib.import_module("mrc.sim._plots")
+        plots = importlib.import_module("mrc._tools.sim._plots")
     except ImportError:
         raise UsageError("--plot needs matplotlib: pip install 'mrc-transport[plot]'") from None
     if path.suffix[1:].lower() not in plots.FORMATS:
@@ -165,11 +165,9 @@ def _plan(arguments: argparse.Namespace) -> tuple[Network, list[Flow]]:
 
 
 def _why_unfinished(result: Result, unfinished: int, limit: float) -> str:
-    if result.endings:
-        return (
-            f"{len(result.endings):,} flows lost their connection ({', '.join(sorted(set(result.endings)))})"
-        )
-    return f"{unfinished:,} flows had not finished at the --limit of {_report.format_time(limit)}"
+    if reasons := result.close_reasons:
+        return f"{len(reasons):,} flows lost their connection ({', '.join(sorted(set(reasons)))})"
+    return f"{unfinished:,} flows had not finished at the --limit of {format_duration(limit, 4)}"
 
 
 def _run_pattern(

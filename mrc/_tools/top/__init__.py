@@ -1,1 +1,5 @@
-"""The parts of `mrc top`."""
+"""`mrc top`: watches the connections, planes and paths of a running process."""
+
+from mrc._tools.top.cli import configure, run
+
+__all__ = ["configure", "run"]

@@ -6,6 +6,8 @@ from typing import Generic, NamedTuple, TypeVar
 
 from rich.text import Text
 
+from mrc._util.units import format_duration
+
 _T = TypeVar("_T")
 
 _GAP = 2
@@ -13,11 +15,7 @@ NOTHING = "-"
 
 
 def duration(seconds: float | None) -> str:
-    if not seconds:
-        return NOTHING
-    if seconds < 0.9995e-3:
-        return f"{seconds * 1e6:.0f} us"
-    return f"{seconds * 1e3:.3g} ms" if seconds < 0.9995 else f"{seconds:.3g} s"
+    return format_duration(seconds) if seconds else NOTHING
 
 
 def bound(seconds: float | None) -> str:

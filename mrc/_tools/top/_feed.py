@@ -4,11 +4,10 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from mrc._command import UsageError
-from mrc._control import VERSION, Busy, Listing, list_endpoints
-from mrc._errors import Error
-from mrc._snapshot import Record
-from mrc.ctl._live import name_of, select, talking_to
+from mrc import Error
+from mrc._tools.admin_client import VERSION, Busy, Listing, list_endpoints, name_of, select, talking_to
+from mrc._tools.command import UsageError
+from mrc._util.records import Record
 
 _T = TypeVar("_T")
 

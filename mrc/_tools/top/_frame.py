@@ -6,9 +6,9 @@ Any local user can pose as an endpoint, so each value is made a bounded number o
 import itertools
 from dataclasses import dataclass
 
-from mrc._snapshot import Record
-from mrc._stats import Histogram
-from mrc._text import printable
+from mrc import Histogram
+from mrc._util.records import Record
+from mrc._util.text import printable
 
 _LONGEST_TEXT = 120
 _LATEST_TIME = 2.0**33

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from rich.text import Text
 
-from mrc._top import cells
-from mrc._top.frame import Connection, Path
+from mrc._tools.top import _cells
+from mrc._tools.top._frame import Connection, Path
 
 MAPS = ("load", "loss", "RTT", "state")
 
@@ -55,7 +55,7 @@ class HeatMaps:
         self._maps = {
             "load": _Map(self._legend(_COOL, "", load), self._load),
             "loss": _Map(self._legend(_HOT, "<0.2% ", "20%+" if busy else ""), self._loss),
-            "RTT": _Map(self._legend(_MIXED, "", cells.duration(self._slowest) if busy else ""), self._rtt),
+            "RTT": _Map(self._legend(_MIXED, "", _cells.duration(self._slowest) if busy else ""), self._rtt),
             "state": _Map(Text.assemble(*states), self._state),
         }
 

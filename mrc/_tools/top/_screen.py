@@ -13,9 +13,9 @@ from collections.abc import Iterator
 
 from rich.console import Console
 
-from mrc._control import Busy
-from mrc._top.view import render
-from mrc._top.watch import Watch
+from mrc._tools.admin_client import Busy
+from mrc._tools.top._view import render
+from mrc._tools.top._watch import Watch
 
 _KEY = re.compile(rb"\x1b[\[O].|.", re.DOTALL)
 _MOVES = {b"j": 1, b"\x1b[B": 1, b"\x1bOB": 1, b"k": -1, b"\x1b[A": -1, b"\x1bOA": -1}

@@ -6,13 +6,13 @@ from typing import Any
 
 from rich.text import Text
 
-from mrc._top import cells
-from mrc._top.cells import Column
-from mrc._top.frame import Change, Connection, Plane
-from mrc._top.heat import HeatMaps
-from mrc._top.watch import Watch
-from mrc._units import format_rate, format_size
-from mrc.ctl._live import name_of
+from mrc._tools.admin_client import name_of
+from mrc._tools.top import _cells
+from mrc._tools.top._cells import Column
+from mrc._tools.top._frame import Change, Connection, Plane
+from mrc._tools.top._heat import HeatMaps
+from mrc._tools.top._watch import Watch
+from mrc._util.units import format_rate, format_size
 
 _UNLIMITED = 10_000
 _FEW_EVENTS, _PRINTED_EVENTS = 3, 10
@@ -42,23 +42,23 @@ def _plane_state(plane: Plane) -> Text:
 _TRAFFIC_COLUMNS: list[Column[Any]] = [
     Column("sent", 1, 9, lambda each: format_rate(each.traffic.sent)),
     Column("received", 2, 9, lambda each: format_rate(each.traffic.received)),
-    Column("loss", 1, 6, lambda each: cells.loss(each.traffic.loss)),
+    Column("loss", 1, 6, lambda each: _cells.loss(each.traffic.loss)),
 ]
 _CONNECTION_COLUMNS: list[Column[Connection]] = [
     Column("planes", 3, 0, _planes_up),
     Column("ops/s", 4, 7, lambda each: f"{each.operations:,.0f}"),
     Column("pending", 5, 0, lambda each: str(each.pending)),
-    Column("op p50", 6, 8, lambda each: cells.bound(each.completion_p50)),
-    Column("op p99", 4, 8, lambda each: cells.bound(each.completion_p99)),
-    Column("RTT p99", 7, 8, lambda each: cells.bound(each.traffic.rtt_p99)),
+    Column("op p50", 6, 8, lambda each: _cells.bound(each.completion_p50)),
+    Column("op p99", 4, 8, lambda each: _cells.bound(each.completion_p99)),
+    Column("RTT p99", 7, 8, lambda each: _cells.bound(each.traffic.rtt_p99)),
     Column("moved", 8, 8, lambda each: format_size(each.bytes_moved)),
     Column("id", 9, 8, lambda each: str(each.id)),
 ]
 _PLANE_COLUMNS: list[Column[Plane]] = [
-    Column("RTT", 3, 7, lambda each: cells.duration(each.rtt if each.state == "up" else None)),
-    Column("base RTT", 6, 0, lambda each: cells.duration(each.base_rtt)),
-    Column("RTT p99", 6, 8, lambda each: cells.bound(each.traffic.rtt_p99)),
-    Column("marked", 4, 0, lambda each: cells.percent(each.marked)),
+    Column("RTT", 3, 7, lambda each: _cells.duration(each.rtt if each.state == "up" else None)),
+    Column("base RTT", 6, 0, lambda each: _cells.duration(each.base_rtt)),
+    Column("RTT p99", 6, 8, lambda each: _cells.bound(each.traffic.rtt_p99)),
+    Column("marked", 4, 0, lambda each: _cells.percent(each.marked)),
     Column("window", 5, 8, lambda each: format_size(each.window)),
     Column("in flight", 7, 0, lambda each: format_size(each.in_flight)),
     Column("payload", 8, 0, lambda each: str(each.payload)),
@@ -78,7 +78,7 @@ def _header(watch: Watch) -> list[Text]:
     sent, received = (format_rate(traffic.sent), "bold"), (format_rate(traffic.received), "bold")
     lines = [
         Text.assemble((name_of(watch.endpoint), "bold"), f"  {count}  ", (_clock(frame.time), "dim")),
-        Text.assemble("sent ", sent, "  received ", received, "  loss ", cells.loss(traffic.loss)),
+        Text.assemble("sent ", sent, "  received ", received, "  loss ", _cells.loss(traffic.loss)),
     ]
     warnings = "; ".join(filter(None, [watch.notice, *frame.warnings]))
     return [*lines, Text(warnings, "yellow")]
@@ -93,7 +93,7 @@ def _connections(watch: Watch, selected: Connection, width: int, most: int) -> l
         return Text(f"> {each.peer}", "bold") if each is selected else Text(f"  {each.peer}")
 
     columns = [Column(title, 0, 0, peer, left=True), *_TRAFFIC_COLUMNS, *_CONNECTION_COLUMNS]
-    return cells.table(columns, listed[start : start + most], width)
+    return _cells.table(columns, listed[start : start + most], width)
 
 
 def _planes(connection: Connection, width: int) -> list[Text]:
@@ -101,7 +101,7 @@ def _planes(connection: Connection, width: int) -> list[Text]:
         Column("plane", 0, 0, lambda each: each.interface, left=True),
         Column("state", 0, 7, _plane_state, left=True),
     ]
-    return cells.table([*names, *_TRAFFIC_COLUMNS, *_PLANE_COLUMNS], connection.planes, width)
+    return _cells.table([*names, *_TRAFFIC_COLUMNS, *_PLANE_COLUMNS], connection.planes, width)
 
 
 def _heading(title: str, width: int) -> Text:
@@ -116,7 +116,7 @@ def _paths_heading(connection: Connection, width: int) -> Text:
         facts.append(f"{retired} retired")
     if lossy := [path for path in paths if path.loss]:
         worst = max(lossy, key=lambda path: (path.loss or 0) * path.sent)
-        facts.append(f"most lost on EV {worst.index} ({cells.percent(worst.loss)})")
+        facts.append(f"most lost on EV {worst.index} ({_cells.percent(worst.loss)})")
     return _heading(", ".join(facts), width)
 
 

@@ -2,10 +2,10 @@
 
 import collections
 
-from mrc._control import Listing
-from mrc._snapshot import Record
-from mrc._top import feed
-from mrc._top.frame import Change, Connection, Frame, read_change, read_frame
+from mrc._tools.admin_client import Listing
+from mrc._tools.top import _feed
+from mrc._tools.top._frame import Change, Connection, Frame, read_change, read_frame
+from mrc._util.records import Record
 
 _EVENTS_KEPT = 1024
 
@@ -49,7 +49,7 @@ class Watch:
         query = {"connections": self._limit, "paths": 1}
         if self._selected is not None:
             query["first"] = self._selected
-        feed.read(self.endpoint, self.changes[-1].serial if self.changes else 0, query, self._take)
+        _feed.read(self.endpoint, self.changes[-1].serial if self.changes else 0, query, self._take)
 
     def _take(self, events: list[Record], reading: Record) -> None:
         self.changes.extend(map(read_change, events))

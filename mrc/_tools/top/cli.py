@@ -9,12 +9,11 @@ from collections.abc import Callable
 
 from rich.console import Console
 
-from mrc._command import UsageError
-from mrc._control import Busy, Listing
-from mrc._snapshot import MOST_WITH_PATHS
-from mrc._top import feed, screen
-from mrc._top.view import render
-from mrc._top.watch import Watch
+from mrc._tools.admin_client import MOST_WITH_PATHS, Busy, Listing
+from mrc._tools.command import UsageError
+from mrc._tools.top import _feed, _screen
+from mrc._tools.top._view import render
+from mrc._tools.top._watch import Watch
 from mrc.telemetry._lines import LineFormatter, format_line
 
 _NUMBERS = {  # the default, the least, the most and the help
@@ -53,7 +52,7 @@ def _print_json(arguments: argparse.Namespace, endpoint: Listing) -> None:
     formatter, query = LineFormatter(), {"connections": arguments.connections, "paths": arguments.paths}
 
     def step() -> None:
-        _write(feed.read(endpoint, formatter.serial, query, formatter.format))
+        _write(_feed.read(endpoint, formatter.serial, query, formatter.format))
 
     step()
     if not arguments.once:
@@ -75,7 +74,7 @@ def _show(arguments: argparse.Namespace, endpoint: Listing) -> None:
         time.sleep(arguments.interval)
         step()
     elif sys.stdout.isatty() and not console.is_dumb_terminal:
-        screen.show(watch, console, arguments.interval)
+        _screen.show(watch, console, arguments.interval)
     else:
         _repeat(step, arguments.interval)
 
@@ -84,15 +83,15 @@ def run(arguments: argparse.Namespace) -> int:
     for name, (_, least, most, _) in _NUMBERS.items():
         if not least <= getattr(arguments, name) <= most:
             raise UsageError(f"--{name} is {getattr(arguments, name)}; allowed: {least} to {most}")
-    endpoint = feed.choose(arguments.pid, arguments.port)
+    endpoint = _feed.choose(arguments.pid, arguments.port)
     try:
         with contextlib.suppress(*() if arguments.once else (KeyboardInterrupt,)):
             (_print_json if arguments.json else _show)(arguments, endpoint)
-    except feed.Ended as ending:
+    except _feed.Ended as end:
         if arguments.once:
             raise
         fields = {"time": time.time(), "pid": endpoint.pid, "port": endpoint.port}
-        _write(format_line("end", fields) if arguments.json else f"{ending}\n")
+        _write(format_line("end", fields) if arguments.json else f"{end}\n")
     except BrokenPipeError:  # The reader has all that it wants, and Python would complain again on exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return 0

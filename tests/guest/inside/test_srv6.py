@@ -10,10 +10,10 @@ from ipaddress import IPv6Address
 import pytest
 
 import mrc
+from mrc._tools.map._wire import End, _icrc
 from mrc.lab import Capture, Lab, UsidFabric
-from mrc.map._wire import End, _icrc
-from tests.ctl.hosts import Controller, command, ip, snapshot
-from tests.ctl.transfers import SIZE, transfers
+from tests.tools.ctl.hosts import Controller, command, ip, snapshot
+from tests.tools.ctl.transfers import SIZE, transfers
 
 FABRIC = UsidFabric(leaves=2, spines=3)
 UDP_SEGMENT = 103

@@ -1,8 +1,8 @@
 import json
 import subprocess
 
-from tests.ctl.hosts import ip, snapshot
-from tests.ctl.transfers import SIZE, transfers
+from tests.tools.ctl.hosts import ip, snapshot
+from tests.tools.ctl.transfers import SIZE, transfers
 
 PLANE = """
 [[plane]]

@@ -8,8 +8,8 @@ import sys
 
 import pytest
 
-from mrc.ctl._kernel import Kernel
-from tests.ctl.hosts import ip, snapshot
+from mrc._tools.netlink._kernel import Kernel
+from tests.tools.ctl.hosts import ip, snapshot
 
 FILE = """version = 1
 [[plane]]
@@ -142,7 +142,7 @@ def test_remove_cleans_up_after_a_crash(host, ctl):
     before = snapshot(host)
     ctl.file(host).write_text(FILE)
     program = (
-        "import os, sys; from mrc.cli import main; from mrc.ctl._kernel import Kernel;"
+        "import os, sys; from mrc.cli import main; from mrc._tools.netlink._kernel import Kernel;"
         "Kernel._change_rule = lambda *_: os._exit(9); main(sys.argv[1:])"
     )
     words = ["ctl", "apply", ctl.file(host), "--state-dir", ctl.directory / "state"]

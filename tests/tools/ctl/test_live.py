@@ -10,9 +10,9 @@ import threading
 import pytest
 
 from mrc.cli import main
-from tests.ctl.hosts import command
-from tests.ctl.transfers import SIZE, transfers
 from tests.needs import need_root
+from tests.tools.ctl.hosts import command
+from tests.tools.ctl.transfers import SIZE, transfers
 
 PROFILE = """version = 1
 plane = [{interface = "p0"}, {interface = "p1"}]
@@ -119,7 +119,7 @@ def test_among_several_processes_one_must_be_chosen(running):
 
 def test_another_user_is_refused(running):
     need_root()
-    program = "import os, mrc.cli.ctl; os.setuid(65534); raise SystemExit(mrc.cli.main(['ctl', 'deny', '1']))"
+    program = "import os, mrc.cli, mrc._tools.ctl; os.setuid(65534); exit(mrc.cli.main(['ctl', 'deny', '1']))"
     done = running.host.run([sys.executable, "-c", f"import locale, shutil; {program}"])
     assert done.returncode == 1 and "own user or root" in done.stderr
     assert running.ctl("list")["denied"] == []

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from mrc.cli import main
-from tests.ctl.hosts import ip, snapshot
-from tests.ctl.test_apply import FILE, host
+from tests.tools.ctl.hosts import ip, snapshot
+from tests.tools.ctl.test_apply import FILE, host
 
 __all__ = ["host"]
 

@@ -4,10 +4,10 @@ import struct
 
 import pytest
 
-from mrc.ctl._profile import load_profile
+from mrc._profile._profile import load_profile
 from mrc.lab import LeafSpine
-from tests.ctl.hosts import ip
-from tests.ctl.transfers import SIZE, transfers
+from tests.tools.ctl.hosts import ip
+from tests.tools.ctl.transfers import SIZE, transfers
 
 
 @pytest.mark.parametrize("to", ["10.0.0.0/8", "default"])

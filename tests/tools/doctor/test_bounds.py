@@ -8,14 +8,13 @@ import socket
 import pytest
 
 import mrc
-from mrc._doctor import findings
-from mrc._doctor.exchange import Introduction, Round, Routes, Sent
-from mrc._doctor.probes import Probe, Sockets
-from mrc._doctor.survey import Nic, Survey
+from mrc._tools.control_channel import Control, Examine, Failed
+from mrc._tools.doctor import _findings
+from mrc._tools.probe_service._exchange import Introduction, Round, Routes, Sent
+from mrc._tools.probe_service._probes import Probe, Sockets
+from mrc._tools.probe_service._survey import Nic, Survey
 from mrc.cli import main
-from mrc.perf._control import Control, Failed
-from mrc.perf._messages import Examine
-from tests.perf.harness import LOOPBACKS, output_of
+from tests.tools.perf.harness import LOOPBACKS, output_of
 
 NIC = Nic("lo", "127.0.0.5", 8, 65536, True, True, 0, 0, 0, 0, [])
 
@@ -100,7 +99,7 @@ def test_a_survey_that_is_unfit_to_quote_is_refused(server, bystander, change):
 
 
 def test_small_buffers_are_advice():
-    assert [str(finding) for finding in findings.host_findings("", Survey([], 212992, 4 << 20, []))] == [
+    assert [str(finding) for finding in _findings.host_findings("", Survey([], 212992, 4 << 20, []))] == [
         "advice: this host: receive buffers are capped at 208 KiB, which limits the window. "
         "Fix: sysctl -w net.core.rmem_max=4194304"
     ]
@@ -108,7 +107,7 @@ def test_small_buffers_are_advice():
 
 def test_a_vlans_dot_is_spelled_for_sysctl():
     nic = dataclasses.replace(NIC, name="eth0.100", address="10.0.0.1", rp_filter=1)
-    (finding,) = findings.strict_filters(Survey([nic], 0, 0, []), ["eth1"])
+    (finding,) = _findings.strict_filters(Survey([nic], 0, 0, []), ["eth1"])
     assert finding.fix == "sysctl -w net.ipv4.conf.eth0/100.rp_filter=2"
 
 

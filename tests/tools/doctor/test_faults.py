@@ -9,7 +9,7 @@ import pytest
 from mrc.cli import main
 from mrc.lab import LeafSpine
 from tests.needs import need_root, need_tools
-from tests.perf.harness import output_of, serving_on
+from tests.tools.perf.harness import output_of, serving_on
 
 
 class Ward:

@@ -8,10 +8,10 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from mrc.ctl._config import load
-from mrc.map._report import as_deny_list
-from mrc.map._survey import survey
-from tests.ctl.test_config import SAMPLE
+from mrc._profile._config import load
+from mrc._tools.map._report import as_deny_list
+from mrc._tools.map._survey import survey
+from tests.profile.test_config import SAMPLE
 
 SRV6 = load(SAMPLE).profile.srv6
 (FABRIC,) = SRV6.fabrics

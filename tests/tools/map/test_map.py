@@ -5,8 +5,8 @@ import pytest
 import mrc
 from mrc.cli import main
 from mrc.lab import LeafSpine
-from tests.ctl.hosts import command
-from tests.ctl.test_config import SAMPLE
+from tests.profile.test_config import SAMPLE
+from tests.tools.ctl.hosts import command
 
 QUICK = ("--count", 30, "--timeout", 0.5)
 

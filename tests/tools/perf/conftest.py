@@ -1,7 +1,7 @@
 import pytest
 
 from tests.netns.conftest import lab, make_lab
-from tests.perf.harness import serving
+from tests.tools.perf.harness import serving
 
 __all__ = ["lab", "make_lab"]
 

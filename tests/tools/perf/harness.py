@@ -8,8 +8,8 @@ import subprocess
 import sys
 import threading
 
+from mrc._tools.perf._server import Limits, Server
 from mrc.perf import main
-from mrc.perf._server import Limits, Server
 
 PERF = [sys.executable, "-m", "mrc.perf"]
 LOOPBACKS = "127.0.0.1,127.0.0.2"

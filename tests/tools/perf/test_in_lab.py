@@ -6,10 +6,10 @@ import subprocess
 
 import pytest
 
+from mrc._tools.perf import _demo, main
 from mrc.lab import LabUnavailable
-from mrc.perf import _demo, main
 from tests.needs import need_root, need_tools
-from tests.perf.harness import PERF, output_of, perf, serving_on
+from tests.tools.perf.harness import PERF, output_of, perf, serving_on
 
 
 @pytest.mark.parametrize(("family", "flags"), [("ipv4", []), ("ipv6", ["-R"]), ("ipv6", ["--tcp"])])

@@ -10,12 +10,12 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import mrc
-from mrc.perf import _streams
-from mrc.perf._client import run_client
-from mrc.perf._control import LONGEST_MESSAGE, TAG, Control, Failed
-from mrc.perf._messages import Join, Plan, Ready, Request, Start
-from mrc.perf._pattern import allocate
-from tests.perf.harness import LOOPBACKS, perf, process, read_until, serving
+from mrc._tools.control_channel import LONGEST_MESSAGE, TAG, Control, Failed
+from mrc._tools.perf import _streams
+from mrc._tools.perf._client import run_client
+from mrc._tools.perf._messages import Join, Plan, Ready, Request, Start
+from mrc._tools.perf._pattern import allocate
+from tests.tools.perf.harness import LOOPBACKS, perf, process, read_until, serving
 
 
 @pytest.fixture
@@ -80,7 +80,7 @@ def test_nonsense_is_turned_away(server, endpoint):
         b"[]": "version 1",
         b'{"version": 2, "type": "Request"}': "version 1",
         b'{"version": 1, "type": ["Start"]}': "out of turn",
-        b'{"version": 1, "type": "Refusal", "reason": "\\u001b[2J\\nhello"}': "?[2J?hello",
+        b'{"version": 1, "type": "Refusal", "reason": "\\u001b[2J\\nhello"}': r"\x1b[2J\nhello",
         b'{"version": 1, "type": "Join", "cookie": "0", "stream": 0, "token": ""}': "not starting",
         request_with(seconds=float("nan")): "seconds",
         request_with(length=-1): "length",

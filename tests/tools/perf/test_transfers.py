@@ -4,9 +4,9 @@ import time
 
 import pytest
 
-from mrc.perf import _link, _streams, main
-from mrc.perf._pattern import Pattern
-from tests.perf.harness import output_of, perf
+from mrc._tools.perf import _link, _streams, main
+from mrc._tools.perf._pattern import Pattern
+from tests.tools.perf.harness import output_of, perf
 
 PROTOCOLS = pytest.mark.parametrize("protocol", [[], ["--tcp"]], ids=["mrc", "tcp"])
 

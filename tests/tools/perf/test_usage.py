@@ -3,9 +3,9 @@ import socket
 
 import pytest
 
-from mrc.perf import _cli, main
-from mrc.perf._options import chosen_address
-from tests.perf.harness import perf
+from mrc._tools.dialling import chosen_address
+from mrc._tools.perf import cli, main
+from tests.tools.perf.harness import perf
 
 
 @pytest.mark.parametrize(
@@ -55,7 +55,7 @@ def test_no_server_is_a_failure_in_the_usual_shape():
 @pytest.mark.parametrize("mode", ["", "lat", "demo"])
 def test_every_flag_has_a_long_form_and_is_in_the_manual(mode, pytestconfig):
     manual = (pytestconfig.rootpath / "docs/commands.md").read_text()
-    for action in _cli._parser(mode)._actions:
+    for action in cli._parser(mode)._actions:
         assert action.option_strings[-1].startswith("--")
         assert action.option_strings[-1] in manual
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from mrc._clos import design
+from mrc._tools.plan._clos import design
 from mrc.cli import main
 
 
@@ -132,7 +132,7 @@ def test_bad_usage_names_its_cause(plan, options, cause):
 
 
 def test_the_manuals_example_is_what_the_command_prints(capsys):
-    page = (Path(__file__).parents[2] / "docs/planning.md").read_text()
+    page = (Path(__file__).parents[3] / "docs/planning.md").read_text()
     command, output = re.search(r"\$ mrc (plan .*?)\n(.*?)```", page, re.DOTALL).groups()
     assert main(command.split()) == 0
     assert capsys.readouterr().out == output

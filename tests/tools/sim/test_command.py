@@ -8,8 +8,8 @@ import sys
 
 import pytest
 
+from mrc._tools.sim import _cost, _paper, _scenarios
 from mrc.cli import main
-from mrc.sim import _cost, _paper, _scenarios
 
 
 @pytest.fixture

@@ -13,9 +13,9 @@ import pytest
 
 import mrc
 from mrc import _control
-from mrc._top import feed
-from mrc._top.view import render
-from mrc._top.watch import Watch
+from mrc._tools.top import _feed
+from mrc._tools.top._view import render
+from mrc._tools.top._watch import Watch
 from mrc.cli import main
 from mrc.lab import LeafSpine
 from tests.api.peers import PATIENCE, eventually, join
@@ -27,7 +27,7 @@ def choice(endpoint):
 
 
 def watch_of(endpoint, connections=32):
-    return Watch(feed.choose(os.getpid(), endpoint.port), connections)
+    return Watch(_feed.choose(os.getpid(), endpoint.port), connections)
 
 
 @contextlib.contextmanager

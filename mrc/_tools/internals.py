@@ -1,0 +1,19 @@
+"""All that the tools need of the transport beyond its public names."""
+
+from ipaddress import IPv4Address, IPv6Address
+
+from mrc import Endpoint
+from mrc._address import parse
+from mrc._environment import default_port, endpoint_options
+
+__all__ = ["default_port", "endpoint_options", "listening_hosts", "usable_addresses"]
+
+
+def listening_hosts(endpoint: Endpoint) -> set[str]:
+    """The hosts in its `address`."""
+    return {host for host, _ in parse(endpoint.address)}
+
+
+def usable_addresses(endpoint: Endpoint) -> list[tuple[int, IPv4Address | IPv6Address]]:
+    """Each local address that it may use, up or down, after the index of its device and in that order."""
+    return [(nic.device, nic.address) for nic in sorted(endpoint._engine.nics(), key=lambda nic: nic.device)]

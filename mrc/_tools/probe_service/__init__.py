@@ -1,0 +1,29 @@
+"""Surveys two hosts and probes the planes between them. `mrc doctor` asks, and `mrc-perf -s` answers.
+
+It loads pyroute2, which is slow, so import it only where it is needed.
+"""
+
+from mrc._tools.probe_service._exchange import MAX_ROUND, End, Fate, Passage, Visit, answer, near_address
+from mrc._tools.probe_service._firewall import Chain
+from mrc._tools.probe_service._probes import LARGEST, SMALL, Probe
+from mrc._tools.probe_service._survey import WANTED_BUFFER, Nic, Route, Survey, subnet_devices, take_survey
+
+__all__ = [
+    "LARGEST",
+    "MAX_ROUND",
+    "SMALL",
+    "WANTED_BUFFER",
+    "Chain",
+    "End",
+    "Fate",
+    "Nic",
+    "Passage",
+    "Probe",
+    "Route",
+    "Survey",
+    "Visit",
+    "answer",
+    "near_address",
+    "subnet_devices",
+    "take_survey",
+]

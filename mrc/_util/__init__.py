@@ -1,0 +1,1 @@
+"""Small pure helpers that every layer shares. They import nothing else of mrc."""

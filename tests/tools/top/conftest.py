@@ -1,0 +1,4 @@
+from tests.api.conftest import open_pair, pair
+from tests.netns.conftest import connect, lab, make_lab
+
+__all__ = ["connect", "lab", "make_lab", "open_pair", "pair"]
