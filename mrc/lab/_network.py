@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from mrc.lab import _tc
 from mrc.lab._namespace import LabError, Namespace
@@ -139,7 +139,7 @@ class Port:
         row = next(row for row in self.node.read_table("dev") if row[0] == f"{self.name}:")
         return Counters(int(row[1]), int(row[2]), int(row[9]), int(row[10]))
 
-    def add_filter(self, side: int, priority: int, options: bytes) -> _tc.Filter:
+    def add_filter(self, side: int, priority: int, options: dict[str, Any]) -> _tc.Filter:
         if not self._has_hooks:
             _tc.add_hooks(self.node.netlink, self.index)
             self._has_hooks = True

@@ -2,18 +2,21 @@
 
 import struct
 from collections.abc import Sequence
+from typing import Any
 
-from pyroute2.netlink import rtnl
+from pyroute2.netlink import NLM_F_ECHO, rtnl
+from pyroute2.netlink.rtnl.tcmsg import tcmsg
+from pyroute2.netlink.rtnl.tcmsg.act_mirred import MIRRED_EACTIONS
+from pyroute2.netlink.rtnl.tcmsg.common import tc_actions
 
-from mrc.lab._netlink import CREATE_OR_REPLACE, Netlink, attribute, find_attribute
+from mrc.lab._messages import BpfFilter, Shaper
+from mrc.lab._netlink import CREATE_OR_REPLACE, Netlink, nested
 
 INGRESS, EGRESS = 0xFFFFFFF2, 0xFFFFFFF3
 BURST = 128 * 1024
-_ROOT, _CLSACT, _SHAPER = 0xFFFFFFFF, 0xFFFFFFF1, 0x10000
-_TCMSG = struct.Struct("4xiIII")
+_SHAPER = 0x10000
 _ALL_PROTOCOLS = 0x0300  # ETH_P_ALL in network order.
-_KIND, _OPTIONS, _STATS = 1, 2, 3
-_CONTINUE, _STOLEN = -1, 4
+_TC_LINKLAYER_ETHERNET = 1
 
 # Classic BPF. A test is a list of instructions that jump to REJECT or fall through.
 Instruction = tuple[int, int, int, int]
@@ -61,62 +64,72 @@ def _assemble(test: Sequence[Instruction]) -> bytes:
     return code
 
 
-def _add_qdisc(netlink: Netlink, index: int, handle: int, parent: int, kind: bytes, *options: bytes) -> None:
-    body = _TCMSG.pack(index, handle, parent, 0) + attribute(_KIND, kind, b"\0")
+def _add_qdisc(
+    netlink: Netlink, message: Any, index: int, handle: int, parent: int, **attributes: Any
+) -> None:
     netlink.request(
-        rtnl.RTM_NEWQDISC, body + (attribute(_OPTIONS, *options) if options else b""), CREATE_OR_REPLACE
+        rtnl.RTM_NEWQDISC, message, index=index, handle=handle, parent=parent, **nested("TCA_", **attributes)
     )
 
 
 def add_shaper(netlink: Netlink, index: int, rate: int, limit: int) -> None:
     """`tbf rate RATE burst 128k limit LIMIT`."""
-    ethernet, per_second = 1, rate // 8
-    parameters = struct.pack("xB6xI12xI8x", ethernet, min(per_second, 2**32 - 1), limit)
-    options = attribute(1, parameters), attribute(4, struct.pack("Q", per_second))
-    _add_qdisc(netlink, index, _SHAPER, _ROOT, b"tbf", *options, attribute(6, struct.pack("I", BURST)))
+    per_second = rate // 8
+    parameters = {"linklayer": _TC_LINKLAYER_ETHERNET, "rate": min(per_second, 2**32 - 1), "limit": limit}
+    options = nested("TCA_TBF_", parms=parameters, rate64=per_second, burst=BURST)
+    _add_qdisc(netlink, Shaper(), index, _SHAPER, rtnl.TC_H_ROOT, kind="tbf", options=options)
 
 
 def add_priority_bands(netlink: Netlink, index: int) -> None:
     """Make the shaper serve packets in order of their priority."""
-    _add_qdisc(netlink, index, 2 * _SHAPER, _SHAPER + 1, b"pfifo_fast")
+    _add_qdisc(netlink, tcmsg(), index, 2 * _SHAPER, _SHAPER + 1, kind="pfifo_fast")
 
 
 def shaper_drops(netlink: Netlink, index: int) -> int:
-    echo = 8  # The kernel answers this query only as a notification.
-    reply = netlink.request(rtnl.RTM_GETQDISC, _TCMSG.pack(index, 0, _ROOT, 0), echo)
-    return int(struct.unpack_from("I", find_attribute(reply[_TCMSG.size :], _STATS), 12)[0])
+    # The kernel answers this query only as a notification.
+    reply = netlink.request(rtnl.RTM_GETQDISC, tcmsg(), NLM_F_ECHO, index=index, parent=rtnl.TC_H_ROOT)
+    return int(reply.get_attr("TCA_STATS")["drop"])
 
 
 def add_hooks(netlink: Netlink, index: int) -> None:
-    _add_qdisc(netlink, index, 0xFFFF0000, _CLSACT, b"clsact")
+    _add_qdisc(netlink, tcmsg(), index, 0xFFFF0000, rtnl.TC_H_CLSACT, kind="clsact")
 
 
-def divert(test: Sequence[Instruction], index: int, side: int = EGRESS, *, copy: bool = False) -> bytes:
+def divert(
+    test: Sequence[Instruction], index: int, side: int = EGRESS, *, copy: bool = False
+) -> dict[str, Any]:
     """Filter options that move, or copy, the packets passing `test` to one side of another interface."""
-    mode = (1 if side == EGRESS else 3) + copy
-    parameters = struct.pack("8xi8xiI", _CONTINUE if copy else _STOLEN, mode, index)
-    action = attribute(1, attribute(1, b"mirred\0"), attribute(2, attribute(2, parameters)))
+    parameters = {
+        "action": tc_actions["unspec" if copy else "stolen"],  # The former goes on to the next filter.
+        "eaction": MIRRED_EACTIONS[
+            "egress" if side == EGRESS else "ingress", "mirror" if copy else "redirect"
+        ],
+        "ifindex": index,
+    }
+    action = nested("TCA_ACT_", kind="mirred", options=nested("TCA_MIRRED_", parms=parameters))
     code = _assemble(test)
-    return attribute(4, struct.pack("H", len(code) // 8)) + attribute(5, code) + attribute(1, action)
+    return nested("TCA_BPF_", ops_len=len(code) // 8, ops=code, act=nested("TCA_ACT_", prio_1=action))
 
 
 class Filter:
     """A filter on one side of an interface. Lower priorities run first."""
 
-    def __init__(self, netlink: Netlink, index: int, side: int, priority: int, options: bytes) -> None:
+    def __init__(
+        self, netlink: Netlink, index: int, side: int, priority: int, options: dict[str, Any]
+    ) -> None:
         self._netlink = netlink
-        self._place = index, side, priority << 16 | _ALL_PROTOCOLS
-        netlink.request(rtnl.RTM_NEWTFILTER, self._name(1) + attribute(_OPTIONS, options), CREATE_OR_REPLACE)
+        self._place = {"index": index, "parent": side, "info": priority << 16 | _ALL_PROTOCOLS}
+        self._request(rtnl.RTM_NEWTFILTER, 1, CREATE_OR_REPLACE, options=options)
 
-    def _name(self, handle: int) -> bytes:
-        index, side, info = self._place
-        return _TCMSG.pack(index, handle, side, info) + attribute(_KIND, b"bpf\0")
+    def _request(self, kind: int, handle: int, flags: int = 0, **attributes: Any) -> Any:
+        fields = nested("TCA_", kind="bpf", **attributes)
+        return self._netlink.request(kind, BpfFilter(), flags, handle=handle, **self._place, **fields)
 
     def packets(self) -> int:
         """How many packets it has diverted."""
-        reply = self._netlink.request(rtnl.RTM_GETTFILTER, self._name(1))
-        basic_statistics = find_attribute(reply[_TCMSG.size :], _OPTIONS, 1, 1, 4, 1)
-        return int(struct.unpack_from("I", basic_statistics, 8)[0])
+        reply = self._request(rtnl.RTM_GETTFILTER, 1)
+        action = reply.get_nested("TCA_OPTIONS", "TCA_BPF_ACT", "TCA_ACT_PRIO_1")
+        return int(action.get_nested("TCA_ACT_STATS", "TCA_STATS_BASIC")["packets"])
 
     def remove(self) -> None:
-        self._netlink.request(rtnl.RTM_DELTFILTER, self._name(0))
+        self._request(rtnl.RTM_DELTFILTER, 0)

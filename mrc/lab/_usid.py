@@ -1,8 +1,6 @@
 """Two-tier planes of dumb switches: each pops its SRv6 uSID and sends the packet where the next one says."""
 
 import json
-import socket
-import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
 from ipaddress import IPv6Network
@@ -11,7 +9,6 @@ from typing import TYPE_CHECKING
 from mrc._profile import BLOCK_BITS, USID_BITS, locator
 from mrc.lab._fabric import Fabric, Plane, Site
 from mrc.lab._namespace import LabUnavailable
-from mrc.lab._netlink import CREATE_OR_REPLACE, attribute
 from mrc.lab._network import Node, Port
 from mrc.lab._settings import check_range
 from mrc.lab._spine import Spine
@@ -22,9 +19,6 @@ if TYPE_CHECKING:
 
 _BLOCK = IPv6Network("fcbb:bb00::/32")
 _GATEWAY = "fe80::1"  # the far end of every cable, by a fixed neighbour entry
-_NEW_ROUTE, _MAIN_TABLE, _STATIC, _UNICAST = 24, 254, 4, 1
-_DESTINATION, _DEVICE, _ENCAP_TYPE, _ENCAP = 1, 4, 21, 22
-_SEG6_LOCAL, _ACTION, _END, _FLAVORS, _NEXT_CSID, _NESTED = 7, 1, 1, 11, 4, 0x8000
 
 
 def _usid(name: str) -> int:
@@ -34,20 +28,9 @@ def _usid(name: str) -> int:
 
 
 def _shift_own_usid(port: Port) -> None:
-    """`ip route add LOCATOR encap seg6local action End flavors next-csid`, which pyroute2 cannot express."""
     own = locator(_BLOCK, _usid(port.node.name))
-    flavor = attribute(1, struct.pack("I", 1 << _NEXT_CSID))
-    lengths = attribute(2, bytes([BLOCK_BITS])), attribute(3, bytes([USID_BITS]))
-    action = attribute(_ACTION, struct.pack("I", _END)), attribute(_FLAVORS | _NESTED, flavor, *lengths)
-    parts = (
-        struct.pack("8BI", socket.AF_INET6, own.prefixlen, 0, 0, _MAIN_TABLE, _STATIC, 0, _UNICAST, 0),
-        attribute(_DESTINATION, own.network_address.packed),
-        attribute(_DEVICE, struct.pack("I", port.index)),
-        attribute(_ENCAP_TYPE, struct.pack("H", _SEG6_LOCAL)),
-        attribute(_ENCAP | _NESTED, *action),
-    )
     try:
-        port.node.netlink.request(_NEW_ROUTE, b"".join(parts), CREATE_OR_REPLACE)
+        port.node.netlink.add_usid_shift(str(own), port.index, BLOCK_BITS, USID_BITS)
     except OSError as error:
         raise LabUnavailable(
             f"a uSID fabric needs Linux 6.1 or later with CONFIG_IPV6_SEG6_LWTUNNEL ({error.strerror})"
