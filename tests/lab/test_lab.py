@@ -137,9 +137,7 @@ input()
 
 AS_A_PLAIN_USER = """
 import os, numpy, pytest
-from mrc.lab import Lab
-from mrc.lab import LabUnavailable
-from mrc.lab import isolate
+from mrc.lab import Lab, LabUnavailable, isolate
 from tests.lab.traffic import is_silent, works
 os.environ["PATH"] = "/nowhere"
 with pytest.raises(LabUnavailable, match="isolate"):

@@ -13,6 +13,7 @@ import pytest
 
 import mrc
 from mrc import _control
+from mrc._tools import admin_client
 from mrc._tools.top import _feed
 from mrc._tools.top._view import render
 from mrc._tools.top._watch import Watch
@@ -176,7 +177,7 @@ def test_a_process_that_stops_answering_is_waited_for(pair, monkeypatch, capsys)
 
     asked, resumed = [], threading.Event()
     monkeypatch.setattr(_control, "snapshot", snapshot)
-    monkeypatch.setattr(_control, "_TIMEOUT", 0.6)
+    monkeypatch.setattr(admin_client, "_TIMEOUT", 0.6)
     (helper := threading.Thread(target=resume_then_close)).start()
     assert main([*choice(pair.client), "--json"]) == 0
     helper.join()
