@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mrc import Group
-from mrc._collectives.handle import Handle
+from mrc._tools.internals.groups import Handle
 
 Array = NDArray[Any]
 

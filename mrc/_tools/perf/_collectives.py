@@ -16,8 +16,8 @@ from typing import Any
 import numpy as np
 
 from mrc import Error, Group
-from mrc._collectives.rendezvous import VARIABLES, Launch
 from mrc._tools.command import FAILED, UsageError
+from mrc._tools.internals.groups import VARIABLES, Launch
 from mrc._tools.perf._collective_workloads import DATATYPES, KINDS, OPS, Workload
 from mrc._util.units import parse_size
 

@@ -11,10 +11,10 @@ from rich.console import Console
 
 from mrc._tools.admin_client import MOST_WITH_PATHS, Busy, Listing
 from mrc._tools.command import UsageError
+from mrc._tools.internals import LineFormatter, format_line
 from mrc._tools.top import _feed, _screen
 from mrc._tools.top._view import render
 from mrc._tools.top._watch import Watch
-from mrc.telemetry._lines import LineFormatter, format_line
 
 _NUMBERS = {  # the default, the least, the most and the help
     "interval": (1.0, 0.05, 3600, "seconds between readings"),

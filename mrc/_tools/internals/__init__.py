@@ -1,12 +1,20 @@
-"""All that the tools need of the transport beyond its public names."""
+"""All that the tools need of the library beyond its documented names."""
 
 from ipaddress import IPv4Address, IPv6Address
 
 from mrc import Endpoint
 from mrc._address import parse
 from mrc._environment import default_port, endpoint_options
+from mrc.telemetry import LineFormatter, format_line
 
-__all__ = ["default_port", "endpoint_options", "listening_hosts", "usable_addresses"]
+__all__ = [
+    "LineFormatter",
+    "default_port",
+    "endpoint_options",
+    "format_line",
+    "listening_hosts",
+    "usable_addresses",
+]
 
 
 def listening_hosts(endpoint: Endpoint) -> set[str]:
