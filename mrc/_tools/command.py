@@ -5,7 +5,7 @@ import json
 import math
 import sys
 from collections.abc import Callable, Sequence
-from typing import NoReturn
+from typing import NoReturn, TypeVar
 
 from mrc import Error
 from mrc._util.units import parse_size
@@ -13,6 +13,8 @@ from mrc._util.units import parse_size
 FAILED = 1
 BAD_USAGE = 2
 LONGEST_SECONDS = 366 * 86400  # that a flag may give
+
+_T = TypeVar("_T")
 
 
 class UsageError(Exception):
@@ -24,6 +26,18 @@ class Parser(argparse.ArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message} (see '{self.prog} --help')")
+
+
+def flag_type(parse: Callable[[str], _T]) -> Callable[[str], _T]:
+    """For argparse, which would replace a ValueError's message with a vaguer one."""
+
+    def convert(text: str) -> _T:
+        try:
+            return parse(text)
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+
+    return convert
 
 
 def between(convert: Callable[[str], float], least: float, most: float) -> Callable[[str], float]:

@@ -67,23 +67,23 @@ class _Host:
 
     def stale(self, goal: Sequence[Item]) -> list[Item]:
         owned, kept = self.owned(), set(goal)
-        doomed = {item.device for item in owned if isinstance(item, Vlan) and item not in kept}
+        stale_vlans = {item.device for item in owned if isinstance(item, Vlan) and item not in kept}
         for other in self._kernel.addresses:
-            if other.device in doomed and other not in owned:
+            if other.device in stale_vlans and other not in owned:
                 raise Error(f"cannot remove {other.device}: someone else added {other}; remove that first")
         # A setting goes straight to its new value, as its original one could disturb traffic on the way.
         reset = {(item.device, item.name) for item in goal if isinstance(item, Setting)}
         return [
             item
             for item in reversed(owned)
-            if item.device in doomed
+            if item.device in stale_vlans
             or not (item in kept or (isinstance(item, Setting) and (item.device, item.name) in reset))
         ]
 
     def missing(self, goal: Sequence[Item], stale: Sequence[Item] = ()) -> list[Item]:
         """What `goal` lacks, once `stale` is gone."""
         kernel = self._kernel
-        doomed = {item.device for item in stale if isinstance(item, Vlan)}
+        stale_vlans = {item.device for item in stale if isinstance(item, Vlan)}
         present: set[Item | None] = {
             *kernel.addresses,
             *kernel.routing,
@@ -92,7 +92,7 @@ class _Host:
         present.update(
             s for s in goal if isinstance(s, Setting) and kernel.value(s.device, s.name) == s.value
         )
-        return [item for item in goal if item.device in doomed or item not in present]
+        return [item for item in goal if item.device in stale_vlans or item not in present]
 
     def _make(self, change: Change) -> None:
         item, add = change.item, change.action == "add"

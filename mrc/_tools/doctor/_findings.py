@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from mrc._tools.doctor._planes import DSCP, Plane, Side, Way
+from mrc._tools.doctor._planes import DSCP, Direction, Plane, Side
 from mrc._tools.probe_service import LARGEST, WANTED_BUFFER, Chain, Nic, Survey
 from mrc._util.units import format_size
 
@@ -108,10 +108,10 @@ def exemption(chain: Chain, nic: Nic, peer: str) -> str:
     return f"nft insert rule {chain.family} {chain.table} {chain.name} {match} {peer} meta l4proto udp accept"
 
 
-def _blame(way: Way, level: str, check: str, effect: str, symptom: str, elsewhere: str) -> Finding:
+def _blame(way: Direction, level: str, check: str, effect: str, symptom: str, elsewhere: str) -> Finding:
     """Point at a host's chain that has this effect, or else at the network between the hosts."""
     order = [(way.sender, way.receiver, False), (way.receiver, way.sender, True)]
-    if effect == "drop" and way.passage.error != errno.EPERM:
+    if effect == "drop" and way.delivery.error != errno.EPERM:
         del order[0]  # A sender's own firewall would have failed the send.
     for side, other, inbound in order:
         if chain := suspect_chain(side.end.survey, side.nic, inbound, effect):
@@ -121,17 +121,17 @@ def _blame(way: Way, level: str, check: str, effect: str, symptom: str, elsewher
     return _at(way.receiver, level, check, f"{symptom}; {elsewhere}", inspect=watch)
 
 
-def _trip(way: Way) -> str:
+def _trip(way: Direction) -> str:
     return f"from {way.sender.nic.address} to {way.receiver.nic.address}"
 
 
-def _known_obstacle(plane: Plane, way: Way) -> Finding | None:
+def _known_obstacle(plane: Plane, way: Direction) -> Finding | None:
     sender, receiver = way.sender, way.receiver
     if not plane.adjacent and not sender.route.gateway:
         fix = f"ip route add {receiver.nic.ip.network} via GATEWAY dev {sender.nic.name}"
         return _at(sender, FAULT, "route", f"no route {_trip(way)} (GATEWAY is this plane's router)", fix)
-    if way.passage.error not in (0, errno.EPERM):
-        cause = f"cannot send {_trip(way)}: {os.strerror(min(way.passage.error, 4095))}"
+    if way.delivery.error not in (0, errno.EPERM):
+        cause = f"cannot send {_trip(way)}: {os.strerror(min(way.delivery.error, 4095))}"
         lookup = f"ip route get {receiver.nic.address} from {sender.nic.address} oif {sender.nic.name}"
         return _at(sender, FAULT, "route", cause, inspect=lookup)
     nic, device = receiver.nic, receiver.route.device
@@ -142,7 +142,7 @@ def _known_obstacle(plane: Plane, way: Way) -> Finding | None:
 
 
 def _dead(plane: Plane) -> list[Finding]:
-    silent = [way for way in plane.ways if not way.passage.arrival]
+    silent = [way for way in plane.directions if not way.delivery.arrival]
     if known := [finding for way in silent if (finding := _known_obstacle(plane, way))]:
         return known
     hint = "check the switch, the VLAN and the firewalls"
@@ -163,8 +163,8 @@ def _sizes(plane: Plane, carries: int) -> Iterator[Finding]:
             yield _at(side, FAULT, "mtu", cause, f"ip link set {side.nic.name} mtu {carries}")
 
 
-def _in_transit(plane: Plane, way: Way) -> Iterator[Finding]:
-    got, nic = way.passage.arrival, way.receiver.nic
+def _in_transit(plane: Plane, way: Direction) -> Iterator[Finding]:
+    got, nic = way.delivery.arrival, way.receiver.nic
     if got and way.translated:
         symptom = f"packets {_trip(way)} are translated and arrive from {got.source} port {got.source_port}"
         yield _blame(
@@ -195,16 +195,16 @@ def plane_findings(plane: Plane, port: int) -> Iterator[Finding]:
         return  # `host_findings` has said so.
     if plane.carries is not None:
         yield from _sizes(plane, plane.carries)
-    for way in plane.ways:
+    for way in plane.directions:
         yield from _in_transit(plane, way)
-    if plane.in_use and not plane.fate.passed:
+    if plane.in_use and not plane.result.passed:
         cause = "mrc works, but a firewall stops the probes, so ECN, DSCP and sizes above mrc's are unchecked"
         yield _at(plane.client, ADVICE, "probes", cause, inspect="nft list ruleset")
-    elif not plane.fate.passed:
+    elif not plane.result.passed:
         yield from _dead(plane)
     elif plane.should_work and not plane.in_use:
         symptom = f"probes pass, but mrc gets no answer from UDP port {port} of {plane.server.nic.address}"
-        yield _blame(plane.ways[0], FAULT, "dead", "drop", symptom, "check the firewalls")
+        yield _blame(plane.directions[0], FAULT, "dead", "drop", symptom, "check the firewalls")
 
 
 def unpaired(host: str, nic: Nic) -> Finding:

@@ -3,7 +3,18 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from mrc._tools.probe_service import LARGEST, MAX_ROUND, SMALL, End, Fate, Nic, Passage, Probe, Route, Visit
+from mrc._tools.probe_service import (
+    LARGEST,
+    MAX_ROUND,
+    SMALL,
+    Delivery,
+    End,
+    Nic,
+    Probe,
+    ProbeResult,
+    Route,
+    Session,
+)
 
 DSCP = 48  # what mrc gives its acknowledgements
 ECT0, CE = 0b10, 0b11
@@ -30,18 +41,18 @@ class Side:
         return self.end.routes[self.index][self.far_index]
 
 
-class Way(NamedTuple):
+class Direction(NamedTuple):
     """One direction of a plane. `marked` has what became of each marking that was tried."""
 
     sender: Side
     receiver: Side
-    passage: Passage
-    marked: dict[int, Passage]
+    delivery: Delivery
+    marked: dict[int, Delivery]
 
     def _survives(self, mask: int) -> bool | None:
         if not self.marked:
             return None
-        arrivals = [(tos, passage.arrival) for tos, passage in self.marked.items()]
+        arrivals = [(tos, delivery.arrival) for tos, delivery in self.marked.items()]
         # A congested switch may turn ECT into CE, but nothing else may change.
         return all(
             got and got.tos & mask in (tos & mask, (tos | CE) & mask) for tos, got in arrivals if tos & mask
@@ -57,7 +68,7 @@ class Way(NamedTuple):
 
     @property
     def translated(self) -> bool:
-        got, sender = self.passage.arrival, self.sender
+        got, sender = self.delivery.arrival, self.sender
         return bool(
             got
             and (got.source, got.source_port) != (sender.nic.address, sender.end.source_ports[sender.index])
@@ -70,8 +81,8 @@ class Plane:
 
     client: Side
     server: Side
-    fate: Fate
-    marked: dict[int, Fate]
+    result: ProbeResult
+    marked: dict[int, ProbeResult]
     carries: int | None = None
     in_use: bool = False
 
@@ -83,15 +94,17 @@ class Plane:
         return max(min(self.client.nic.mtu, self.server.nic.mtu, LARGEST), SMALL)
 
     @property
-    def ways(self) -> tuple[Way, Way]:
+    def directions(self) -> tuple[Direction, Direction]:
+        out = {tos: result.out for tos, result in self.marked.items()}
+        back = {tos: result.back for tos, result in self.marked.items()}
         return (
-            Way(self.client, self.server, self.fate.out, {tos: f.out for tos, f in self.marked.items()}),
-            Way(self.server, self.client, self.fate.back, {tos: f.back for tos, f in self.marked.items()}),
+            Direction(self.client, self.server, self.result.out, out),
+            Direction(self.server, self.client, self.result.back, back),
         )
 
     @property
     def should_work(self) -> bool:
-        return self.fate.passed and not any(way.translated for way in self.ways)
+        return self.result.passed and not any(way.translated for way in self.directions)
 
     @property
     def adjacent(self) -> bool:
@@ -116,14 +129,14 @@ def _rank(side: Side) -> int:
     return sum(nic.ip.network == side.nic.ip.network for nic in side.end.survey.nics[: side.index])
 
 
-def _candidates(visit: Visit, near: str) -> list[Plane]:
+def _candidates(session: Session, near: str) -> list[Plane]:
     """Pairs that share a subnet or have routes to each other, likeliest first."""
-    client, server = visit.client, visit.server
+    client, server = session.client, session.server
     shared = {nic.address for nic in client.survey.nics} & {nic.address for nic in server.survey.nics}
     ranked = []
     for i, ours in enumerate(client.survey.nics):
         for j, theirs in enumerate(server.survey.nics):
-            plane = Plane(Side(client, i, j), Side(server, j, i), Fate(), {})
+            plane = Plane(Side(client, i, j), Side(server, j, i), ProbeResult(), {})
             gateways = plane.client.route.gateway, plane.server.route.gateway
             dialled = (ours.address, theirs.address) == (near, server.name)
             connected = plane.adjacent or all(gateways) or "specific" in gateways
@@ -143,16 +156,16 @@ def _candidates(visit: Visit, near: str) -> list[Plane]:
 def _choose(candidates: list[Plane]) -> list[Plane]:
     """Give each interface one partner, a working one if it can; then share partners among those left over."""
     chosen: list[Plane] = []
-    ordered = sorted(candidates, key=lambda p: -bool(p.fate.out.arrival) - bool(p.fate.back.arrival))
+    ordered = sorted(candidates, key=lambda p: -bool(p.result.out.arrival) - bool(p.result.back.arrival))
     for sharing in False, True:
         for plane in ordered:
             taken = _taken(plane, chosen)
-            if not any(taken) or (sharing and not all(taken) and (plane.fate.passed or plane.adjacent)):
+            if not any(taken) or (sharing and not all(taken) and (plane.result.passed or plane.adjacent)):
                 chosen.append(plane)
     return sorted(chosen, key=lambda plane: (plane.client.index, plane.server.index))
 
 
-def _search_sizes(visit: Visit, planes: list[Plane]) -> None:
+def _search_sizes(session: Session, planes: list[Plane]) -> None:
     """Narrow down, for planes that do not carry their MTU, the largest size that passes."""
     bounds = [(plane, SMALL, plane.mtu) for plane in planes]  # passes, fails
     while bounds:
@@ -160,29 +173,29 @@ def _search_sizes(visit: Visit, planes: list[Plane]) -> None:
             [plane.probe(size) for size in range(low + 1, high, -(-(high - low) // _SIZES_PER_ROUND))]
             for plane, low, high in bounds
         ]
-        fates = visit.probe([probe for probes in trials for probe in probes], _SHORT_TIMEOUTS)
+        results = session.probe([probe for probes in trials for probe in probes], _SHORT_TIMEOUTS)
         narrowed = []
         for (plane, low, high), probes in zip(bounds, trials, strict=True):
-            plane.carries = low = max([low, *(probe.size for probe in probes if fates[probe].passed)])
+            plane.carries = low = max([low, *(probe.size for probe in probes if results[probe].passed)])
             high = min([high, *(probe.size for probe in probes if probe.size > low)])
             if high - low > 1:
                 narrowed.append((plane, low, high))
         bounds = narrowed
 
 
-def examine(visit: Visit, near: str) -> list[Plane]:
+def examine(session: Session, near: str) -> list[Plane]:
     """`near` is our address on the connection."""
-    candidates = _candidates(visit, near)
-    fates = visit.probe([plane.probe() for plane in candidates], _LONG_TIMEOUTS)
+    candidates = _candidates(session, near)
+    results = session.probe([plane.probe() for plane in candidates], _LONG_TIMEOUTS)
     for plane in candidates:
-        plane.fate = fates[plane.probe()]
+        plane.result = results[plane.probe()]
     planes = _choose(candidates)
-    working = [plane for plane in planes if plane.fate.passed]
+    working = [plane for plane in planes if plane.result.passed]
     markings = DSCP << 2, ECT0, CE
     probes = [plane.probe(tos=tos) for plane in working for tos in markings]
-    fates = visit.probe(probes + [plane.probe(plane.mtu) for plane in working], _LONG_TIMEOUTS)
+    results = session.probe(probes + [plane.probe(plane.mtu) for plane in working], _LONG_TIMEOUTS)
     for plane in working:
-        plane.marked = {tos: fates[plane.probe(tos=tos)] for tos in markings}
-        plane.carries = plane.mtu if fates[plane.probe(plane.mtu)].passed else None
-    _search_sizes(visit, [plane for plane in working if plane.carries is None])
+        plane.marked = {tos: results[plane.probe(tos=tos)] for tos in markings}
+        plane.carries = plane.mtu if results[plane.probe(plane.mtu)].passed else None
+    _search_sizes(session, [plane for plane in working if plane.carries is None])
     return planes

@@ -7,9 +7,9 @@ from typing import Any
 
 from mrc._tools.command import FAILED, UsageError
 from mrc._tools.dialling import add_dialling, chosen_address
+from mrc._tools.doctor._diagnosis import Diagnosis, check_host, check_pair
 from mrc._tools.doctor._findings import FAULT
 from mrc._tools.doctor._planes import Plane
-from mrc._tools.doctor._visit import Diagnosis, check_host, check_pair
 from mrc._tools.internals import endpoint_options
 from mrc._util.text import table
 
@@ -28,14 +28,14 @@ def _both(first: bool | None, second: bool | None) -> bool | None:
 
 
 def _plane_json(plane: Plane) -> dict[str, Any]:
-    out, back = plane.ways
+    out, back = plane.directions
     return {
         "interface": plane.client.nic.name,
         "local": plane.client.nic.address,
         "remote_interface": plane.server.nic.name,
         "remote": plane.server.nic.address,
-        "outbound": bool(out.passage.arrival),
-        "inbound": bool(back.passage.arrival),
+        "outbound": bool(out.delivery.arrival),
+        "inbound": bool(back.delivery.arrival),
         "in_use": plane.in_use,
         "mtu": plane.client.nic.mtu,
         "remote_mtu": plane.server.nic.mtu,

@@ -27,8 +27,8 @@ _DEAD_AFTER = 20  # probes without a single answer
 
 
 @dataclass(eq=False)
-class Course:
-    """One path, and what has become of the probes on it."""
+class Flow:
+    """The addresses, ports and label that select one path, and what has become of the probes on it."""
 
     interface: str
     local: IPAddress
@@ -73,7 +73,7 @@ class Prober:
         self._selector = selectors.DefaultSelector()
         self._sockets: dict[Hashable, socket.socket] = {}
         self._identifiers = itertools.cycle(range(_IDENTIFIERS))
-        self._unanswered: dict[int, tuple[Course, int]] = {}
+        self._unanswered: dict[int, tuple[Flow, int]] = {}
         self._recent: OrderedDict[int, float] = OrderedDict()
 
     def __enter__(self) -> Self:
@@ -109,27 +109,27 @@ class Prober:
                 for _ in range(_WINDOW):
                     packet, notes, _, sender = key.data.recvmsg(_wire.SIZE + 1, 64)
                     identifier = _wire.identifier(packet)
-                    course, sent_ns = self._unanswered.get(identifier, (None, 0))
-                    if course and course.socket is key.data and course.is_reply(packet, sender[1]):
+                    flow, sent_ns = self._unanswered.get(identifier, (None, 0))
+                    if flow and flow.socket is key.data and flow.is_reply(packet, sender[1]):
                         # The kernel's stamp leaves this loop's own delay out.
                         whole, nanoseconds = _TIMESPEC.unpack(notes[0][2])
-                        course.rtts.append(max(0, whole * 10**9 + nanoseconds - sent_ns) / 1e9)
+                        flow.rtts.append(max(0, whole * 10**9 + nanoseconds - sent_ns) / 1e9)
                         del self._unanswered[identifier]
                         self._recent.pop(identifier, None)
 
-    def _send(self, course: Course, now: float) -> None:
+    def _send(self, flow: Flow, now: float) -> None:
         identifier = next(self._identifiers)
-        packet = _wire.request(course.source, course.target, identifier)
-        course.sent += 1
-        if course.sent == _DEAD_AFTER:
-            course.give_up_at = now + self._timeout
+        packet = _wire.request(flow.source, flow.target, identifier)
+        flow.sent += 1
+        if flow.sent == _DEAD_AFTER:
+            flow.give_up_at = now + self._timeout
         sent_ns = time.time_ns()
         try:
-            course.socket.sendmsg([packet], course.notes, 0, course.destination)
+            flow.socket.sendmsg([packet], flow.notes, 0, flow.destination)
         except OSError as error:
-            course.send_error = error.strerror
+            flow.send_error = error.strerror
         else:
-            self._unanswered[identifier] = course, sent_ns
+            self._unanswered[identifier] = flow, sent_ns
             self._recent[identifier] = now
 
     def _window_is_full(self, now: float) -> bool:
@@ -137,17 +137,17 @@ class Prober:
             self._recent.popitem(last=False)
         return len(self._recent) >= _WINDOW
 
-    def run(self, courses: Sequence[Course], count: int) -> None:
-        """Send `count` more probes on each course, in turn, so that all meet the same conditions."""
+    def run(self, flows: Sequence[Flow], count: int) -> None:
+        """Send `count` more probes on each flow, in turn, so that all meet the same conditions."""
         due = time.monotonic()
-        for course in itertools.chain.from_iterable(itertools.repeat(courses, count)):
+        for flow in itertools.chain.from_iterable(itertools.repeat(flows, count)):
             now = time.monotonic()
-            if not course.rtts and now > course.give_up_at:
+            if not flow.rtts and now > flow.give_up_at:
                 continue
             while now < due or self._window_is_full(now):
                 self._receive(max(due - now, 0.001))
                 now = time.monotonic()
-            self._send(course, now)
+            self._send(flow, now)
             due = max(due, now - _BURST * self._interval) + self._interval
             if len(self._recent) >= _BURST:
                 self._receive(0)

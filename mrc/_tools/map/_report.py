@@ -7,7 +7,7 @@ from typing import Any
 
 from mrc._profile import VERSION
 from mrc._tools.map._locate import Fault, Part
-from mrc._tools.map._prober import Course
+from mrc._tools.map._prober import Flow
 from mrc._tools.map._survey import Survey
 from mrc._util.units import format_duration
 
@@ -23,22 +23,22 @@ def _name(part: Part) -> str:
     return f"{_kind(part)} {' - '.join(part)}"
 
 
-def _path_record(course: Course, lossy: bool) -> dict[str, Any]:
+def _path_record(flow: Flow, lossy: bool) -> dict[str, Any]:
     return {
-        "peer": course.peer,
-        "interface": course.interface,
-        "local": str(course.local),
-        "remote": str(course.target.address),
-        "source_port": course.source.port,
-        "flow_label": course.flow_label,
-        "ev": course.ev,
-        "nodes": course.path.nodes if course.path else None,
-        "sent": course.sent,
-        "lost": course.lost,
+        "peer": flow.peer,
+        "interface": flow.interface,
+        "local": str(flow.local),
+        "remote": str(flow.target.address),
+        "source_port": flow.source.port,
+        "flow_label": flow.flow_label,
+        "ev": flow.ev,
+        "nodes": flow.path.nodes if flow.path else None,
+        "sent": flow.sent,
+        "lost": flow.lost,
         "lossy": lossy,
-        "rtt_median": statistics.median(course.rtts) if course.rtts else None,
-        "rtt_max": max(course.rtts, default=None),
-        "send_error": course.send_error,
+        "rtt_median": statistics.median(flow.rtts) if flow.rtts else None,
+        "rtt_max": max(flow.rtts, default=None),
+        "send_error": flow.send_error,
     }
 
 
@@ -54,13 +54,13 @@ def as_json(survey: Survey, notes: Sequence[str]) -> str:
         }
         for fault in survey.faults
     ]
-    paths = [_path_record(course, course in lossy) for course in survey.courses]
+    paths = [_path_record(flow, flow in lossy) for flow in survey.flows]
     fields = {"paths": paths, "faults": faults, "silent_peers": survey.silent_peers, "notes": notes}
     return json.dumps({"schema_version": _REPORT_VERSION, **fields})
 
 
-def _figures(courses: Sequence[Course]) -> list[str]:
-    sent, rtts = sum(c.sent for c in courses), sorted(rtt for c in courses for rtt in c.rtts)
+def _figures(flows: Sequence[Flow]) -> list[str]:
+    sent, rtts = sum(f.sent for f in flows), sorted(rtt for f in flows for rtt in f.rtts)
     times = [format_duration(rtts[place]) if rtts else "-" for place in (len(rtts) // 2, -1)]
     return [str(sent), f"{1 - len(rtts) / sent:.1%}", *times]
 
@@ -74,10 +74,10 @@ def _table(first_headings: Sequence[str], rows: Sequence[Sequence[str]]) -> Iter
     yield ""
 
 
-def _describe(course: Course) -> str:
-    ev = "" if course.ev is None else f"EV {course.ev}: "
-    way = " > ".join(course.path.nodes) if course.path else f"port {course.source.port} to {course.peer}"
-    return ev + way + (f" (cannot send: {course.send_error})" if course.send_error else "")
+def _describe(flow: Flow) -> str:
+    ev = "" if flow.ev is None else f"EV {flow.ev}: "
+    way = " > ".join(flow.path.nodes) if flow.path else f"port {flow.source.port} to {flow.peer}"
+    return ev + way + (f" (cannot send: {flow.send_error})" if flow.send_error else "")
 
 
 def _verdict(fault: Fault) -> str:
@@ -87,18 +87,18 @@ def _verdict(fault: Fault) -> str:
 
 
 def as_text(survey: Survey, notes: Sequence[str], every_path: bool) -> str:
-    groups: dict[tuple[str, str], list[Course]] = {}
-    for course in survey.courses:
-        to = f"{course.peer} at {course.target.address}" if course.peer else "switches and back"
-        groups.setdefault((course.interface, to), []).append(course)
-    rows = [[*key, str(len(courses)), *_figures(courses)] for key, courses in sorted(groups.items())]
+    groups: dict[tuple[str, str], list[Flow]] = {}
+    for flow in survey.flows:
+        to = f"{flow.peer} at {flow.target.address}" if flow.peer else "switches and back"
+        groups.setdefault((flow.interface, to), []).append(flow)
+    rows = [[*key, str(len(flows)), *_figures(flows)] for key, flows in sorted(groups.items())]
     lines = [*_table(["plane", "to", "paths"], rows)]
-    lossy = [course for course in survey.lossy if course.peer not in survey.silent_peers]
-    worst = sorted(lossy, key=lambda course: -course.lost / course.sent)[:_MOST_ROWS]
-    if shown := survey.courses if every_path else worst:
-        lines += _table(["plane", "path"], [[c.interface, _describe(c), *_figures([c])] for c in shown])
+    lossy = [flow for flow in survey.lossy if flow.peer not in survey.silent_peers]
+    worst = sorted(lossy, key=lambda flow: -flow.lost / flow.sent)[:_MOST_ROWS]
+    if shown := survey.flows if every_path else worst:
+        lines += _table(["plane", "path"], [[f.interface, _describe(f), *_figures([f])] for f in shown])
     more = " (--all lists them)" if len(shown) < len(lossy) else ""
-    lines.append(f"{len(survey.lossy)} of {len(survey.courses)} paths are lossy{more}")
+    lines.append(f"{len(survey.lossy)} of {len(survey.flows)} paths are lossy{more}")
     cause = "a fault below may be in its answers' way" if survey.faults else "is 'mrc-perf -s' running there?"
     lines += [f"no answer from {peer}: {cause}" for peer in survey.silent_peers]
     return "\n".join([*lines, *map(_verdict, survey.faults), *notes])

@@ -1,48 +1,48 @@
-"""Probes every course, looks harder at the lossy ones, and draws conclusions."""
+"""Probes every flow, looks harder at the lossy ones, and draws conclusions."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from mrc._tools.map._locate import Fault, Reading, is_lossy, locate
-from mrc._tools.map._prober import Course, Prober
+from mrc._tools.map._prober import Flow, Prober
 
 _SECOND_LOOK = 10  # times the first: enough to tell a link losing 5% from the switch at its end
-_MOST_SECOND_LOOKS = 100  # times the first count, over all courses
+_MOST_SECOND_LOOKS = 100  # times the first count, over all flows
 
 
 @dataclass(frozen=True)
 class Survey:
-    courses: Sequence[Course]
-    lossy: Sequence[Course]
+    flows: Sequence[Flow]
+    lossy: Sequence[Flow]
     silent_peers: Sequence[str]  # no answer on any plane: more likely not listening than cut off
     faults: Sequence[Fault]
 
 
-def _worth_another_look(courses: Sequence[Course], lossy: Sequence[Course]) -> list[Course]:
+def _worth_another_look(flows: Sequence[Flow], lossy: Sequence[Flow]) -> list[Flow]:
     """One plane's lossy paths, and the shorter mirrors along them, which are what narrows a fault down."""
-    suspects = [course for course in lossy if course.peer is None] or lossy
-    ways = {c.path.switches[:depth] for c in suspects if c.path for depth in range(len(c.path.switches) + 1)}
-    mirrors = [c for c in courses if c.peer is None and c.path]
-    along = [c for c in mirrors if c.path and c.path.switches[: len(c.path.switches) // 2 + 1] in ways]
-    return [course for course in dict.fromkeys([*suspects, *along]) if course.rtts]
+    suspects = [flow for flow in lossy if flow.peer is None] or lossy
+    ways = {f.path.switches[:depth] for f in suspects if f.path for depth in range(len(f.path.switches) + 1)}
+    mirrors = [f for f in flows if f.peer is None and f.path]
+    along = [f for f in mirrors if f.path and f.path.switches[: len(f.path.switches) // 2 + 1] in ways]
+    return [flow for flow in dict.fromkeys([*suspects, *along]) if flow.rtts]
 
 
-def survey(prober: Prober, courses: Sequence[Course], count: int, threshold: float) -> Survey:
-    def lossy(among: Sequence[Course]) -> list[Course]:
-        return [course for course in among if is_lossy(course.sent, course.lost, threshold)]
+def survey(prober: Prober, flows: Sequence[Flow], count: int, threshold: float) -> Survey:
+    def lossy(among: Sequence[Flow]) -> list[Flow]:
+        return [flow for flow in among if is_lossy(flow.sent, flow.lost, threshold)]
 
-    prober.run(courses, count)
-    answering = {course.peer for course in courses if course.rtts}
-    silent = list(dict.fromkeys(c.peer for c in courses if c.peer and c.peer not in answering))
-    planes: dict[str, list[Course]] = {}
-    for course in courses:
-        if course.path and course.peer not in silent:
-            planes.setdefault(course.interface, []).append(course)
-    if again := [course for plane in planes.values() for course in _worth_another_look(plane, lossy(plane))]:
+    prober.run(flows, count)
+    answering = {flow.peer for flow in flows if flow.rtts}
+    silent = list(dict.fromkeys(f.peer for f in flows if f.peer and f.peer not in answering))
+    planes: dict[str, list[Flow]] = {}
+    for flow in flows:
+        if flow.path and flow.peer not in silent:
+            planes.setdefault(flow.interface, []).append(flow)
+    if again := [flow for plane in planes.values() for flow in _worth_another_look(plane, lossy(plane))]:
         prober.run(again, count * max(1, min(_SECOND_LOOK, _MOST_SECOND_LOOKS // len(again))))
     faults = [
         fault
         for plane in planes.values()
-        for fault in locate([Reading(c.path, c.sent, c.lost) for c in plane if c.path], threshold)
+        for fault in locate([Reading(f.path, f.sent, f.lost) for f in plane if f.path], threshold)
     ]
-    return Survey(courses, lossy(courses), silent, faults)
+    return Survey(flows, lossy(flows), silent, faults)

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from mrc import Error, Group
-from mrc._tools.command import FAILED, UsageError
+from mrc._tools.command import FAILED, UsageError, flag_type
 from mrc._tools.internals.groups import VARIABLES, Launch
 from mrc._tools.perf._collective_workloads import DATATYPES, KINDS, OPS, Workload
 from mrc._util.units import parse_size
@@ -31,13 +31,6 @@ _AVERAGES: list[Callable[[Any], Any]] = [lambda times: times[0], np.mean, np.min
 Row = dict[str, Any]
 
 
-def _size(text: str) -> int:
-    try:
-        return parse_size(text)
-    except ValueError as error:
-        raise argparse.ArgumentTypeError(str(error)) from None
-
-
 def _at_least(least: int) -> Callable[[str], int]:
     def parse(text: str) -> int:
         if not text.isdecimal() or int(text) < least:
@@ -50,10 +43,10 @@ def _at_least(least: int) -> Callable[[str], int]:
 def configure(parser: argparse.ArgumentParser, name: str) -> None:
     parser.epilog = f"Start one process per rank with torchrun, or with {', '.join(VARIABLES)} set."
     parser.set_defaults(collective=name)
-    add, natural, positive = parser.add_argument, _at_least(0), _at_least(1)
-    add("-b", "--minbytes", type=_size, metavar="SIZE", help="first size (default: 32M, or -e if less)")
-    add("-e", "--maxbytes", type=_size, metavar="SIZE", help="last size (default: 32M, or -b if more)")
-    add("-i", "--stepbytes", type=_size, default=1 << 20, metavar="SIZE", help="add this (default: 1M)")
+    add, size, natural, positive = parser.add_argument, flag_type(parse_size), _at_least(0), _at_least(1)
+    add("-b", "--minbytes", type=size, metavar="SIZE", help="first size (default: 32M, or -e if less)")
+    add("-e", "--maxbytes", type=size, metavar="SIZE", help="last size (default: 32M, or -b if more)")
+    add("-i", "--stepbytes", type=size, default=1 << 20, metavar="SIZE", help="add this (default: 1M)")
     add("-f", "--stepfactor", type=positive, default=1, metavar="N", help="multiply by this instead")
     add("-n", "--iters", type=positive, default=20, metavar="N", help="timed calls per size (default: 20)")
     add("-w", "--warmup_iters", type=natural, default=5, metavar="N", help="calls before those (default: 5)")

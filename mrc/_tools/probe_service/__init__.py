@@ -3,7 +3,15 @@
 It loads pyroute2, which is slow, so import it only where it is needed.
 """
 
-from mrc._tools.probe_service._exchange import MAX_ROUND, End, Fate, Passage, Visit, answer, near_address
+from mrc._tools.probe_service._exchange import (
+    MAX_ROUND,
+    Delivery,
+    End,
+    ProbeResult,
+    Session,
+    answer,
+    near_address,
+)
 from mrc._tools.probe_service._firewall import Chain
 from mrc._tools.probe_service._probes import LARGEST, SMALL, Probe
 from mrc._tools.probe_service._survey import WANTED_BUFFER, Nic, Route, Survey, subnet_devices, take_survey
@@ -14,14 +22,14 @@ __all__ = [
     "SMALL",
     "WANTED_BUFFER",
     "Chain",
+    "Delivery",
     "End",
-    "Fate",
     "Nic",
-    "Passage",
     "Probe",
+    "ProbeResult",
     "Route",
+    "Session",
     "Survey",
-    "Visit",
     "answer",
     "near_address",
     "subnet_devices",

@@ -11,7 +11,7 @@ from mrc._tools.probe_service._probes import Arrival, Probe, Prober, Sockets
 from mrc._tools.probe_service._survey import Route, Survey, find_routes, take_survey
 
 MAX_ROUND = 256
-_LONGEST_VISIT = 120.0
+_LONGEST_SESSION = 120.0
 _ANSWER_SECONDS = 20.0
 
 
@@ -55,7 +55,7 @@ class Goodbye:
 
 
 @dataclass
-class Passage:
+class Delivery:
     """What became of a probe in one direction: how it arrived, or the errno that kept it from leaving."""
 
     arrival: Arrival | None = None
@@ -63,9 +63,9 @@ class Passage:
 
 
 @dataclass
-class Fate:
-    out: Passage = field(default_factory=Passage)
-    back: Passage = field(default_factory=Passage)
+class ProbeResult:
+    out: Delivery = field(default_factory=Delivery)
+    back: Delivery = field(default_factory=Delivery)
 
     @property
     def passed(self) -> bool:
@@ -98,7 +98,7 @@ def _introduce(
 
 def answer(control: Control, endpoint: Endpoint, timeout: float, seconds: float) -> None:
     """The server's part. It waits `timeout` for each message, and stays for `seconds` at most."""
-    deadline = time.monotonic() + min(seconds, _LONGEST_VISIT)
+    deadline = time.monotonic() + min(seconds, _LONGEST_SESSION)
     with contextlib.ExitStack() as cleanup:
         ours, theirs, prober = _introduce(control, endpoint, True, cleanup, timeout)
         control.send(Routes(find_routes(ours, theirs.survey)))
@@ -125,7 +125,7 @@ class End:
     source_ports: list[int]
 
 
-class Visit:
+class Session:
     """The doctor's part. `cleanup` closes its sockets."""
 
     def __init__(self, control: Control, endpoint: Endpoint, cleanup: contextlib.ExitStack) -> None:
@@ -137,36 +137,36 @@ class Visit:
         if [len(row) for row in routes] != [len(ours.nics)] * len(theirs.survey.nics):
             raise Failed(f"{control.connection.peer} sent the wrong number of routes")
         self.server = End(peer_host(control.connection), theirs.survey, routes, theirs.sockets.source_ports)
-        self._fates: list[Fate] = []  # by serial
+        self._results: list[ProbeResult] = []  # by serial
         self._secrets: set[str] = set()
 
-    def _round(self, fates: dict[Probe, Fate], probes: list[Probe], seconds: float) -> None:
+    def _round(self, results: dict[Probe, ProbeResult], probes: list[Probe], seconds: float) -> None:
         control = self._control
         control.send(Round(probes, sorted(self._secrets)))
         ours = [self._prober.send(probe) for probe in probes]
         theirs = control.receive(Sent, timeout=_ANSWER_SECONDS).errors
         for probe, out, back in zip(probes, ours, theirs, strict=False):
-            fates[probe].out.error, fates[probe].back.error = out, back
-        self._fates += [fates[probe] for probe in probes]
+            results[probe].out.error, results[probe].back.error = out, back
+        self._results += [results[probe] for probe in probes]
         time.sleep(seconds)
         control.send(Collect())
         arrivals = control.receive(Collected, timeout=_ANSWER_SECONDS).arrivals
         self._prober.trust([arrival.secret for arrival in arrivals])
         for arrival in arrivals:
-            if arrival.serial < len(self._fates):
-                self._fates[arrival.serial].out.arrival = arrival
+            if arrival.serial < len(self._results):
+                self._results[arrival.serial].out.arrival = arrival
         for arrival in self._prober.collect():
-            self._fates[arrival.serial].back.arrival = arrival
+            self._results[arrival.serial].back.arrival = arrival
             self._secrets.add(arrival.secret)
 
-    def probe(self, probes: list[Probe], waits: tuple[float, ...]) -> dict[Probe, Fate]:
+    def probe(self, probes: list[Probe], waits: tuple[float, ...]) -> dict[Probe, ProbeResult]:
         """Send each probe both ways until it has passed, at most once for each of the `waits`."""
-        fates = {probe: Fate() for probe in probes}
+        results = {probe: ProbeResult() for probe in probes}
         for seconds in waits:
-            left = [probe for probe, fate in fates.items() if not fate.passed]
+            left = [probe for probe, result in results.items() if not result.passed]
             for start in range(0, len(left), MAX_ROUND):
-                self._round(fates, left[start : start + MAX_ROUND], seconds)
-        return fates
+                self._round(results, left[start : start + MAX_ROUND], seconds)
+        return results
 
-    def leave(self) -> None:
+    def finish(self) -> None:
         self._control.send(Goodbye())

@@ -14,7 +14,7 @@ from typing import Any
 import rich.console
 import rich.progress
 
-from mrc._tools.command import FAILED, UsageError
+from mrc._tools.command import FAILED, UsageError, flag_type
 from mrc._tools.sim import _report, _traffic
 from mrc._tools.sim._cost import Demand, refuse_if_too_large
 from mrc._tools.sim._faults import Fault
@@ -35,25 +35,13 @@ _PATTERNS = {  # with the default hosts and size
 }
 
 
-def _explaining(parse: Callable[[str], Any]) -> Callable[[str], Any]:
-    """argparse would replace a ValueError's message with a vaguer one."""
-
-    def convert(text: str) -> Any:
-        try:
-            return parse(text)
-        except ValueError as error:
-            raise argparse.ArgumentTypeError(str(error)) from None
-
-    return convert
-
-
 def _add_pattern_options(parser: argparse.ArgumentParser, hosts: int, size: str) -> None:
-    as_size, as_time = _explaining(parse_size), _explaining(parse_duration)
+    as_size, as_time = flag_type(parse_size), flag_type(parse_duration)
     options: tuple[tuple[str, Callable[[str], Any], str, Any, str], ...] = (
         ("--hosts", int, "N", hosts, "hosts"),
         ("--size", as_size, "BYTES", size, "bytes per flow"),
         ("--planes", int, "N", 8, "planes"),
-        ("--rate", _explaining(parse_rate), "RATE", "100G", "every link's bits per second"),
+        ("--rate", flag_type(parse_rate), "RATE", "100G", "every link's bits per second"),
         ("--link-delay", as_time, "TIME", "1us", "every link's delay"),
         ("--hosts-per-leaf", int, "N", None, "hosts under one leaf (the square root of --hosts)"),
         ("--spines", int, "N", None, "spines per plane (--hosts-per-leaf, for full bisection)"),
@@ -72,7 +60,7 @@ def _add_pattern_options(parser: argparse.ArgumentParser, hosts: int, size: str)
     parser.add_argument("--no-trim", dest="trim", action="store_false", help="full queues drop")
     parser.add_argument(
         "--fault",
-        type=_explaining(Fault.parse),
+        type=flag_type(Fault.parse),
         action="append",
         default=[],
         help="one of loss=P, corrupt=P, reorder=P, duplicate=P, rate=RATE, delay=TIME, mtu=BYTES, silent, "

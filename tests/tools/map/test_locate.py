@@ -19,7 +19,7 @@ TO_PEER = {peer.node: list(dict.fromkeys(SRV6.path(h, peer) for h in FABRIC.head
 LINKS = sorted({tuple(sorted(link)) for paths in TO_PEER.values() for path in paths for link in path.links})
 
 
-class Course(SimpleNamespace):
+class Flow(SimpleNamespace):
     __hash__ = object.__hash__
     __eq__ = object.__eq__
 
@@ -34,22 +34,22 @@ class Model:
         parts = [*itertools.pairwise(nodes), *nodes[1:-1]]
         return math.prod(1 - self._losses.get(part, 0) for part in parts)
 
-    def run(self, courses, count):
-        for course in courses:
-            passing = self._passing(course.path.nodes)
-            if course.peer:  # Peers may answer on one path or on all.
-                back = TO_PEER[course.peer][: None if self._sprayed else 1]
+    def run(self, flows, count):
+        for flow in flows:
+            passing = self._passing(flow.path.nodes)
+            if flow.peer:  # Peers may answer on one path or on all.
+                back = TO_PEER[flow.peer][: None if self._sprayed else 1]
                 passing *= np.mean([self._passing(path.nodes[::-1]) for path in back])
-            course.rtts += array.array("f", bytes(4 * self._random.binomial(count, passing)))
-            course.sent += count
-            course.lost = course.sent - len(course.rtts)
+            flow.rtts += array.array("f", bytes(4 * self._random.binomial(count, passing)))
+            flow.sent += count
+            flow.lost = flow.sent - len(flow.rtts)
 
 
 def mapped(losses, seed):
     ways = [(None, path) for path in SRV6.mirrors(FABRIC).values()]
     ways += [(peer, path) for peer, paths in TO_PEER.items() for path in paths]
-    courses = [Course(interface="p0", peer=n, path=path, sent=0, rtts=array.array("f")) for n, path in ways]
-    return survey(Model(losses, seed), courses, 400, 0.01)
+    flows = [Flow(interface="p0", peer=n, path=path, sent=0, rtts=array.array("f")) for n, path in ways]
+    return survey(Model(losses, seed), flows, 400, 0.01)
 
 
 def both_ways(link, loss):

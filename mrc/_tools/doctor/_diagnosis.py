@@ -11,7 +11,7 @@ from mrc._tools.dialling import CONNECT_SECONDS
 from mrc._tools.doctor import _findings
 from mrc._tools.doctor._findings import FAULT, Finding
 from mrc._tools.doctor._planes import Plane, examine
-from mrc._tools.probe_service import End, Survey, Visit, near_address, subnet_devices, take_survey
+from mrc._tools.probe_service import End, Session, Survey, near_address, subnet_devices, take_survey
 
 _DISCOVERY_SECONDS = 2.0
 
@@ -90,10 +90,10 @@ def check_pair(address: str, options: dict[str, Any], timeout: float | None) -> 
             found = [*alone.findings, _findings.unreachable(alone.survey, address, str(error))]
             return Diagnosis(alone.survey, [], found, str(error))
         cleanup.callback(control.finish)
-        visit = Visit(control, endpoint, cleanup)
-        planes = examine(visit, near_address(control))
+        session = Session(control, endpoint, cleanup)
+        planes = examine(session, near_address(control))
         _mark_planes_in_use(planes, control.connection)
-        visit.leave()
+        session.finish()
         port = int(control.connection.peer.rpartition(":")[2])
-    found = _pair_findings((visit.client, visit.server), planes, port)
-    return Diagnosis(visit.client.survey, planes, _in_order(found))
+    found = _pair_findings((session.client, session.server), planes, port)
+    return Diagnosis(session.client.survey, planes, _in_order(found))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from mrc import Error
 from mrc._profile import EV, Config, Fabric, IPAddress, Peer, Profile, Srv6
 from mrc._tools.command import UsageError
-from mrc._tools.map._prober import Course, Prober
+from mrc._tools.map._prober import Flow, Prober
 from mrc._tools.map._wire import End
 
 if TYPE_CHECKING:
@@ -28,16 +28,16 @@ class Pair(NamedTuple):
 
 
 def claiming(
-    profile: Profile | None, prober: Prober, build: Callable[[Sequence[EV] | None], list[Course]]
-) -> list[Course]:
+    profile: Profile | None, prober: Prober, build: Callable[[Sequence[EV] | None], list[Flow]]
+) -> list[Flow]:
     """Build on the first of the profile's EV tables that no endpoint is using."""
 
-    def attempt(table: Sequence[EV] | None) -> list[Course]:
+    def attempt(table: Sequence[EV] | None) -> list[Flow]:
         with contextlib.ExitStack() as undo:
             undo.callback(prober.close_sockets)
-            courses = build(table)
+            flows = build(table)
             undo.pop_all()
-        return courses
+        return flows
 
     return profile.claim(attempt) if profile else attempt(None)
 
@@ -53,18 +53,18 @@ def pairs_of(connection: "Connection", peer: str) -> list[Pair]:
     return [Pair(peer, p.interface, ip_address(p.local), End(ip_address(p.remote), port)) for p in planes]
 
 
-def hashed(prober: Prober, pairs: Sequence[Pair], table: Sequence[EV] | None, per_plane: int) -> list[Course]:
+def hashed(prober: Prober, pairs: Sequence[Pair], table: Sequence[EV] | None, per_plane: int) -> list[Flow]:
     """Paths that switches pick by hashing: the profile's EVs, or else so many fresh source ports."""
-    courses = []
+    flows = []
     for peer, interface, local, target in pairs:
         if table is None:
             sockets = [prober.socket(local.version, 0, number) for number in range(per_plane)]
-            courses += [Course(interface, local, each, target, peer) for each in sockets]
+            flows += [Flow(interface, local, each, target, peer) for each in sockets]
         for number, ev in enumerate(table or ()):
             if ev.interface in (None, interface):
                 bound = prober.socket(local.version, ev.source_port)
-                courses.append(Course(interface, local, bound, target, peer, number, ev.flow_label))
-    return courses
+                flows.append(Flow(interface, local, bound, target, peer, number, ev.flow_label))
+    return flows
 
 
 def srv6_targets(config: Config, srv6: Srv6, hosts: Sequence[str]) -> dict[Peer, list[IPv6Address]]:
@@ -100,21 +100,21 @@ class SourceRoutes:
         file = self._config.file
         return Error(f"this host's routes are not those of {file}; run 'mrc ctl apply {file}' as root")
 
-    def _mirrors(self, prober: Prober, fabric: Fabric) -> list[Course]:
-        interface, courses = fabric.interface, []
+    def _mirrors(self, prober: Prober, fabric: Fabric) -> list[Flow]:
+        interface, flows = fabric.interface, []
         bound = prober.socket(6, 0)
         for address, path in self._srv6.mirrors(fabric).items():
             route = self._routes.get((self._numbering.plane_table(interface), f"{address}/128"))
             if route is None or route.program != path.program or interface not in self._local:
                 raise self._not_applied()
             target = End(address, bound.getsockname()[1])
-            courses.append(Course(interface, self._local[interface], bound, target, None, path=path))
-        return courses
+            flows.append(Flow(interface, self._local[interface], bound, target, None, path=path))
+        return flows
 
-    def courses(
+    def flows(
         self, prober: Prober, table: Sequence[EV], targets: dict[Peer, list[IPv6Address]], port: int
-    ) -> list[Course]:
-        courses = [course for fabric in self._srv6.fabrics for course in self._mirrors(prober, fabric)]
+    ) -> list[Flow]:
+        flows = [flow for fabric in self._srv6.fabrics for flow in self._mirrors(prober, fabric)]
         seen = set()
         for number, (fabric, _) in enumerate(self._config.profile.ways):
             bound, interface = prober.socket(6, table[number].source_port), fabric.interface
@@ -130,5 +130,5 @@ class SourceRoutes:
                     if (path, address) not in seen:  # Neighbours are one path away, whatever the EV.
                         seen.add((path, address))
                         local, target = self._local[interface], End(address, port)
-                        courses.append(Course(interface, local, bound, target, peer.node, number, path=path))
-        return courses
+                        flows.append(Flow(interface, local, bound, target, peer.node, number, path=path))
+        return flows
