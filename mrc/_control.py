@@ -5,7 +5,6 @@ endpoint's own network namespace. A request is one line of JSON, and so is its a
 root is served.
 """
 
-import contextlib
 import dataclasses
 import json
 import os

@@ -12,8 +12,8 @@ import threading
 from mrc._control import Server
 from mrc._engine import Engine
 from mrc._errors import Error
-from mrc._exit import at_exit, prepare_worker, was_interrupted
 from mrc._native import lib
+from mrc._util.exit import at_exit
 
 logger = logging.getLogger("mrc")
 
@@ -33,7 +33,7 @@ class Service:
         self._tick = _LONGEST_TICK
         self._credit_seen = 0
         engine.on_post = self._wake_up
-        prepare_worker()
+        at_exit(_close_all)
         _running.add(self)
         self._thread.start()
 
@@ -125,10 +125,9 @@ def _report(lost: Error | None) -> None:
         print(f"mrc: {lost}", file=sys.stderr, flush=True)
 
 
-def _close_all() -> None:
-    lingers = {
-        service: 0 if was_interrupted() else service.engine.peer_timeout for service in _running.copy()
-    }
+def _close_all(cause: BaseException | None) -> None:
+    aborts = isinstance(cause, KeyboardInterrupt)
+    lingers = {service: 0 if aborts else service.engine.peer_timeout for service in _running.copy()}
     for service, linger in lingers.items():
         service.engine.start_closing(linger)
     for service, linger in lingers.items():
@@ -136,4 +135,3 @@ def _close_all() -> None:
 
 
 os.register_at_fork(after_in_child=_abandon_all)
-at_exit(_close_all)

@@ -1,13 +1,9 @@
-"""What a closing group needs: whether work still moves, what failed unnoticed, and a call at exit."""
+"""What a closing group needs: whether work still moves, and what failed unnoticed."""
 
-import atexit
 import enum
 import math
-import multiprocessing.util
-import sys
-import threading
 import time
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Hashable, Iterable
 
 from mrc import Connection
 
@@ -71,31 +67,3 @@ class Losses:
 def is_failure(error: BaseException | None) -> bool:
     """Whether a block or a process that ends with this has gone wrong."""
     return error is not None and not (isinstance(error, SystemExit) and not error.code)
-
-
-class AtExit:
-    """Calls `close(crashed)` at exit, also in multiprocessing's forked workers, which skip atexit."""
-
-    def __init__(self, close: Callable[[bool], None]) -> None:
-        self._close = close
-        self._in_worker = multiprocessing.util.Finalize(None, self._run, exitpriority=0)
-        atexit.register(self._run)
-
-    def cancel(self) -> None:
-        self._in_worker.cancel()
-        atexit.unregister(self._run)
-
-    def _run(self) -> None:
-        crashed = is_failure(sys.exception() or getattr(sys, "last_value", None))
-        here = threading.current_thread()
-        users = [thread for thread in threading.enumerate() if not thread.daemon and thread is not here]
-
-        def close() -> None:
-            for thread in users:
-                thread.join()
-            self._close(crashed)
-
-        if users:  # a worker gets here before it waits for its threads
-            threading.Thread(target=close, name="mrc-exit", daemon=False).start()
-        else:
-            close()

@@ -4,6 +4,8 @@ import json
 from typing import Any
 
 from mrc._errors import Error
+from mrc._util.records import checked, parse
+from mrc._util.text import printable
 
 VERSION = 1
 MAX_SIZE = 8192
@@ -17,20 +19,17 @@ def encode(**fields: object) -> bytes:
 def decode(data: bytes | bytearray, **types: type) -> dict[str, Any]:
     """The record, checked to have fields of these types."""
     try:
-        record = json.loads(data)
-    except (ValueError, RecursionError):
-        record = None
-    if not isinstance(record, dict) or record.get("version") != VERSION:
-        raise Error(f"a peer sent something other than a group record of version {VERSION}")
-    for name, expected in types.items():
-        if not isinstance(record.get(name), expected):
-            raise Error(f"a peer sent a group record without a valid {name!r}")
+        record = parse(data, VERSION)
+        for name, kind in types.items():
+            checked(kind, record.get(name), name)
+    except ValueError as error:
+        raise Error(f"a peer sent a bad group record: {error}") from None
     return record
 
 
 def plain(text: object) -> str:
     """A peer's words, made safe to show."""
-    return "".join(letter if letter.isprintable() else "?" for letter in str(text)[:_MAX_TEXT])
+    return printable(str(text), _MAX_TEXT)
 
 
 def name_ranks(ranks: list[int]) -> str:

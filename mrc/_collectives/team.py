@@ -14,12 +14,13 @@ import numpy as np
 
 from mrc import Connection
 from mrc._collectives.call import Call
-from mrc._collectives.endings import AtExit, Loss, Losses, Told
+from mrc._collectives.endings import Loss, Losses, Told, is_failure
 from mrc._collectives.handle import Handle
 from mrc._collectives.monitor import Monitor
 from mrc._collectives.node import Node
 from mrc._collectives.plans import Plan, Planner
 from mrc._errors import ConnectionClosed, Error
+from mrc._util.exit import at_exit, cancel_at_exit
 
 T = TypeVar("T")
 
@@ -69,7 +70,7 @@ class Team:
         self._jobs: queue.SimpleQueue[tuple[Plan, Handle[Any], float | None] | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._serve, name="mrc-group", daemon=True)
         self._thread.start()
-        self._at_exit = AtExit(self._close_at_exit)
+        at_exit(self._close_at_exit)
 
     def check_usable(self) -> None:
         if os.getpid() != self._pid:
@@ -119,8 +120,8 @@ class Team:
         if self._end(0):
             self.losses.take(Told.PERHAPS)
 
-    def _close_at_exit(self, crashed: bool) -> None:
-        self.abandon(min(self.timeout, _CRASH_SECONDS) if crashed else self.timeout)
+    def _close_at_exit(self, cause: BaseException | None) -> None:
+        self.abandon(min(self.timeout, _CRASH_SECONDS) if is_failure(cause) else self.timeout)
 
     def _end(self, patience: float) -> bool:
         """False where it cannot wait for the end: in a forked child, and on the team's own thread."""
@@ -142,7 +143,7 @@ class Team:
             self.monitor.leaving = True
             self._closed.wait()
             self._thread.join()
-            self._at_exit.cancel()
+            cancel_at_exit(self._close_at_exit)
         return True
 
     def _report_losses(self) -> None:

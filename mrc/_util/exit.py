@@ -1,0 +1,60 @@
+"""Runs what must happen before a process ends normally, in multiprocessing's workers too."""
+
+import atexit
+import os
+import sys
+import threading
+from collections.abc import Callable
+from typing import TypeAlias
+
+Hook: TypeAlias = Callable[[BaseException | None], None]
+
+_hooks: dict[Hook, None] = {}
+_watched_workers: set[int] = set()
+
+
+def at_exit(hook: Hook) -> None:
+    """Hooks run once, newest first, with the exception that ends the process. A forked child has none."""
+    _hooks.setdefault(hook)
+    multiprocessing = sys.modules.get("multiprocessing")
+    if multiprocessing and multiprocessing.parent_process() and os.getpid() not in _watched_workers:
+        from multiprocessing.util import Finalize
+
+        # A forked worker ends with os._exit, which skips atexit.
+        _watched_workers.add(os.getpid())
+        Finalize(None, _finish_worker, exitpriority=0)
+
+
+def cancel_at_exit(hook: Hook) -> None:
+    _hooks.pop(hook, None)
+
+
+def _awaited_threads() -> list[threading.Thread]:
+    ours = (threading.current_thread(), threading.main_thread())
+    return [thread for thread in threading.enumerate() if not thread.daemon and thread not in ours]
+
+
+def _run_hooks(cause: BaseException | None) -> None:
+    while _hooks:
+        try:
+            _hooks.popitem()[0](cause)
+        except KeyboardInterrupt as interrupt:  # the rest then abort instead of waiting
+            cause = interrupt
+
+
+def _run_after_threads(cause: BaseException | None) -> None:
+    while threads := _awaited_threads():
+        threads[0].join()
+    _run_hooks(cause)
+
+
+def _finish_worker() -> None:
+    """Threads may outlive the worker's function, and some are told to stop only after this returns."""
+    if _awaited_threads():
+        threading.Thread(target=_run_after_threads, args=(sys.exception(),), name="mrc-exit").start()
+    else:
+        _run_hooks(sys.exception())
+
+
+atexit.register(lambda: _run_hooks(getattr(sys, "last_value", None)))
+os.register_at_fork(after_in_child=_hooks.clear)
