@@ -107,9 +107,6 @@ void mrc_engine_drain(struct mrc_engine *engine, uint32_t device, bool drained);
 bool mrc_engine_has_finished(const struct mrc_engine *engine);
 size_t mrc_engine_take_finished(struct mrc_engine *engine, uint64_t *watches, size_t capacity);
 
-/* Whether a write, send or read is under way on any connection. */
-bool mrc_engine_is_sending(const struct mrc_engine *engine);
-
 struct mrc_context *mrc_engine_context(struct mrc_engine *engine);
 
 /* Adds this engine's counts to `stats`. `connections` counts those that still use the network. */

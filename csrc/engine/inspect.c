@@ -48,10 +48,6 @@ size_t mrc_engine_take_finished(struct mrc_engine *engine, uint64_t *watches, si
     return mrc_completions_take(&engine->completions, watches, capacity);
 }
 
-bool mrc_engine_is_sending(const struct mrc_engine *engine) {
-    return engine->completions.sending > 0;
-}
-
 bool mrc_engine_has_backlog(const struct mrc_engine *engine) {
     return engine->backlog_count > 0;
 }

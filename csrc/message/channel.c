@@ -44,13 +44,11 @@ void mrc_channel_adopt(struct mrc_channel *channel, struct mrc_op *op) {
     mrc_link_before(&channel->pending, &op->pending);
     channel->pending_count += !is_internal(op);
     channel->sending_count += moves_data(op);
-    channel->completions->sending += moves_data(op);
 }
 
 void mrc_channel_finish(struct mrc_channel *channel, struct mrc_op *op, int status) {
     channel->close_holders -= op->holds_close;
     channel->sending_count -= moves_data(op);
-    channel->completions->sending -= moves_data(op);
     if (is_internal(op)) {
         channel->outbox.record_count -= op->kind == MRC_OP_RECORD;
         mrc_unlink(&op->queue);

@@ -8,7 +8,6 @@
 struct mrc_completions {
     struct mrc_ring watches;
     uint64_t first, end, reserved;
-    uint64_t sending; /* writes, sends and reads under way */
 };
 
 static inline bool mrc_completions_reserve(struct mrc_completions *completions, const struct mrc_op *op) {

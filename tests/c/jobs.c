@@ -267,7 +267,10 @@ static void respond(struct world *world, unsigned side) {
 static void cancel(struct world *world, struct job *job, uint32_t host) {
     struct step *step = &job->steps[RESPONDING];
     note(world, "job %u: receive cancelled", number(world, job));
-    int status = mrc_connection_cancel(world->sides[job->side ^ 1].connection, step->op);
+    struct mrc_connection *connection = world->sides[job->side ^ 1].connection;
+    int status = mrc_connection_cancel(connection, step->op);
+    while (mrc_connection_advance(connection, step->op))
+        continue;
     require(world, job, status == MRC_OK && step->op->status == MRC_E_CANCELLED, "it cannot be cancelled");
     collect(world, host);
 }

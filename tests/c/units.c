@@ -2,6 +2,7 @@
 #include "core/address.h"
 #include "core/region.h"
 #include "core/ring.h"
+#include "message/hazards.h"
 #include "sim/agenda.h"
 #include "sim/packet.h"
 #include "target.h"
@@ -192,6 +193,37 @@ static void the_checker_notices_each_misdeed(void) {
     target_free(&target);
 }
 
+static struct mrc_range any_range(uint64_t space) {
+    uint64_t from = below(space), length = 1 + below(UINT64_C(1) << below(below(24) + 1));
+    uint32_t key = MRC_FIRST_REGION_KEY + (uint32_t)below(2);
+    return (struct mrc_range){from, from + length, below(300) ? key : key | MRC_KEY_ALIASED};
+}
+
+static void hazards_agree_with_comparing_every_pair(void) {
+    enum {
+        STEPS = 4000
+    };
+    static struct mrc_range ranges[STEPS];
+    unsigned outcomes[2] = {0};
+    for (uint64_t space = 1 << 10; space <= UINT64_C(1) << 34; space <<= 4) {
+        struct mrc_hazards hazards = {0};
+        size_t first = 0, end = 0;
+        for (unsigned step = 0; step < STEPS; step++) {
+            struct mrc_range range = any_range(space);
+            bool conflicts = false;
+            for (size_t index = first; index < end; index++)
+                conflicts |= mrc_ranges_conflict(ranges[index], range);
+            CHECK(mrc_hazards_conflict(&hazards, range) == conflicts);
+            outcomes[conflicts]++;
+            CHECK(mrc_hazards_add(&hazards, ranges[end++] = range, true));
+            for (; first < end && below(100) < (step / 500 % 2 ? 55 : 45); first++)
+                mrc_hazards_retire(&hazards);
+        }
+        mrc_hazards_free(&hazards);
+    }
+    CHECK(outcomes[false] > STEPS && outcomes[true] > STEPS);
+}
+
 int main(void) {
     sequence_numbers_extend_to_the_nearest();
     ranges_fit_without_overflow();
@@ -201,6 +233,7 @@ int main(void) {
     a_ring_keeps_its_span_as_it_grows();
     a_table_agrees_with_an_array();
     regions_are_found_by_key_access_and_name();
+    hazards_agree_with_comparing_every_pair();
     the_agenda_is_ordered_by_time_and_then_arrival();
     leaving_out_zeros_loses_nothing();
     the_checker_notices_each_misdeed();

@@ -84,7 +84,7 @@ void reap(struct side *side) {
     while (mrc_engine_take_finished(side->engine, watches, COUNT(watches)))
         CHECK(watches[0] >= 1 && watches[0] <= JOBS);
     for (struct job *job = side->jobs; job < side->jobs + JOBS; job++)
-        if (job->op && job->op->status != MRC_PENDING && !job->kept)
+        if (job->op && job->op->status < MRC_PENDING && !job->kept)
             free_job(job);
 }
 
@@ -118,6 +118,7 @@ void post(struct side *side) {
     uint64_t watch = (uint64_t)(job - side->jobs) + 1;
     *job->op = (struct mrc_op){.kind = (uint8_t)kind,
                                .notify = kind == MRC_OP_WRITE && flags & 2,
+                               .revocable = flags & 2,
                                .key = key_of(2 - choice / 8 % 4 % 3),
                                .size = job->buffer.size,
                                .offset = kind <= MRC_OP_READ && flags & 4 ? take(2) : 0,
@@ -130,11 +131,21 @@ void post(struct side *side) {
         mrc_connection_watch(side->connection, job->op, watch);
 }
 
+/* Or any other change of mind about a receive. */
 void cancel(struct side *side) {
-    struct job *job = &side->jobs[take(1) % JOBS];
-    if (job->op && job->connection)
-        mrc_connection_cancel(job->connection, job->op);
+    uint64_t choice = take(1), way = choice / JOBS % 8;
+    struct job *job = &side->jobs[choice % JOBS];
     job->kept = false;
+    if (!job->op || !job->connection)
+        return;
+    if (way < 2 || !job->op->revocable || !mrc_op_is_receive(job->op))
+        mrc_connection_cancel(job->connection, job->op);
+    else if (way == 2)
+        mrc_connection_claim(job->connection, job->op);
+    else if (way == 3)
+        mrc_connection_collect(job->connection, job->op);
+    else
+        mrc_connection_set_mode(job->connection, job->op, (enum mrc_receive_mode)(way - 3));
 }
 
 /* Seldom, like `starve`, since little can follow it. */

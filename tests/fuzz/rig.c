@@ -168,9 +168,10 @@ void rig_settle(void) {
 
 static void stop_side(struct side *side) {
     mrc_engine_halt(side->engine);
-    CHECK(!mrc_engine_is_sending(side->engine) && side->engine->completions.reserved == 0);
+    release(side);
+    CHECK(side->engine->completions.reserved == 0);
     for (struct job *job = side->jobs; job < side->jobs + JOBS; job++) {
-        CHECK(!job->op || job->op->status != MRC_PENDING);
+        CHECK(!job->op || job->op->status < MRC_PENDING);
         job->kept = false;
     }
     reap(side);
