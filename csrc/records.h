@@ -30,7 +30,7 @@ enum mrc_limit {
 };
 
 enum mrc_status {
-    MRC_READY = 2, /* a revocable receive has its message, which it may yet give back */
+    MRC_READY = 2, /* a revocable receive has its outcome, which a cancel may yet undo */
     MRC_PENDING = 1,
     MRC_OK = 0,
     MRC_E_ENDED = -1, /* the connection is over; its `ending` says why */

@@ -12,6 +12,7 @@ enum {
 struct tag_queue {
     struct mrc_link messages, receives; /* unmatched, in order */
     struct mrc_link matched;            /* messages whose match can still be undone, in order */
+    struct mrc_link failed;             /* receives that fail unless a message is given back, in order */
     struct mrc_link moving;
     struct mrc_link deferred;
     struct mrc_channel *channel;
@@ -37,6 +38,7 @@ static struct tag_queue *queue_for(struct mrc_channel *channel, uint64_t tag) {
     mrc_list_init(&queue->messages);
     mrc_list_init(&queue->receives);
     mrc_list_init(&queue->matched);
+    mrc_list_init(&queue->failed);
     mrc_list_init(&queue->moving);
     return queue;
 }
@@ -52,7 +54,7 @@ static void leave(struct tag_queue *queue) {
     if (!mrc_list_empty(&queue->moving) || can_match(queue))
         mrc_link_before(&queue->channel->deferred->queues, &queue->deferred);
     else if (mrc_list_empty(&queue->messages) && mrc_list_empty(&queue->receives) &&
-             mrc_list_empty(&queue->matched))
+             mrc_list_empty(&queue->matched) && mrc_list_empty(&queue->failed))
         free(mrc_table_remove(&queue->channel->inbox.by_tag, queue->tag));
 }
 
@@ -118,11 +120,28 @@ static void refuse(struct mrc_channel *channel, struct mrc_op *op, uint64_t size
     mrc_channel_finish(channel, op, status);
 }
 
+/* For the connection's end. That is not final while an earlier receive can still give its message back. */
+static void fail(struct tag_queue *queue, struct mrc_op *op) {
+    bool final =
+        !op->revocable || (mrc_list_empty(&queue->matched) && mrc_list_empty(&queue->channel->inbox.fixed));
+    mrc_channel_finish(queue->channel, op, final ? MRC_E_ENDED : MRC_READY);
+    if (!final)
+        mrc_link_before(&queue->failed, &op->queue);
+}
+
+static void retry_failed(struct tag_queue *queue) {
+    struct mrc_link *later = queue->receives.next;
+    for (struct mrc_link *link; (link = mrc_list_pop(&queue->failed));) {
+        reopen(queue->channel, mrc_queued_op(link));
+        mrc_link_before(later, link);
+    }
+}
+
 static void pair(struct tag_queue *queue, struct mrc_inbound *message, struct mrc_op *op) {
     struct mrc_channel *channel = queue->channel;
     uint8_t *buffer = !is_small(message) && may_write(op, message) ? op->data : NULL;
     if (message->state == MRC_INBOUND_BROKEN) {
-        mrc_channel_finish(channel, op, MRC_E_ENDED);
+        fail(queue, op);
     } else if (message->size > (op->kind == MRC_OP_RECEIVE ? MRC_MAX_ALLOCATION : op->size)) {
         refuse(channel, op, message->size, MRC_E_TOO_SMALL);
     } else if (message->state == MRC_INBOUND_OFFERED && !mrc_inbound_fetch(channel, message, buffer)) {
@@ -143,7 +162,7 @@ static void match(struct tag_queue *queue) {
     for (unsigned matches = 0; matches < MATCHES_PER_STEP && can_match(queue);) {
         struct mrc_op *op = mrc_queued_op(queue->receives.next);
         if (mrc_list_empty(&queue->messages)) {
-            mrc_channel_finish(queue->channel, op, MRC_E_ENDED);
+            fail(queue, op);
         } else {
             struct mrc_inbound *message = mrc_inbound_of(queue->messages.next);
             matches += message->state != MRC_INBOUND_BROKEN; // NOLINT(clang-analyzer-unix.Malloc): unlinked
@@ -242,6 +261,7 @@ static bool is_overwritten(const struct mrc_inbound *message) {
 
 /* Undoes the match of `first` and those after it. False if memory ran out before it came to `first`. */
 static bool unmatch_from(struct tag_queue *queue, struct mrc_inbound *first) {
+    retry_failed(queue);
     for (struct mrc_link *link = queue->matched.previous, *previous;
          link != &queue->matched && mrc_inbound_of(link)->serial > first->serial; link = previous) {
         struct mrc_inbound *message = mrc_inbound_of(link);
@@ -267,6 +287,7 @@ int mrc_inbox_cancel(struct mrc_channel *channel, struct mrc_op *op) {
         return MRC_E_MEMORY;
     bool unmatched = !op->partner || unmatch_from(queue, op->partner);
     if (unmatched) {
+        reopen(channel, op);
         mrc_unlink(&op->queue);
         op->cancelling = true;
         if (!op->vacating)
@@ -284,6 +305,12 @@ int mrc_inbox_claim(struct mrc_channel *channel, struct mrc_op *op) {
     struct tag_queue *queue = queue_for(channel, op->tag);
     if (!queue)
         return MRC_E_MEMORY;
+    if (!message) {
+        mrc_unlink(&op->queue);
+        __atomic_store_n(&op->status, MRC_E_ENDED, __ATOMIC_RELEASE);
+        leave(queue);
+        return MRC_E_ENDED;
+    }
     bool withheld = !may_write(op, message) && op->kind == MRC_OP_RECEIVE_INTO;
     if (op->mode != MRC_RECEIVE_SHARED)
         op->mode = MRC_RECEIVE_ACTIVE;
@@ -377,7 +404,7 @@ static uint32_t break_unfinished(struct tag_queue *queue) {
         mrc_inbound_break(queue->channel, message);
         vacated(queue, message);
         put_back(queue, message);
-        mrc_channel_finish(queue->channel, op, MRC_E_ENDED);
+        fail(queue, op);
         broken++;
     }
     return broken;
@@ -415,6 +442,7 @@ void mrc_inbox_free(struct mrc_channel *channel) {
     for (struct tag_queue *queue; (queue = mrc_table_next(&channel->inbox.by_tag, &cursor));) {
         destroy_all(channel, &queue->messages);
         destroy_all(channel, &queue->matched);
+        retry_failed(queue);
         while (mrc_list_pop(&queue->receives))
             continue;
         mrc_unlink(&queue->deferred);
