@@ -9,13 +9,14 @@ from typing import Any, Self
 
 from mrc._engine import Engine
 from mrc._errors import Error
-from mrc._memory import pin
+from mrc._memory import is_mapped_twice, pin
 from mrc._native import OK, failure, lib
 
 _ACCESS = {"w": 1, "r": 2, "rw": 3, "wr": 3}
 _TOKEN = struct.Struct(">4sBBQIQ")  # magic, version, access, instance, key, size; then its CRC-32
 _TOKEN_MAGIC = b"MRCR"
 _TOKEN_VERSION = 1
+_FIRST_KEY, _ALIASED = 1 << 20, 1 << 31  # as in csrc/core/region.h
 
 
 def encode_name(name: str) -> bytes:
@@ -67,9 +68,9 @@ class Region:
         self._access = _ACCESS[access]
         self._closing = threading.Lock()
         self._closed = False
-        status = lib.MRC_E_INVALID
-        while status == lib.MRC_E_INVALID:  # a reserved key, or one in use
-            self._key = secrets.randbits(32)
+        status, aliased = lib.MRC_E_INVALID, is_mapped_twice(memory)
+        while status == lib.MRC_E_INVALID:
+            self._key = _FIRST_KEY + secrets.randbelow(_ALIASED - _FIRST_KEY) + aliased * _ALIASED
             # Pinned first, so that an interrupt cannot leave registered memory without its pin.
             if engine.regions.setdefault(self._key, memory) is not memory:
                 continue
@@ -78,6 +79,7 @@ class Region:
             )
             if status != OK:
                 engine.regions.pop(self._key, None)
+                aliased = True  # an unused key is invalid only if another region has these addresses
         if status == lib.MRC_E_EXISTS:
             raise ValueError(f"a region named {name!r} is already registered; close it first")
         if status == lib.MRC_E_LIMIT:

@@ -16,8 +16,9 @@ static int compare(const void *first, const void *second) {
 
 int mrc_aliases_add(struct mrc_aliases *aliases, uint32_t key, const void *data, uint64_t size) {
     struct extent wanted = {(uintptr_t)data, (uintptr_t)data + size};
-    bool aliased = size && tfind(&wanted, &aliases->tree, compare);
-    if (aliased != (key >= MRC_KEY_ALIASED) || mrc_table_find(&aliases->by_key, key))
+    bool aliased = key >= MRC_KEY_ALIASED;
+    if ((!aliased && size && tfind(&wanted, &aliases->tree, compare)) ||
+        mrc_table_find(&aliases->by_key, key))
         return MRC_E_INVALID;
     if (aliased || !size)
         return MRC_OK;

@@ -12,7 +12,7 @@ struct mrc_aliases {
     struct mrc_table by_key;
 };
 
-/* MRC_OK, MRC_E_MEMORY, or MRC_E_INVALID if the key is taken or its mark is wrong for this memory. */
+/* MRC_OK, MRC_E_MEMORY, or MRC_E_INVALID if the key is taken or lacks the mark that this memory needs. */
 int mrc_aliases_add(struct mrc_aliases *aliases, uint32_t key, const void *data, uint64_t size);
 void mrc_aliases_remove(struct mrc_aliases *aliases, uint32_t key);
 void mrc_aliases_free(struct mrc_aliases *aliases);

@@ -5,6 +5,7 @@ import sys
 from typing import Any
 from weakref import ref
 
+from mrc._memory.aliases import is_mapped_twice as is_mapped_twice
 from mrc._memory.locks import PinRef, guard_arrays, held, release
 from mrc._memory.owners import hold_owners
 from mrc._memory.tensors import StorageLock, lock_binding

@@ -7,6 +7,7 @@ import sys
 import weakref
 from typing import Any
 
+from mrc._memory.aliases import hold_views
 from mrc._memory.bases import hidden_base, is_capsule
 from mrc._memory.locks import CtypesLock, is_locked
 from mrc._memory.pages import check_pages
@@ -68,6 +69,8 @@ def hold_owners(view: Any, memory: CData, writable: bool, lasting: bool) -> list
             base = None
         if base is None:
             check_pages(view, _address(memory), len(memory), writable, lasting)
+            if lasting:
+                held += hold_views(_address(memory), len(memory))
             return held
         view = base
 

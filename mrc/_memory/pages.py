@@ -68,7 +68,7 @@ def _populate(start: int, end: int, advice: int) -> int:
     return ctypes.get_errno() if _libc.madvise(start, end - start, advice) else 0
 
 
-def _mappings(start: int, end: int) -> Iterator[_Mapping]:
+def mappings(start: int, end: int) -> Iterator[_Mapping]:
     with open("/proc/self/maps", "rb") as lines:
         for line in lines:
             low, high = (int(bound, 16) for bound in line[: line.index(b" ")].split(b"-"))
@@ -87,7 +87,7 @@ def _mappings(start: int, end: int) -> Iterator[_Mapping]:
 
 
 def _check_mappings(start: int, end: int, writable: bool) -> None:
-    for mapping in list(_mappings(start, end)):
+    for mapping in list(mappings(start, end)):
         if "r" not in mapping.permissions:
             raise ValueError("the buffer's memory is mapped without permission to read it")
         if writable and "w" not in mapping.permissions:
