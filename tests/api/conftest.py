@@ -1,7 +1,10 @@
+import asyncio
+
 import pytest
+import uvloop
 
 import mrc
-from tests.api.peers import Pair, join
+from tests.api.peers import PATIENCE, Pair, abandon, join
 
 
 @pytest.fixture
@@ -18,9 +21,14 @@ def open_pair():
 
     yield make
     for endpoint in endpoints:
-        endpoint._service.close(0)
+        abandon(endpoint)
 
 
 @pytest.fixture
 def pair(open_pair):
     return open_pair()
+
+
+@pytest.fixture(params=[asyncio.run, uvloop.run], ids=["asyncio", "uvloop"])
+def run(request):
+    return lambda coroutine: request.param(asyncio.wait_for(coroutine, PATIENCE))

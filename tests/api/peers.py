@@ -1,15 +1,19 @@
 """Peers for the tests: in this process, or in another."""
 
+import asyncio
 import contextlib
+import signal
 import subprocess
 import sys
 import textwrap
+import threading
 import time
 from typing import NamedTuple
 
 import numpy as np
 
 import mrc
+import mrc.aio
 
 PATIENCE = 30
 
@@ -29,6 +33,19 @@ def join(client, server, host="127.0.0.1"):
     return client.connect((host, server.port), timeout=PATIENCE), server.accept(timeout=PATIENCE)
 
 
+def abandon(endpoint):
+    """Closes without waiting for work or complaining of it."""
+    with contextlib.suppress(KeyboardInterrupt), endpoint:
+        raise KeyboardInterrupt
+
+
+@contextlib.asynccontextmanager
+async def connected(**options):
+    """On asyncio: a server, and both ends of a connection to it."""
+    async with mrc.aio.Endpoint(0, **options) as server, mrc.aio.Endpoint(**options) as client:
+        yield server, *await asyncio.gather(client.connect(f"localhost:{server.port}"), server.accept())
+
+
 def noise(size, seed=0):
     return np.frombuffer(np.random.default_rng(seed).bytes(size), np.uint8).copy()
 
@@ -38,6 +55,26 @@ def eventually(condition):
     while not condition():
         assert time.monotonic() < deadline, "the condition never held"
         time.sleep(0.005)
+
+
+@contextlib.contextmanager
+def signals(handler):
+    """Sends this thread a signal every millisecond. Not SIGALRM, which is pytest-timeout's."""
+    stop, waiter = threading.Event(), threading.get_ident()
+
+    def pester():
+        while not stop.wait(0.001):
+            signal.pthread_kill(waiter, signal.SIGUSR1)
+
+    previous = signal.signal(signal.SIGUSR1, handler)
+    thread = threading.Thread(target=pester)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()
+        signal.signal(signal.SIGUSR1, previous)
 
 
 @contextlib.contextmanager

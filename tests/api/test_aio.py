@@ -1,26 +1,13 @@
 import asyncio
-import contextlib
 import gc
 import threading
 
 import numpy as np
 import pytest
-import uvloop
 
 import mrc
 import mrc.aio
-from tests.api.peers import PATIENCE, noise
-
-
-@contextlib.asynccontextmanager
-async def connected(**options):
-    async with mrc.aio.Endpoint(0, **options) as server, mrc.aio.Endpoint(**options) as client:
-        yield server, *await asyncio.gather(client.connect(f"localhost:{server.port}"), server.accept())
-
-
-@pytest.fixture(params=[asyncio.run, uvloop.run], ids=["asyncio", "uvloop"])
-def run(request):
-    return lambda coroutine: request.param(asyncio.wait_for(coroutine, PATIENCE))
+from tests.api.peers import PATIENCE, connected, noise
 
 
 @pytest.mark.parametrize("threads", [1, 2])

@@ -34,7 +34,8 @@ def test_address_forms(pair, form):
 
 def test_an_endpoint_on_loopback_gives_an_address_that_works(open_pair):
     pair = open_pair(interfaces="127.0.0.1,127.0.0.2")
-    assert pair.server.address == f"127.0.0.1:{pair.server.port},127.0.0.2:{pair.server.port}"
+    places, instance = pair.server.address.split("#")
+    assert places == f"127.0.0.1:{pair.server.port},127.0.0.2:{pair.server.port}" and len(instance) == 16
     assert len(pair.client.connect(pair.server.address).stats().planes) == 2
 
 
@@ -85,7 +86,8 @@ def test_close_finishes_pending_work(pair, closed):
 def test_close_gives_up_on_work_that_cannot_finish(open_pair):
     pair = open_pair(peer_timeout=1)
     unwanted = pair.outgoing.send(bytes(1 << 20))
-    pair.outgoing.close()
+    with pytest.raises(mrc.ConnectionClosed, match="abandoned 1 unfinished transfer"):
+        pair.outgoing.close()
     with pytest.raises(mrc.ConnectionClosed):
         unwanted.wait(0)
 

@@ -3,6 +3,7 @@ import contextlib
 import pytest
 
 import mrc
+from tests.api.peers import abandon
 from tests.netns.conftest import make_lab  # noqa: F401
 from tests.trust.peer import Peer
 
@@ -18,7 +19,7 @@ def open_endpoint():
 
     yield make
     for endpoint in opened:
-        endpoint._service.close(0)  # hand-made peers answer no farewell
+        abandon(endpoint)  # hand-made peers answer no farewell
 
 
 @pytest.fixture

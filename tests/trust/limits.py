@@ -36,10 +36,11 @@ def connections(server, client):
 
 
 def backlog(server, client):
-    waiting = [client.connect(("127.0.0.1", server.port)) for _ in range(1024)]
+    waiting = [client.connect(("127.0.0.1", server.port)) for _ in range(4096)]
     with pytest.raises(mrc.ConnectError, match="waiting to be accepted"):
-        client.connect(("127.0.0.1", server.port))
-    assert_carries(waiting[0], server.accept(0))
+        open_endpoint().connect(("127.0.0.1", server.port))
+    assert_carries(waiting[0], oldest := server.accept(0))
+    oldest.close()
     client.connect(("127.0.0.1", server.port))
 
 
@@ -119,7 +120,7 @@ SCENARIOS = {
     scenario.__name__: (scenario, megabytes)
     for scenario, megabytes in [
         (connections, 512),
-        (backlog, 128),
+        (backlog, 512),
         (half_open, 64),
         (regions, 96),
         (pending_receives, 96),

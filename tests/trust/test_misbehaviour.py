@@ -118,11 +118,10 @@ def test_reads_whose_answers_are_never_acknowledged_end_the_connection(server, r
 
 def test_an_impossibly_large_message_fails_only_its_receive(rogue):
     rogue.record(OFFER, size=2**62)
-    with pytest.raises(MemoryError):
-        rogue.connection.recv().wait(PATIENCE)
-    with pytest.raises(mrc.BufferTooSmall) as refusal:
-        rogue.connection.recv(into=bytearray(8)).wait(PATIENCE)
-    assert refusal.value.nbytes == 2**62
+    for into in (None, bytearray(8)):
+        with pytest.raises(mrc.BufferTooSmall) as refusal:
+            rogue.connection.recv(into).wait(PATIENCE)
+        assert refusal.value.nbytes == 2**62
 
 
 def test_a_peer_that_stops_answering_holds_up_only_its_own_work(rogue):

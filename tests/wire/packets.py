@@ -129,7 +129,7 @@ def _setup(kind, reason, body, body_hex=""):
         destination_port=0x1234,
     )
     return header / body if body else header, (
-        f"f001{kind:02x}{reason:02x} 03010203 00040506 136bc001 11111111 22222222 33333333 44444444"
+        f"f002{kind:02x}{reason:02x} 03010203 00040506 136bc001 11111111 22222222 33333333 44444444"
         "00000000 00000000 0000ffff c0000201 20010db8 00000000 00000000 00000002 12340000" + body_hex
     )
 
@@ -142,7 +142,7 @@ _OFFER = Offer(
     first_psn=0xABCDEF,
     receive_buffer=1 << 22,
     mpr=8,
-    flags="secret+service_time",
+    flags="secret+service_time+confined",
     write_imm_limit=0x0120,
     thread=5,
     addresses=[
@@ -151,7 +151,7 @@ _OFFER = Offer(
     ],
 )
 _OFFER_HEX = (
-    "00010203 04050607 08090a0b 0c0d0e0f a1a2a3a4 a5a6a7a8 00abcdef 00400000 08090120 05020000"
+    "00010203 04050607 08090a0b 0c0d0e0f a1a2a3a4 a5a6a7a8 00abcdef 00400000 08190120 05020000"
     "00000000 00000000 0000ffff c0000201 01022328 20010db8 00000000 00000000 00000001 030405dc"
 )
 
