@@ -3,12 +3,11 @@
 import asyncio
 import contextlib
 import os
-import signal
-import threading
 import time
 
 import mrc
 import mrc.aio
+from tests.api.peers import signals
 
 PATIENCE = 20  # for what must happen
 BRIEF = 0.004
@@ -20,26 +19,6 @@ _LIBRARY = os.path.dirname(mrc.__file__) + os.sep
 
 class Interrupt(KeyboardInterrupt):
     pass
-
-
-@contextlib.contextmanager
-def signals(handler):
-    """Sends this thread a signal every millisecond. Not SIGALRM, which is pytest-timeout's."""
-    stop, waiter = threading.Event(), threading.get_ident()
-
-    def pester():
-        while not stop.wait(0.001):
-            signal.pthread_kill(waiter, signal.SIGUSR1)
-
-    previous = signal.signal(signal.SIGUSR1, handler)
-    thread = threading.Thread(target=pester)
-    thread.start()
-    try:
-        yield
-    finally:
-        stop.set()
-        thread.join()
-        signal.signal(signal.SIGUSR1, previous)
 
 
 def interrupter():

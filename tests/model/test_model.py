@@ -4,7 +4,7 @@ Every run tries the same programs. This tries others, 50 times as many, and shri
 
     MRC_MODEL_SEED=7 MRC_MODEL_SCALE=50 pytest tests/model/test_model.py --timeout=0
 
-A failure prints its steps, which are methods of `Program`; test_sequences.py shows how to replay them.
+A failure prints its steps, which are methods of `Program`. The last test shows how to replay them.
 """
 
 import os
@@ -72,16 +72,16 @@ def as_rule(name, arguments):
     return rule(**arguments)(step)
 
 
-def explore(style, network, programs, endings=ENDINGS, **options):
+def explore(style, network, programs):
     class Machine(RuleBasedStateMachine):
         program = None
 
         @initialize(
-            how=st.sampled_from(endings), receiver=st.booleans(), asks=st.booleans(), polls=st.booleans()
+            how=st.sampled_from(ENDINGS), receiver=st.booleans(), asks=st.booleans(), polls=st.booleans()
         )
         def will_end(self, **ending):
             self.ending = ending
-            self.program = Program(style(), network, **options).__enter__()
+            self.program = Program(style(), network).__enter__()
 
         def teardown(self):
             if self.program:
@@ -124,5 +124,11 @@ def test_with_packet_loss(style, make_lab):
     assert network.dropped > 0
 
 
-def test_closing_with_sends_that_nobody_receives():
-    explore(Blocking, Loopback(), programs=5, endings=["strand"], peer_timeout=2)
+@pytest.mark.parametrize("style", [Blocking, Asyncio])
+def test_closing_with_a_send_that_nobody_receives(style):
+    """It takes `peer_timeout`, which is too slow for random programs."""
+    with Program(style(), Loopback(), peer_timeout=1) as program:
+        program.send(tag=0, size=LARGEST)
+        program.write(offset=0, size=LARGEST, notify=True)
+        end(program, "strand")
+        assert [work.failed for work in program.lane.work] == [True, False]
