@@ -117,16 +117,20 @@ class Transfer(Coroutine[Any, Any, T_co]):
 
     def throw(self, kind: Any, value: Any = None, traceback: Any = None, /) -> Any:
         error = kind if value is None else value
-        if self._steps is None:
-            self._given_up()
-            raise error
-        return self._step(self._steps.throw, error)
+        try:
+            if self._steps is None:
+                self._given_up()
+                raise error
+            return self._step(self._steps.throw, error)
+        finally:
+            del self, kind, value, error  # the error's traceback must not keep a dropped receive alive
 
     def _step(self, advance: Any, argument: Any) -> Any:
         try:
             return advance(argument)
         except BaseException:
             self._steps = None
+            del self, argument
             raise
 
     def close(self) -> None:
