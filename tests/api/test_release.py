@@ -1,7 +1,5 @@
 """Finished operations let go of their buffers, and a peer cannot make `recv()` allocate without limit."""
 
-import asyncio
-import gc
 import mmap
 import weakref
 
@@ -72,21 +70,6 @@ def test_a_receive_that_failed_pins_nothing(pair, how):
     with pytest.raises(mrc.Error):
         receive.wait(PATIENCE)
     buffer.clear()
-
-
-def test_receives_whose_tasks_were_cancelled_do_not_pile_up(run):
-    async def main():
-        async with connected() as (_, _, incoming):
-            alive = weakref.WeakValueDictionary()
-            for number in range(50):
-                alive[number] = buffer = np.zeros(SIZE, np.uint8)
-                with pytest.raises(TimeoutError):
-                    await asyncio.wait_for(incoming.recv(buffer), 0.001)
-            assert incoming.stats().pending <= 1
-            gc.collect()  # a cancelled task's traceback is a cycle
-            assert len(alive) <= 2
-
-    run(main())
 
 
 def test_recv_refuses_to_allocate_over_a_gibibyte_and_keeps_the_message(pair):

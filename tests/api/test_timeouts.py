@@ -1,6 +1,8 @@
 """A timeout ends only the wait: each message is delivered once and in order, however receives are used."""
 
 import asyncio
+import contextlib
+import gc
 import time
 
 import numpy as np
@@ -202,6 +204,26 @@ def test_a_long_queue_of_receives_is_cancelled_from_the_front(pair, closed):
         pair.outgoing.close()
     assert all(receive.cancel() for receive in early)
     assert [int(receive.wait(PATIENCE)) for receive in late] == list(range(count))
+
+
+@pytest.mark.parametrize("timeout", [0, 0.001], ids=["unstarted", "started"])
+def test_a_temporary_receive_leaves_its_buffer_once_wait_for_has_given_up(run, timeout):
+    message, into = noise(LARGE), np.zeros(LARGE, np.uint8)
+
+    async def main():
+        async with connected() as (_, outgoing, incoming):
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(incoming.recv(into), timeout)
+            await asyncio.sleep(0)  # the loop lets go of the task
+            assert incoming.stats().pending == 0
+            outgoing.send(message)
+            assert await incoming.recv() == message.tobytes() and not into.any()
+
+    gc.disable()
+    try:
+        run(main())
+    finally:
+        gc.enable()
 
 
 def test_nothing_lands_in_a_buffer_after_a_cancel_in_mid_flight(pair):

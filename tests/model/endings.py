@@ -102,7 +102,8 @@ def _close(program, lanes, close, closing):
     try:
         close(closing)
     except mrc.Error as error:
-        return [(str(error), [work for _, work in unreported])]
+        begun = [work for lane in lanes for work in lane.back.work if work.needs_a_receive() and work.matched]
+        return [(str(error), [work for _, work in unreported] + begun)]
     for lane, work in unreported:
         if work.handle:
             program.await_work(lane, work, ended=True)
