@@ -103,6 +103,7 @@ class Tag:
             self.withdrawn.remove(receive)
         if receive not in self.receives:
             self.receives.append(receive)
+            self.match()
         for earlier in self.receives[: self.receives.index(receive)]:
             if earlier.unwanted:
                 self.receives.remove(earlier)
