@@ -80,6 +80,7 @@ def _close_region(program, lane):
     lane.region.close()
     memory = lane.memory.copy()
     for work in lane.work:
+        work.may_be_refused |= work.kind == "read"
         if work.handle and work.kind != "send":
             program.await_work(lane, work)
     assert np.array_equal(lane.memory, memory), "a closed region was written"
@@ -108,7 +109,7 @@ def _close(program, lanes, close, closing):
         if work.handle:
             program.await_work(lane, work, ended=True)
             assert not work.failed, f"close raised nothing, but abandoned a {work.kind}"
-        elif not work.succeeded:
+        elif not (work.succeeded or work.may_be_refused):
             program.check_success(lane, work)
     return []
 

@@ -255,7 +255,7 @@ class Program(contextlib.ExitStack):
         self.read(0, 1, "own")
         for work in lane.work:
             if work.kind == "read" and not work.succeeded:
-                work.may_fail = True
+                work.may_fail = work.may_be_refused = True
                 if work.handle:
                     self.await_work(lane, work)
         assert lane.work[-1].failed, "a closed region was read"

@@ -57,6 +57,7 @@ class Work:
     tag: "Tag | None" = None
     matched: bool = False  # a receive has been due this message, if only for a moment
     may_fail: bool = False
+    may_be_refused: bool = False  # a read of a region that closed, which only its own wait reports
     failed: bool = False  # and the program has been told
     succeeded: bool = False
 
