@@ -16,6 +16,8 @@ from typing import Any, NamedTuple
 from mrc import Connection, Transfer
 from mrc._collectives import records, tags
 from mrc._errors import ConnectionClosed, Error, PeerLost
+from mrc._util.records import checked
+from mrc._util.text import printable
 
 _REMEMBERED_CALLS = 4096
 _REPORTED_CALLS = 8
@@ -64,8 +66,15 @@ class _Peer:
 
 def _entries(calls: Any) -> list[Entry]:
     try:
-        return [Entry(int(number), int(tag), records.plain(text)) for number, tag, text in calls]
-    except (TypeError, ValueError, OverflowError):
+        return [
+            Entry(
+                checked(int, number, "number"),
+                checked(int, tag, "tag"),
+                checked(str, text, "text", printable),
+            )
+            for number, tag, text in calls
+        ]
+    except (TypeError, ValueError):
         raise Error("a peer sent a malformed list of its calls") from None
 
 
@@ -170,7 +179,7 @@ class Monitor:
                     transfer.wait(max(deadline - time.monotonic(), 0))
 
     def _signed(self, error: object) -> str:
-        text = records.plain(error).encode("ascii", "replace").decode()
+        text = printable(str(error), records.MAX_TEXT).encode("ascii", "replace").decode()
         return f"{text} (reported by {self.names[self._rank]})"
 
     def _send(self, rank: int, record: bytes) -> "Transfer[Any] | None":
@@ -185,10 +194,10 @@ class Monitor:
         elif "closing" in record:
             peer.closing = True
         elif "casualty" in record:
-            self.casualty = self.casualty or PeerLost(records.plain(record["casualty"]))
+            self.casualty = self.casualty or PeerLost(printable(str(record["casualty"]), records.MAX_TEXT))
         elif "failure" in record:
             kind = _FAILURES.get(str(record["failure"]), Error)
-            self.fail(kind(records.plain(record.get("text"))))
+            self.fail(kind(printable(str(record.get("text")), records.MAX_TEXT)))
 
     def _compare(self, rank: int, calls: list[Entry]) -> None:
         for theirs in calls:

@@ -17,6 +17,7 @@ from mrc._collectives.handle import Deadline
 from mrc._environment import default_port, endpoint_options
 from mrc._errors import ConnectError, Error
 from mrc._operation import wait_any
+from mrc._util.text import printable
 
 MAX_RANKS = 1024  # all of them fit in one endpoint's backlog
 _MAX_WAITING = 4096
@@ -167,7 +168,7 @@ class Node:
         places, _, instance = fields["address"].partition("#")
         if self._loopback and fields["loopback"] == self._loopback:
             places = f"127.0.0.1:{fields['port']}"
-        return f"{records.plain(places)}#{records.plain(instance)}"
+        return printable(f"{places}#{instance}", records.MAX_TEXT)
 
     def _collect(self, group: str, ranks: range, connections: dict[int, Connection]) -> list[int]:
         """Moves those of `ranks` that have arrived into `connections`, and returns the rest."""

@@ -5,18 +5,17 @@ from typing import Any
 
 from mrc._errors import Error
 from mrc._util.records import checked, parse
-from mrc._util.text import printable
 
 VERSION = 1
 MAX_SIZE = 8192
-_MAX_TEXT = 2000
+MAX_TEXT = 2000  # characters shown of what a peer says
 
 
 def encode(**fields: object) -> bytes:
     return json.dumps({"version": VERSION, **fields}).encode()
 
 
-def decode(data: bytes | bytearray, **types: type) -> dict[str, Any]:
+def decode(data: bytes | bytearray, **types: Any) -> dict[str, Any]:
     """The record, checked to have fields of these types."""
     try:
         record = parse(data, VERSION)
@@ -25,11 +24,6 @@ def decode(data: bytes | bytearray, **types: type) -> dict[str, Any]:
     except ValueError as error:
         raise Error(f"a peer sent a bad group record: {error}") from None
     return record
-
-
-def plain(text: object) -> str:
-    """A peer's words, made safe to show."""
-    return printable(str(text), _MAX_TEXT)
 
 
 def name_ranks(ranks: list[int]) -> str:

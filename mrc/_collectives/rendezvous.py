@@ -19,6 +19,7 @@ from mrc._collectives.handle import Deadline
 from mrc._collectives.node import MAX_RANKS, Lobby, close_quietly, integer_variable
 from mrc._environment import endpoint_options
 from mrc._errors import ConnectError, ConnectionClosed, Error, PeerLost
+from mrc._util.text import printable
 
 VARIABLES = ("RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
 _PATHS = 16
@@ -168,8 +169,8 @@ def _visit(endpoint: Endpoint, launch: Launch, card: bytes, deadline: Deadline) 
         except (ConnectionClosed, PeerLost):
             time.sleep(0.01)  # that was the end of an earlier rendezvous, or rank 0 is restarting
     if refusal := records.decode(answer).get("refusal"):
-        raise ConnectError(records.plain(refusal))
-    roster = records.decode(answer, group=str, cards=list)
+        raise ConnectError(printable(str(refusal), records.MAX_TEXT))
+    roster = records.decode(answer, group=str, cards=list[str])
     if len(roster["cards"]) != launch.size:
         raise ConnectError(f"rank 0 listed {len(roster['cards'])} ranks, not {launch.size}")
-    return Roster(roster["group"], [str(card).encode() for card in roster["cards"]])
+    return Roster(roster["group"], [card.encode() for card in roster["cards"]])

@@ -178,10 +178,12 @@ def test_the_queue_is_bounded(monkeypatch):
 @pytest.mark.parametrize(
     ("record", "shown"),
     [
-        (records.encode(failure="SystemExit", text="red\x1b[31m\n"), r"^red\?\[31m\?$"),
+        (records.encode(failure="SystemExit", text="red\x1b[31m\n"), r"^red\\x1b\[31m\\n$"),
         (records.encode(calls=[[1]]), "malformed"),
+        (records.encode(calls=[[1, "2", "barrier()"]]), "malformed"),
         (b'{"version": 2}', "version 1"),
-        (b"\xff", "version 1"),
+        (b"\xff", "bad group record"),
+        (b"[" * 8000, "bad group record"),
     ],
 )
 def test_what_a_peer_says_stays_text(record, shown):
