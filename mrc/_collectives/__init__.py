@@ -1,6 +1,6 @@
 """Collectives over tagged messages.
 
-`group` and `mrc.torch` turn arrays into `buffers`, and calls into `plans`. A `team` runs its plans in order
+`group` and `mrc.torch` turn arrays into `buffers`, and calls into `plans`. A `comm` runs its plans in order
 on one thread: the algorithms of `small` and `large` talk through a `call`, while the `monitor` explains why
 one stalls. `node` and `rendezvous` make the connections.
 """

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from mrc import BufferTooSmall, Connection, Transfer
 from mrc._collectives.buffers import Bytes, empty
-from mrc._collectives.endings import Stall
+from mrc._collectives.failures import StallTimer
 from mrc._collectives.monitor import Monitor
 from mrc._errors import ConnectionClosed, Error, PeerLost
 
@@ -103,8 +103,8 @@ class Call:
         self._sends.extend(self._snapshots)
         self.flush()
 
-    def check_not_leaving(self) -> None:
-        if self._monitor.leaving:
+    def check_not_aborting(self) -> None:
+        if self._monitor.aborting:
             raise self._abandoned()
 
     def _abandoned(self, reason: str = "") -> Error:
@@ -132,19 +132,19 @@ class Call:
                 if sending and not self._rooted and isinstance(error, PeerLost):
                     return None
                 raise self._monitor.explain(posted.rank, error, str(self)) from error
-            stall = stall or Stall([self._connections[posted.rank]])
+            stall = stall or StallTimer([self._connections[posted.rank]])
             self._check(posted.rank, stall)
             if polls == round(_REPORT_SECONDS / POLL_SECONDS):
                 self._monitor.report(posted.rank)
 
-    def _check(self, awaited: int, stall: Stall) -> None:
+    def _check(self, awaited: int, stall: StallTimer) -> None:
         """Another rank's loss is no failure yet: it may have done its part, and exited."""
         if failure := self._monitor.poll():
             raise failure
-        self.check_not_leaving()
-        names, patience = self._monitor.names, self._monitor.patience
-        if patience < math.inf and stall.seconds() >= patience:
-            raise self._abandoned(f", after waiting {patience:g} s for {names[awaited]}")
+        self.check_not_aborting()
+        names, close_timeout = self._monitor.names, self._monitor.close_timeout
+        if close_timeout < math.inf and stall.seconds() >= close_timeout:
+            raise self._abandoned(f", after waiting {close_timeout:g} s for {names[awaited]}")
         if self._timeout is not None and time.monotonic() - self._started > self._timeout:
             raise TimeoutError(
                 f"{names[self.rank]} reached its timeout of {self._timeout:g} s "

@@ -9,16 +9,16 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from mrc._collectives.buffers import Buffer, as_array, as_buffer, is_tensor, shares
-from mrc._collectives.endings import is_failure
+from mrc._collectives.communicator import Communicator
+from mrc._collectives.failures import is_failure
 from mrc._collectives.handle import Deadline, Handle
-from mrc._collectives.node import Node
-from mrc._collectives.rendezvous import Launch, meet, sparing
-from mrc._collectives.team import Team
+from mrc._collectives.rendezvous import Launch, exchange_addresses, reserve_port
+from mrc._collectives.shared_endpoint import SharedEndpoint
 from mrc._timeouts import Timeout
 
 A = TypeVar("A")
 
-_LEAST_PATIENCE = 10.0  # seconds for a late rank at close, however short the time to join
+_MIN_CLOSE_SECONDS = 10.0  # seconds for a late rank at close, however short the time to join
 
 
 def _new_like(value: Any, shape: tuple[int, ...]) -> Any:
@@ -44,7 +44,7 @@ class Group:
     "min", "max", "band", "bor" or "bxor". Where `into` is optional, it is allocated if not given.
     """
 
-    _team: Team
+    _comm: Communicator
 
     def __init__(self) -> None:
         raise TypeError("use Group.from_env()")
@@ -69,49 +69,51 @@ class Group:
     @classmethod
     def _join(cls, launch: Launch, timeout: Timeout, **options: Any) -> Self:
         deadline = Deadline(timeout)
-        with sparing(launch.port):
-            node = Node(**options)
+        with reserve_port(launch.port):
+            shared = SharedEndpoint(**options)
         try:
-            roster = meet(launch, node.card(), options.get("secret"), deadline)
-            connections = node.join(
-                roster.group, launch.rank, launch.size, roster.cards.__getitem__, deadline
+            table = exchange_addresses(launch, shared.address_record(), options.get("secret"), deadline)
+            connections = shared.join(
+                table.group, launch.rank, launch.size, table.address_records.__getitem__, deadline
             )
         except BaseException:
-            node.release()
+            shared.release()
             raise
         group = cls.__new__(cls)
         names = [f"rank {rank}" for rank in range(launch.size)]
-        group._team = Team(node, launch.rank, connections, names, max(deadline.timeout, _LEAST_PATIENCE))
+        group._comm = Communicator(
+            shared, launch.rank, connections, names, max(deadline.timeout, _MIN_CLOSE_SECONDS)
+        )
         return group
 
     @property
     def rank(self) -> int:
-        return self._team.rank
+        return self._comm.rank
 
     @property
     def world_size(self) -> int:
-        return self._team.size
+        return self._comm.size
 
     def __repr__(self) -> str:
         return f"<mrc.Group: rank {self.rank} of {self.world_size}>"
 
     def barrier(self) -> Handle[None]:
         """Done once every rank has called it."""
-        return self._team.submit(self._team.planner.barrier(), None)
+        return self._comm.submit(self._comm.planner.barrier(), None)
 
     def all_reduce(self, array: A, op: str = "sum") -> Handle[A]:
         """Combine the ranks' arrays, in place. Every rank gets the same bits."""
-        return self._team.submit(self._team.planner.all_reduce(as_buffer(array, writable=True), op), array)
+        return self._comm.submit(self._comm.planner.all_reduce(as_buffer(array, writable=True), op), array)
 
     def broadcast(self, array: A, root: int = 0) -> Handle[A]:
         """Copy the root's array into everybody else's."""
         buffer = as_buffer(array, writable=root != self.rank)
-        return self._team.submit(self._team.planner.broadcast(buffer, root), array)
+        return self._comm.submit(self._comm.planner.broadcast(buffer, root), array)
 
     def reduce(self, array: A, root: int = 0, op: str = "sum") -> Handle[A]:
         """Combine the ranks' arrays into the root's. The others are left as they are."""
         buffer = as_buffer(array, writable=root == self.rank)
-        return self._team.submit(self._team.planner.reduce(buffer, root, op), array)
+        return self._comm.submit(self._comm.planner.reduce(buffer, root, op), array)
 
     def reduce_scatter(self, array: Any, into: Any = None, op: str = "sum") -> Handle[Any]:
         """Combine the ranks' arrays, and give each rank its part as `numpy.array_split` divides them."""
@@ -120,32 +122,32 @@ class Group:
         if into is None:
             into = _new_like(array, (counts[self.rank], *row_shape))
         blocks = self._by_rows(array, counts, "the array", writable=False)
-        plan = self._team.planner.reduce_scatter(blocks, as_buffer(into, writable=True), op)
-        return self._team.submit(plan, into)
+        plan = self._comm.planner.reduce_scatter(blocks, as_buffer(into, writable=True), op)
+        return self._comm.submit(plan, into)
 
     def all_gather(self, array: Any, into: Any = None) -> Handle[Any]:
         """Stack the ranks' arrays on every rank. `into` may have any shape of the right size."""
         own = as_buffer(array, writable=False)
         if into is None:
             into = _new_like(array, (self.world_size, *_shape(array)))
-        plan = self._team.planner.all_gather(own, self._evenly(into, "into", writable=True))
-        return self._team.submit(plan, into)
+        plan = self._comm.planner.all_gather(own, self._evenly(into, "into", writable=True))
+        return self._comm.submit(plan, into)
 
     def gather(self, array: Any, into: Any = None, root: int = 0) -> Handle[Any]:
         """Stack the ranks' arrays on the root. Elsewhere `into` is ignored, and the result is None."""
         own = as_buffer(array, writable=False)
         if root != self.rank:
-            return self._team.submit(self._team.planner.gather(own, [], root), None)
+            return self._comm.submit(self._comm.planner.gather(own, [], root), None)
         if into is None:
             into = _new_like(array, (self.world_size, *_shape(array)))
-        plan = self._team.planner.gather(own, self._evenly(into, "into", writable=True), root)
-        return self._team.submit(plan, into)
+        plan = self._comm.planner.gather(own, self._evenly(into, "into", writable=True), root)
+        return self._comm.submit(plan, into)
 
     def scatter(self, array: Any, into: A, root: int = 0) -> Handle[A]:
         """Give each rank an equal part of the root's array. Elsewhere `array` is ignored, and may be None."""
         blocks = self._evenly(array, "the array", writable=False) if root == self.rank else []
-        return self._team.submit(
-            self._team.planner.scatter(blocks, as_buffer(into, writable=True), root), into
+        return self._comm.submit(
+            self._comm.planner.scatter(blocks, as_buffer(into, writable=True), root), into
         )
 
     def all_to_all(
@@ -174,17 +176,17 @@ class Group:
         overlapping = np.may_share_memory(
             as_buffer(array, writable=False).data, as_buffer(into, writable=True).data
         )
-        plan = self._team.planner.all_to_all(
+        plan = self._comm.planner.all_to_all(
             sources, targets, even=send_counts is None, overlapping=overlapping
         )
-        return self._team.submit(plan, into)
+        return self._comm.submit(plan, into)
 
     def close(self) -> None:
         """Finish this rank's collectives and leave. Raises any failure of theirs that no `wait` has raised.
 
         It gives up when nothing has moved for the group's `timeout`.
         """
-        self._team.close()
+        self._comm.close()
 
     def __enter__(self) -> Self:
         return self
@@ -193,9 +195,9 @@ class Group:
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         if is_failure(error):
-            self._team.abandon()
+            self._comm.abandon()
         else:
-            self._team.close()
+            self._comm.close()
 
     def _evenly(self, array: Any, name: str, *, writable: bool) -> list[Buffer]:
         buffer = as_buffer(array, writable=writable)

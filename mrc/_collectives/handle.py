@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
-from mrc._collectives.endings import Loss, Told
+from mrc._collectives.failures import Failure, Reported
 from mrc._timeouts import SLICE_NS, Timeout, seconds
 
 T = TypeVar("T")
@@ -31,7 +31,7 @@ class Handle(Generic[T]):
         self._description = description
         self._result = result
         self._error: Exception | None = None
-        self._loss: Loss | None = None
+        self._failure: Failure | None = None
         self._done = False
         self._callbacks: list[Callable[[], None]] = []
         self._gate = threading.Lock()  # several times cheaper than an Event
@@ -55,15 +55,15 @@ class Handle(Generic[T]):
                 raise TimeoutError(f"{self._description} has not finished after {deadline.timeout:g} s")
         return self._outcome()
 
-    def _outcome(self, told: Told = Told.YES) -> T:
+    def _outcome(self, reported: Reported = Reported.YES) -> T:
         if self._error is None:
             return self._result
-        if self._loss is not None:
-            self._loss.told = max(self._loss.told, told)
+        if self._failure is not None:
+            self._failure.reported = max(self._failure.reported, reported)
         raise copy.copy(self._error)  # the original is shared, and must not hold the caller's frames
 
-    def _finish(self, error: Exception | None = None, loss: Loss | None = None) -> None:
-        self._error, self._loss = error, loss
+    def _finish(self, error: Exception | None = None, failure: Failure | None = None) -> None:
+        self._error, self._failure = error, failure
         self._done = True
         self._gate.release()
         self._run_callbacks()

@@ -148,8 +148,8 @@ class _Ring:
 def all_reduce(call: Call, data: Bytes, reduction: Reduction) -> None:
     """Once round the ring to be reduced, and once more to be copied, so all ranks hold the same bits.
 
-    A chunk's final value may land where a send of it is still unacknowledged. That is safe: the value could
-    not exist unless the send had been received, and duplicates are never placed.
+    A chunk's final value may be put where a send of it is still unacknowledged. That is safe: the value
+    could not exist unless the send had been received, and duplicates are never placed.
     """
     last = call.size - 1
     ring = _Ring(call, divide(data, call.size, reduction.unit), reduction.unit, lead=1, steps=2 * last)

@@ -22,7 +22,7 @@ from mrc._util.text import printable
 _REMEMBERED_CALLS = 4096
 _REPORTED_CALLS = 8
 _MAX_DESCRIPTION = 300
-_NOTICE_SECONDS = 1.0
+_SEND_SECONDS = 1.0
 _FAILURES: dict[str, type[Exception]] = {
     kind.__name__: kind for kind in (PeerLost, ConnectionClosed, TimeoutError, Error)
 }
@@ -41,26 +41,26 @@ class _Peer:
         self.connection = connection
         self.calls: list[Entry] = []  # as last reported
         self.closing = False  # it will post no more messages outside collectives
-        self.ending: Exception | None = None
-        self.inbox = bytearray(records.MAX_SIZE)
-        self.listen()
+        self.error: Exception | None = None
+        self.buffer = bytearray(records.MAX_SIZE)
+        self.post_receive()
 
-    def listen(self) -> None:
+    def post_receive(self) -> None:
         self.receive: Transfer[int] | None = None
         try:
-            self.receive = self.connection.recv(into=self.inbox, tag=tags.CONTROL)
+            self.receive = self.connection.recv(into=self.buffer, tag=tags.CONTROL)
         except Error as error:
-            self.ending = copy.copy(error)
+            self.error = copy.copy(error)
 
     def take(self) -> dict[str, Any] | None:
         if self.receive is None or not self.receive.done():
             return None
         try:
-            data = self.inbox[: self.receive.wait()]
+            data = self.buffer[: self.receive.wait()]
         except Error as error:
-            self.receive, self.ending = None, copy.copy(error)
+            self.receive, self.error = None, copy.copy(error)
             return None
-        self.listen()
+        self.post_receive()
         return records.decode(data)
 
 
@@ -87,10 +87,10 @@ class Monitor:
     def __init__(self, rank: int, connections: dict[int, Connection], names: list[str]) -> None:
         self.names = names
         self.failure: Exception | None = None
-        self.leaving = False  # a collective that stalls from now on is given up
-        self.patience = math.inf  # so is one that stalls for this many seconds
-        self.casualty: PeerLost | None = None  # a rank that has gone while a message needed it
-        self.sole_witness = False  # of a failure found in the last words of a rank that was closing
+        self.aborting = False  # a collective that stalls from now on is given up
+        self.close_timeout = math.inf  # so is one that stalls for this many seconds
+        self.lost_peer: PeerLost | None = None  # a rank that has gone while a message needed it
+        self.failed_at_close = False  # the failure was found in a closing rank's last record
         self._rank = rank
         self._peers = {peer: _Peer(connection) for peer, connection in connections.items()}
         self._history = deque([Entry(0, 0, "")], maxlen=_REMEMBERED_CALLS)
@@ -117,19 +117,19 @@ class Monitor:
                         self._read(peer, record)
                     self._compare(rank, peer.calls)
                 except Error as error:
-                    self.sole_witness |= peer.closing and self.failure is None
+                    self.failed_at_close |= peer.closing and self.failure is None
                     self.fail(error)
             return self.failure and copy.copy(self.failure)
 
     def is_closing(self, rank: int) -> bool:
         """As of the last poll."""
-        return self._peers[rank].closing or self._peers[rank].ending is not None
+        return self._peers[rank].closing or self._peers[rank].error is not None
 
     def _lost(self, during: str) -> Exception | None:
         """The error for a rank that went without closing, as of the last poll."""
         for rank, peer in self._peers.items():
-            if isinstance(peer.ending, PeerLost):
-                return self._ended(rank, peer.ending, during)
+            if isinstance(peer.error, PeerLost):
+                return self._ended(rank, peer.error, during)
         return None
 
     def explain(self, rank: int, error: Exception, during: str) -> Exception:
@@ -144,25 +144,25 @@ class Monitor:
         self._send(rank, self._latest_calls())
 
     def compare_last_calls(self) -> None:
-        """Tells before it reads, so of two ranks that leave together one at least hears the other."""
-        self._tell_all(self._latest_calls(), 0 if self.leaving else _NOTICE_SECONDS)
+        """Sends before it reads, so of two ranks that close together one at least sees a mismatch."""
+        self._send_to_all(self._latest_calls(), 0 if self.aborting else _SEND_SECONDS)
         self.poll()
 
     def announce_closing(self) -> None:
         for rank in self._peers:
             self._send(rank, records.encode(closing=True))
 
-    def announce_casualty(self, error: PeerLost) -> None:
+    def announce_lost_peer(self, error: PeerLost) -> None:
         """To the others, a rank that has gone may just have finished."""
-        if self.casualty is None:
-            self.casualty = copy.copy(error)
+        if self.lost_peer is None:
+            self.lost_peer = copy.copy(error)
             for rank in self._peers:
-                self._send(rank, records.encode(casualty=self._signed(error)))
+                self._send(rank, records.encode(casualty=self._attributed(error)))
 
     def announce_failure(self) -> None:
         """Gives the others a moment to learn the cause, before their connections to this rank end."""
         kind = next(name for name, kind in _FAILURES.items() if isinstance(self.failure, kind))
-        self._tell_all(records.encode(failure=kind, text=self._signed(self.failure)), _NOTICE_SECONDS)
+        self._send_to_all(records.encode(failure=kind, text=self._attributed(self.failure)), _SEND_SECONDS)
 
     def _latest_calls(self) -> bytes:
         with self._lock:
@@ -170,7 +170,7 @@ class Monitor:
         calls = [(number, tag, text[:_MAX_DESCRIPTION]) for number, tag, text in reversed(latest)]
         return records.encode(calls=calls)
 
-    def _tell_all(self, record: bytes, seconds: float) -> None:
+    def _send_to_all(self, record: bytes, seconds: float) -> None:
         """Waits up to `seconds` for them to hold it."""
         deadline = time.monotonic() + seconds
         for transfer in [self._send(rank, record) for rank in self._peers]:
@@ -178,7 +178,7 @@ class Monitor:
                 with contextlib.suppress(Error, TimeoutError):
                     transfer.wait(max(deadline - time.monotonic(), 0))
 
-    def _signed(self, error: object) -> str:
+    def _attributed(self, error: object) -> str:
         text = printable(str(error), records.MAX_TEXT).encode("ascii", "replace").decode()
         return f"{text} (reported by {self.names[self._rank]})"
 
@@ -193,8 +193,8 @@ class Monitor:
             peer.calls = _entries(record["calls"])
         elif "closing" in record:
             peer.closing = True
-        elif "casualty" in record:
-            self.casualty = self.casualty or PeerLost(printable(str(record["casualty"]), records.MAX_TEXT))
+        elif "casualty" in record:  # the wire's name for a lost peer
+            self.lost_peer = self.lost_peer or PeerLost(printable(str(record["casualty"]), records.MAX_TEXT))
         elif "failure" in record:
             kind = _FAILURES.get(str(record["failure"]), Error)
             self.fail(kind(printable(str(record.get("text")), records.MAX_TEXT)))

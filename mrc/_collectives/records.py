@@ -1,4 +1,4 @@
-"""The small JSON records that ranks exchange to meet and to explain failures."""
+"""The small JSON records that ranks exchange to connect and to explain failures."""
 
 import json
 from typing import Any

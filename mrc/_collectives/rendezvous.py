@@ -2,6 +2,7 @@
 
 That takes an endpoint of its own, which is closed afterwards. MASTER_ADDR is often on a management network
 that the group is told not to use, and the port is then free for the job's next group.
+On the wire an address record is the field `card`, and the list of them `cards`.
 """
 
 import contextlib
@@ -16,15 +17,15 @@ from typing import Any, NamedTuple
 from mrc import Connection, Endpoint
 from mrc._collectives import records, tags
 from mrc._collectives.handle import Deadline
-from mrc._collectives.node import MAX_RANKS, Lobby, close_quietly, integer_variable
+from mrc._collectives.shared_endpoint import MAX_RANKS, Acceptor, close_quietly, integer_variable
 from mrc._environment import endpoint_options
 from mrc._errors import ConnectError, ConnectionClosed, Error, PeerLost
 from mrc._util.text import printable
 
 VARIABLES = ("RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
 _PATHS = 16
-_SPARING_SECONDS = 10.0  # how long rank 0 waits for its port
-_ANSWER_SECONDS = 10.0
+_BIND_SECONDS = 10.0  # how long rank 0 waits for its port
+_REPLY_SECONDS = 10.0
 
 
 class Launch(NamedTuple):
@@ -50,13 +51,13 @@ class Launch(NamedTuple):
         return cls(rank, size, os.environ["MASTER_ADDR"].strip("[]"), port)
 
 
-class Roster(NamedTuple):
+class AddressTable(NamedTuple):
     group: str
-    cards: list[bytes]
+    address_records: list[bytes]
 
 
 @contextlib.contextmanager
-def sparing(port: int) -> Iterator[None]:
+def reserve_port(port: int) -> Iterator[None]:
     """Keeps the kernel from giving rank 0's port to an endpoint that opens before rank 0 listens.
 
     Launchers often choose it from the ephemeral range, where every endpoint takes a hundred ports or more.
@@ -68,26 +69,28 @@ def sparing(port: int) -> Iterator[None]:
         yield
 
 
-def meet(launch: Launch, card: bytes, secret: str | bytes | None, deadline: Deadline) -> Roster:
-    """Trades this rank's card for everybody's."""
+def exchange_addresses(
+    launch: Launch, own: bytes, secret: str | bytes | None, deadline: Deadline
+) -> AddressTable:
+    """Gives rank 0 this rank's address record, and gets every rank's."""
     if launch.size == 1:
-        return Roster("", [card])
+        return AddressTable("", [own])
     on_loopback = launch.host in ("127.0.0.1", "::1")
     options: dict[str, Any] = endpoint_options(secret=secret)
     options |= {"interfaces": launch.host if on_loopback else None, "paths": _PATHS, "profile": None}
     if launch.rank == 0:
-        endpoint = _listen(launch.port, options, Deadline(deadline.left(_SPARING_SECONDS)))
+        endpoint = _listen(launch.port, options, Deadline(deadline.left(_BIND_SECONDS)))
     else:
-        with sparing(launch.port):
+        with reserve_port(launch.port):
             endpoint = Endpoint(**options)
     with endpoint:  # which does not linger after Ctrl-C
         try:
-            roster = (_visit if launch.rank else _host)(endpoint, launch, card, deadline)
+            table = (_request if launch.rank else _serve)(endpoint, launch, own, deadline)
         except Exception:
             close_quietly(endpoint)
             raise
         close_quietly(endpoint)
-    return roster
+    return table
 
 
 def _listen(port: int, options: dict[str, Any], deadline: Deadline) -> Endpoint:
@@ -104,60 +107,60 @@ def _listen(port: int, options: dict[str, Any], deadline: Deadline) -> Endpoint:
         time.sleep(0.01)
 
 
-def _host(endpoint: Endpoint, launch: Launch, card: bytes, deadline: Deadline) -> Roster:
-    guests: list[Connection] = []
+def _serve(endpoint: Endpoint, launch: Launch, own: bytes, deadline: Deadline) -> AddressTable:
+    clients: list[Connection] = []
     try:
-        cards = _gather_cards(endpoint, launch, card, guests, deadline)
+        address_records = _gather(endpoint, launch, own, clients, deadline)
     except ConnectError as error:
-        _answer(guests, records.encode(refusal=str(error)))
+        _reply(clients, records.encode(refusal=str(error)))
         raise
     group = secrets.token_hex(8)
-    _answer(guests, records.encode(group=group, cards=[card.decode() for card in cards]))
-    return Roster(group, cards)
+    _reply(clients, records.encode(group=group, cards=[each.decode() for each in address_records]))
+    return AddressTable(group, address_records)
 
 
-def _gather_cards(
-    endpoint: Endpoint, launch: Launch, card: bytes, guests: list[Connection], deadline: Deadline
+def _gather(
+    endpoint: Endpoint, launch: Launch, own: bytes, clients: list[Connection], deadline: Deadline
 ) -> list[bytes]:
-    lobby, cards = Lobby(endpoint), {0: card}
-    while missing := [rank for rank in range(launch.size) if rank not in cards]:
+    acceptor, address_records = Acceptor(endpoint), {0: own}
+    while missing := [rank for rank in range(launch.size) if rank not in address_records]:
         if deadline.passed():
             raise ConnectError(
                 f"{records.name_ranks(missing)} of {launch.size} did not reach rank 0 "
                 f"on UDP port {launch.port} within {deadline.timeout:g} s"
             )
-        greeted = lobby.poll(rank=int, size=int, card=str)
-        guests += [connection for connection, _ in greeted]
-        for connection, greeting in greeted:
-            rank, size = greeting["rank"], greeting["size"]
+        accepted = acceptor.poll(rank=int, size=int, card=str)
+        clients += [connection for connection, _ in accepted]
+        for connection, hello in accepted:
+            rank, size = hello["rank"], hello["size"]
             if size != launch.size:
                 raise ConnectError(
                     f"WORLD_SIZE is {launch.size} on rank 0 but {size} on rank {rank} ({connection.peer})"
                 )
-            if rank in cards or not 0 < rank < size:
+            if rank in address_records or not 0 < rank < size:
                 raise ConnectError(f"RANK={rank} is claimed by {connection.peer}, but is not free")
-            cards[rank] = greeting["card"].encode()
-    return [cards[rank] for rank in range(launch.size)]
+            address_records[rank] = hello["card"].encode()
+    return [address_records[rank] for rank in range(launch.size)]
 
 
-def _answer(guests: list[Connection], record: bytes) -> None:
-    """A guest that has gone is left for the others to miss, by name, when they dial it."""
-    deadline, sends = Deadline(_ANSWER_SECONDS), []
-    for guest in guests:
+def _reply(clients: list[Connection], record: bytes) -> None:
+    """A rank that has gone is skipped: the others will name it when they fail to dial it."""
+    deadline, sends = Deadline(_REPLY_SECONDS), []
+    for client in clients:
         with contextlib.suppress(Error):
-            sends.append(guest.send(record, tag=tags.GREETING))
+            sends.append(client.send(record, tag=tags.HELLO))
     for send in sends:
         with contextlib.suppress(Error, TimeoutError):
             send.wait(deadline.left())
 
 
-def _visit(endpoint: Endpoint, launch: Launch, card: bytes, deadline: Deadline) -> Roster:
-    greeting = records.encode(rank=launch.rank, size=launch.size, card=card.decode())
+def _request(endpoint: Endpoint, launch: Launch, own: bytes, deadline: Deadline) -> AddressTable:
+    hello = records.encode(rank=launch.rank, size=launch.size, card=own.decode())
     while True:
         try:
             connection = endpoint.connect((launch.host, launch.port), timeout=max(deadline.left(), 0.1))
-            connection.send(greeting, tag=tags.GREETING)
-            answer = connection.recv(tag=tags.GREETING).wait(deadline.left())
+            connection.send(hello, tag=tags.HELLO)
+            reply = connection.recv(tag=tags.HELLO).wait(deadline.left())
             break
         except ConnectError as error:
             raise ConnectError(f"rank {launch.rank} cannot reach rank 0: {error}") from error
@@ -168,9 +171,9 @@ def _visit(endpoint: Endpoint, launch: Launch, card: bytes, deadline: Deadline) 
             ) from None
         except (ConnectionClosed, PeerLost):
             time.sleep(0.01)  # that was the end of an earlier rendezvous, or rank 0 is restarting
-    if refusal := records.decode(answer).get("refusal"):
+    if refusal := records.decode(reply).get("refusal"):
         raise ConnectError(printable(str(refusal), records.MAX_TEXT))
-    roster = records.decode(answer, group=str, cards=list[str])
-    if len(roster["cards"]) != launch.size:
-        raise ConnectError(f"rank 0 listed {len(roster['cards'])} ranks, not {launch.size}")
-    return Roster(roster["group"], [card.encode() for card in roster["cards"]])
+    table = records.decode(reply, group=str, cards=list[str])
+    if len(table["cards"]) != launch.size:
+        raise ConnectError(f"rank 0 listed {len(table['cards'])} ranks, not {launch.size}")
+    return AddressTable(table["group"], [each.encode() for each in table["cards"]])

@@ -34,8 +34,8 @@ def all_reduce(call: Call, data: Bytes, reduction: Reduction) -> None:
         call.flush()
         call.receive(rank - core, data)
         return
-    has_guest, total = rank + core < call.size, data
-    if has_guest:
+    has_extra, total = rank + core < call.size, data
+    if has_extra:
         total = _combine(reduction, data, call.receive(rank + core, empty(len(data))), data)
     for distance in _distances(core):
         partner = rank ^ distance
@@ -44,7 +44,7 @@ def all_reduce(call: Call, data: Bytes, reduction: Reduction) -> None:
         first, second = (total, theirs) if rank < partner else (theirs, total)
         total = _combine(reduction, first, second, data)
     reduction.finish(total, data, call.size)
-    if has_guest:
+    if has_extra:
         call.send_snapshot(rank + core, data)
 
 

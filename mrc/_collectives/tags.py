@@ -3,7 +3,7 @@
 import hashlib
 
 CONTROL = 0
-GREETING = 1
+HELLO = 1
 _POINT_TO_POINT = 1 << 62
 _COLLECTIVE = 1 << 63
 

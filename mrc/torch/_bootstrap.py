@@ -6,52 +6,54 @@ import time
 
 from torch._C._distributed_c10d import Store
 
+from mrc._collectives.communicator import Communicator
 from mrc._collectives.handle import Deadline
-from mrc._collectives.node import Node
-from mrc._collectives.team import Team
+from mrc._collectives.shared_endpoint import SharedEndpoint
 from mrc._errors import ConnectError
 
-_node: Node | None = None
-_node_lock = threading.Lock()
+_shared: SharedEndpoint | None = None
+_shared_lock = threading.Lock()
 
 
-def _shared_node() -> Node:
-    global _node
-    with _node_lock:
-        if _node is None or not _node.acquire():
-            _node = Node()
-        return _node
+def _acquire_endpoint() -> SharedEndpoint:
+    global _shared
+    with _shared_lock:
+        if _shared is None or not _shared.acquire():
+            _shared = SharedEndpoint()
+        return _shared
 
 
 def _key(rank: int) -> str:
     return f"mrc/{rank}"
 
 
-def _card(store: Store, deadline: Deadline, rank: int) -> bytes:
+def _address_record(store: Store, deadline: Deadline, rank: int) -> bytes:
     """Polls, because the store's own wait ignores Ctrl-C."""
     pause = 0.001
-    while not (store.check([_key(rank)]) and (card := store.get(_key(rank)))):
+    while not (store.check([_key(rank)]) and (record := store.get(_key(rank)))):
         if deadline.passed():
             raise ConnectError(f"rank {rank} did not join the group within {deadline.timeout:g} s")
         time.sleep(pause)
         pause = min(2 * pause, 0.05)
-    return card
+    return record
 
 
-def join(store: Store, group: str, rank: int, names: list[str], timeout: float) -> Team:
+def join(store: Store, group: str, rank: int, names: list[str], timeout: float) -> Communicator:
     """Returns once every rank has joined, and so has no more use for the store, which rank 0 may host."""
-    deadline, node = Deadline(timeout), _shared_node()
+    deadline, shared = Deadline(timeout), _acquire_endpoint()
     try:
-        store.set(_key(rank), node.card().decode())
-        connections = node.join(group, rank, len(names), functools.partial(_card, store, deadline), deadline)
+        store.set(_key(rank), shared.address_record().decode())
+        connections = shared.join(
+            group, rank, len(names), functools.partial(_address_record, store, deadline), deadline
+        )
         store.set(_key(rank), "")  # a group made after this one is destroyed may get the same keys
     except BaseException:
-        node.release()
+        shared.release()
         raise
-    team = Team(node, rank, connections, names, timeout)
+    comm = Communicator(shared, rank, connections, names, timeout)
     try:
-        team.submit(team.planner.barrier(), None, timeout).wait()
+        comm.submit(comm.planner.barrier(), None, timeout).wait()
     except BaseException:
-        team.abort()
+        comm.abort()
         raise
-    return team
+    return comm

@@ -11,14 +11,14 @@ import torch
 from mrc import BufferTooSmall, Transfer
 from mrc._collectives.buffers import Bytes
 from mrc._collectives.call import POLL_SECONDS
-from mrc._collectives.endings import Loss
+from mrc._collectives.communicator import Communicator
+from mrc._collectives.failures import Failure
 from mrc._collectives.handle import Deadline, Handle
-from mrc._collectives.team import Team
 from mrc._errors import Error, PeerLost
 from mrc._operation import wait_any
 from mrc._timeouts import Timeout
-from mrc.torch._ledger import Ledger
 from mrc.torch._staging import Staging
+from mrc.torch._table import MessageTable
 from mrc.torch._watcher import Watcher
 
 
@@ -27,8 +27,8 @@ class Message(Handle[list[torch.Tensor]]):
 
     def __init__(
         self,
-        team: Team,
-        ledger: Ledger,
+        comm: Communicator,
+        table: MessageTable,
         watcher: Watcher,
         description: str,
         tensor: torch.Tensor,
@@ -41,12 +41,12 @@ class Message(Handle[list[torch.Tensor]]):
         self.peer = -1
         self.queue: tuple[int, int] | None = None  # the peer and tag whose messages a posted receive takes
         self.posted = threading.Event()
-        self.holder = 0  # identifies the latest Work for it
+        self.owner = 0  # identifies the latest Work for it
         self.given_up = False  # a receive whose latest wait timed out or was interrupted
-        self._team = team
-        self._ledger = ledger
+        self._comm = comm
+        self._table = table
         self._watcher = watcher
-        self._timeout = team.timeout
+        self._timeout = comm.timeout
         self._staging = Staging()
         self._data: Bytes | None = self._staging.buffer(tensor, read=True, write=key is not None).data
         self._nbytes = len(self._data)
@@ -56,23 +56,23 @@ class Message(Handle[list[torch.Tensor]]):
 
     def own_probes(self, probes: Sequence[Transfer[Any]]) -> bool:
         """Has them cancelled if the message fails. False if it already has."""
-        with self._ledger.lock:
+        with self._table.lock:
             self._probes = probes
             return not self._done
 
     def fail(self, error: Exception) -> None:
         """Unless it has finished. It stops writing first; a send stops reading by ending its connection."""
-        with self._ledger.lock:
-            self._ledger.reclaim()
+        with self._table.lock:
+            self._table.reclaim()
             if not self.collect():
                 if self.key is None:
-                    self._team.connections[self.peer].abort()
-                self.recall()
-                self._settle(error)
+                    self._comm.connections[self.peer].abort()
+                self.cancel_transfers()
+                self._complete(error)
 
     def drop(self) -> None:
         """Nobody can wait for it any more. If it was given up, its message is for the next receive."""
-        self._ledger.drop(self)
+        self._table.drop(self)
 
     def done(self) -> bool:
         if self.poll() and self.given_up:
@@ -82,8 +82,8 @@ class Message(Handle[list[torch.Tensor]]):
     def poll(self) -> bool:
         """Like `done`, but the program does not learn the answer."""
         if not self._done and (transfer := self._transfer) is not None and transfer.done():
-            with self._ledger.lock:
-                self._ledger.reclaim()
+            with self._table.lock:
+                self._table.reclaim()
                 self.collect()
         return self._done
 
@@ -95,11 +95,11 @@ class Message(Handle[list[torch.Tensor]]):
                 if not deadline.passed():
                     self.pause(deadline.left(POLL_SECONDS))
                     continue
-                name = self._team.monitor.names[self._team.rank]
+                name = self._comm.monitor.names[self._comm.rank]
                 text = f"{name} reached its timeout of {deadline.timeout:g} s in {self._description}"
                 if timeout is not None:
                     raise TimeoutError(text)
-                self._team.fail(TimeoutError(text))
+                self._comm.fail(TimeoutError(text))
                 self.fail(TimeoutError(text))
         except BaseException as error:
             self._set_given_up(self.key is not None)
@@ -120,15 +120,15 @@ class Message(Handle[list[torch.Tensor]]):
         self._watcher.add(self, callback)
 
     def _set_given_up(self, given_up: bool) -> None:
-        with self._ledger.lock:
+        with self._table.lock:
             self.given_up = given_up
-            self._ledger.update(self)
+            self._table.update(self)
 
-    # The rest need the ledger's lock.
+    # The rest need the table's lock.
 
     def post(self, peer: int) -> None:
-        self.peer, connection = peer, self._team.connections[peer]
-        self._ledger.move_to_end(self)
+        self.peer, connection = peer, self._comm.connections[peer]
+        self._table.move_to_end(self)
         try:
             if self.key is None:
                 self._transfer = connection.send(self._data, tag=self.tag)
@@ -136,10 +136,10 @@ class Message(Handle[list[torch.Tensor]]):
                 self.queue = peer, self.tag
                 self._transfer = connection.recv(into=self._data, tag=self.tag)
         except Error as error:
-            self._settle(self._team.monitor.explain(peer, error, self._description))
+            self._complete(self._comm.monitor.explain(peer, error, self._description))
         self.posted.set()
 
-    def recall(self) -> None:
+    def cancel_transfers(self) -> None:
         """Stops receiving, and hands back any message that it had begun to take."""
         for transfer in (*self._probes, self._transfer):
             if transfer is not None:
@@ -149,9 +149,9 @@ class Message(Handle[list[torch.Tensor]]):
         """Ends a receive that the program has given up, which is no loss."""
         self.given_up = False
         if not self._done:
-            self.recall()
+            self.cancel_transfers()
             self._finish(Error(f"{self._description} was withdrawn"))
-        self._ledger.update(self)
+        self._table.update(self)
 
     def collect(self) -> bool:
         if self._done or self._transfer is None or not self._transfer.done():
@@ -159,30 +159,30 @@ class Message(Handle[list[torch.Tensor]]):
         try:
             nbytes = self._transfer.wait()
         except BufferTooSmall as error:
-            sender = self._team.monitor.names[self.peer]
+            sender = self._comm.monitor.names[self.peer]
             text = f"{sender} sent {error.nbytes} bytes, but {self._description} has room for {self._nbytes}"
-            self._settle(Error(text), lasting=False)
+            self._complete(Error(text), persistent=False)
         except Error as error:
-            self._settle(self._team.monitor.explain(self.peer, error, self._description))
+            self._complete(self._comm.monitor.explain(self.peer, error, self._description))
         else:
             if nbytes:  # a shorter message fills the start of the tensor, as with Gloo
                 self._staging.store()
-            self._settle(None)
+            self._complete(None)
         return True
 
-    def _settle(self, error: Exception | None, *, lasting: bool = True) -> None:
-        team, error = self._team, copy.copy(error)
+    def _complete(self, error: Exception | None, *, persistent: bool = True) -> None:
+        comm, error = self._comm, copy.copy(error)
         if isinstance(error, PeerLost):
-            team.monitor.announce_casualty(error)
+            comm.monitor.announce_lost_peer(error)
         if error is None:
             self._finish()
-        elif lasting and team.monitor.failure is not None:
-            self._finish(error, team.record_failure())
+        elif persistent and comm.monitor.failure is not None:
+            self._finish(error, comm.record_failure())
         else:
-            self._finish(error, team.losses.record((self.peer, lasting), error, lasting=lasting))
-        self._ledger.update(self)
+            self._finish(error, comm.failures.record((self.peer, persistent), error, persistent=persistent))
+        self._table.update(self)
 
-    def _finish(self, error: Exception | None = None, loss: Loss | None = None) -> None:
+    def _finish(self, error: Exception | None = None, failure: Failure | None = None) -> None:
         self._transfer, self._data, self._probes, self._staging = None, None, (), Staging()
-        super()._finish(error, loss)
+        super()._finish(error, failure)
         self.posted.set()

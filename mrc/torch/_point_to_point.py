@@ -11,22 +11,22 @@ import torch
 from mrc import BufferTooSmall, Transfer
 from mrc._collectives import tags
 from mrc._collectives.call import POLL_SECONDS
-from mrc._collectives.endings import Stall
-from mrc._collectives.team import Team
+from mrc._collectives.communicator import Communicator
+from mrc._collectives.failures import StallTimer
 from mrc._errors import ConnectionClosed, Error, PeerLost
 from mrc._operation import wait_any
-from mrc.torch._ledger import Ledger
 from mrc.torch._message import Message
 from mrc.torch._staging import check_dense
+from mrc.torch._table import MessageTable
 from mrc.torch._watcher import Watcher
 
 MAX_ANY_SOURCE = 256
 
 
 class PointToPoint:
-    def __init__(self, team: Team) -> None:
-        self._team = team
-        self._ledger = Ledger()
+    def __init__(self, comm: Communicator) -> None:
+        self._comm = comm
+        self._table = MessageTable()
         self._watcher = Watcher()
         self._unmatched: list[tuple[int, threading.Event]] = []
 
@@ -35,21 +35,21 @@ class PointToPoint:
 
     def recv(self, tensor: torch.Tensor, rank: int, tag: int) -> Message:
         action, key = f"recv from {self._name(rank)}", self._key(tensor, rank, tag)
-        return self._ledger.resume(key) or self._post(self._message(action, tensor, tag, key), rank)
+        return self._table.resume(key) or self._post(self._message(action, tensor, tag, key), rank)
 
     def recv_any(self, tensor: torch.Tensor, tag: int) -> Message:
         """A thread finds the sender, whose large message would otherwise wait for this rank to wait."""
         key = self._key(tensor, None, tag)
-        if earlier := self._ledger.resume(key):
+        if earlier := self._table.resume(key):
             return earlier
         message = self._message("recv from any rank", tensor, tag, key)
-        with self._ledger.lock:
+        with self._table.lock:
             self._unmatched = [entry for entry in self._unmatched if not entry[1].is_set()]
             if len(self._unmatched) == MAX_ANY_SOURCE:
                 raise Error(f"{MAX_ANY_SOURCE} receives from any rank are already waiting for a sender")
             ahead = [posted for other_tag, posted in self._unmatched if other_tag == tag]
             self._unmatched.append((tag, message.posted))
-            self._ledger.update(message)
+            self._table.update(message)
 
         def match() -> None:
             for posted in reversed(ahead):
@@ -64,66 +64,66 @@ class PointToPoint:
         return message
 
     def sweep(self) -> None:
-        self._ledger.sweep()
+        self._table.sweep()
 
     def finish(self) -> None:
         """Waits for a late rank as a collective does, but not so long for one that is closing too."""
-        team, monitor = self._team, self._team.monitor
-        stalls: dict[int, Stall] = {}
-        with self._ledger.lock:
-            self._ledger.reclaim()
-            messages = list(self._ledger.unfinished)
+        comm, monitor = self._comm, self._comm.monitor
+        stalls: dict[int, StallTimer] = {}
+        with self._table.lock:
+            self._table.reclaim()
+            messages = list(self._table.unfinished)
         for message in messages:
             if message.given_up and not message.poll():
-                self._ledger.drop(message)
+                self._table.drop(message)
                 continue
             while not message.poll():
-                peers = [message.peer] if message.peer >= 0 else list(team.connections)
+                peers = [message.peer] if message.peer >= 0 else list(comm.connections)
                 if message.peer not in stalls:
-                    stalls[message.peer] = Stall(team.connections[peer] for peer in peers)
-                patience = monitor.patience
+                    stalls[message.peer] = StallTimer(comm.connections[peer] for peer in peers)
+                timeout = monitor.close_timeout
                 if all(map(monitor.is_closing, peers)):
-                    patience = min(patience, team.peer_timeout)
-                if monitor.leaving or stalls[message.peer].seconds() >= patience:
-                    name = monitor.names[team.rank]
+                    timeout = min(timeout, comm.peer_timeout)
+                if monitor.aborting or stalls[message.peer].seconds() >= timeout:
+                    name = monitor.names[comm.rank]
                     text = f"{name} left the group without finishing {message._description}"
                     message.fail(ConnectionClosed(text))
                 else:
                     message.pause(POLL_SECONDS)
                     monitor.poll()
-        self._ledger.sweep()  # for a drop that found the lock taken
+        self._table.sweep()  # for a drop that found the lock taken
 
     def _name(self, rank: int) -> str:
-        if self._team.planner.check_rank(rank, "the peer") == self._team.rank:
+        if self._comm.planner.check_rank(rank, "the peer") == self._comm.rank:
             raise ValueError(f"rank {rank} cannot send to or receive from itself")
-        return self._team.monitor.names[rank]
+        return self._comm.monitor.names[rank]
 
     def _key(self, tensor: torch.Tensor, rank: int | None, tag: int) -> Hashable:
         check_dense(tensor)
         return rank, tag, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
 
     def _message(self, action: str, tensor: torch.Tensor, tag: int, key: Hashable) -> Message:
-        self._team.check_usable()
-        self._ledger.sweep_if_grown()
+        self._comm.check_usable()
+        self._table.sweep_if_grown()
         description, wire_tag = f"{action} with tag {tag}", tags.point_to_point(tag)
-        return Message(self._team, self._ledger, self._watcher, description, tensor, wire_tag, key)
+        return Message(self._comm, self._table, self._watcher, description, tensor, wire_tag, key)
 
     def _post(self, message: Message, rank: int) -> Message:
-        with self._ledger.lock:
-            self._ledger.reclaim()
+        with self._table.lock:
+            self._table.reclaim()
             message.post(rank)
         return message
 
     def _match(self, message: Message) -> None:
         """A rank that has gone may have had nothing more to send, unless some message has failed by it."""
-        monitor, candidates = self._team.monitor, list(self._team.connections)
+        monitor, candidates = self._comm.monitor, list(self._comm.connections)
         lost: PeerLost | None = None
         while candidates:
-            if (rank := self._first_to_stir(message, candidates, lost is not None)) is None:
+            if (rank := self._first_ready(message, candidates, lost is not None)) is None:
                 return
             try:
-                with self._ledger.lock:  # which keeps other receives from the message
-                    self._ledger.reclaim()
+                with self._table.lock:  # which keeps other receives from the message
+                    self._table.reclaim()
                     if not message._done and self._holds_message(rank, message.tag):
                         message.post(rank)
                         return
@@ -137,19 +137,19 @@ class PointToPoint:
 
     def _probe(self, rank: int, tag: int) -> Transfer[int]:
         """A receive with no room. A message fails it and stays, or if empty goes back on `cancel`."""
-        return self._team.connections[rank].recv(into=bytearray(), tag=tag)
+        return self._comm.connections[rank].recv(into=bytearray(), tag=tag)
 
-    def _first_to_stir(self, message: Message, ranks: list[int], suspicious: bool) -> int | None:
+    def _first_ready(self, message: Message, ranks: list[int], any_lost: bool) -> int | None:
         """A rank that has sent a message or has gone. None if `message` has been withdrawn."""
-        monitor = self._team.monitor
+        monitor = self._comm.monitor
         probes: dict[int, Transfer[int]] = {}
         try:
             probes.update((rank, self._probe(rank, message.tag)) for rank in ranks)
             while message.own_probes(list(probes.values())):
                 with contextlib.suppress(TimeoutError):
-                    wait_any(list(probes.values()), POLL_SECONDS if suspicious else None)
+                    wait_any(list(probes.values()), POLL_SECONDS if any_lost else None)
                     return next(rank for rank, probe in probes.items() if probe.done())
-                if failure := monitor.poll() or monitor.casualty:
+                if failure := monitor.poll() or monitor.lost_peer:
                     raise copy.copy(failure)
             return None
         finally:

@@ -15,8 +15,8 @@ import torch.distributed as dist
 from torch import Tensor
 
 from mrc._collectives.buffers import Buffer
+from mrc._collectives.communicator import Communicator
 from mrc._collectives.plans import Plan, in_sequence
-from mrc._collectives.team import Team
 from mrc.torch import _bootstrap, _sparse
 from mrc.torch._message import Message
 from mrc.torch._options import Options
@@ -44,10 +44,10 @@ class _MessageWork(Work):
     def __init__(self, message: Message) -> None:
         super().__init__(message)
         self._message = message
-        message.holder = id(self)
+        message.owner = id(self)
 
     def __del__(self) -> None:
-        if self._message.holder == id(self):
+        if self._message.owner == id(self):
             self._message.drop()
 
     def _source_rank(self) -> int:
@@ -60,15 +60,15 @@ class _MessageWork(Work):
 class ProcessGroup(dist.ProcessGroup):
     # A method named `new_group` here would be taken for a hook, and replace torch's creation of subgroups.
 
-    def __init__(self, team: Team) -> None:
-        super().__init__(team.rank, team.size)  # type: ignore[call-arg]
-        self._team = team
-        self._planner = team.planner
-        self._messages = team.messages = PointToPoint(team)
+    def __init__(self, comm: Communicator) -> None:
+        super().__init__(comm.rank, comm.size)  # type: ignore[call-arg]
+        self._comm = comm
+        self._planner = comm.planner
+        self._messages = comm.messages = PointToPoint(comm)
         self._name = self._description = ""
 
     def __repr__(self) -> str:
-        return f"<mrc process group {self._name!r}: rank {self._team.rank} of {self._team.size}>"
+        return f"<mrc process group {self._name!r}: rank {self._comm.rank} of {self._comm.size}>"
 
     def getBackendName(self) -> str:
         return NAME
@@ -96,17 +96,17 @@ class ProcessGroup(dist.ProcessGroup):
         return self
 
     def set_timeout(self, timeout: timedelta) -> None:
-        self._team.timeout = timeout.total_seconds()
+        self._comm.timeout = timeout.total_seconds()
 
     def shutdown(self) -> None:
         if isinstance(sys.exception(), KeyboardInterrupt):  # as in `finally: destroy_process_group()`
-            self._team.abandon()
+            self._comm.abandon()
         else:
             with backend_errors():
-                self._team.close()
+                self._comm.close()
 
     def abort(self) -> None:
-        self._team.abort()
+        self._comm.abort()
 
     def barrier(self, *given: Any, **named: Any) -> Work:
         return self._submit(self._planner.barrier(), Staging(), [], Options(*given, **named))
@@ -129,13 +129,13 @@ class ProcessGroup(dist.ProcessGroup):
     def broadcast(self, tensors: Any, *given: Any, **named: Any) -> Work:
         options = Options(*given, **named)
         staging, tensor, root = Staging(), _only(tensors), options.root
-        buffer = staging.input(tensor) if root == self._team.rank else staging.output(tensor)
+        buffer = staging.input(tensor) if root == self._comm.rank else staging.output(tensor)
         return self._submit(self._planner.broadcast(buffer, root), staging, [tensor], options)
 
     def reduce(self, tensors: Any, *given: Any, **named: Any) -> Work:
         options = Options(*given, **named)
         staging, tensor, root = Staging(), _only(tensors), options.root
-        buffer = staging.buffer(tensor, read=True, write=root == self._team.rank)
+        buffer = staging.buffer(tensor, read=True, write=root == self._comm.rank)
         return self._submit(self._planner.reduce(buffer, root, options.op), staging, [tensor], options)
 
     def allgather(self, output_tensors: Any, input_tensors: Any, *given: Any, **named: Any) -> Work:
@@ -255,17 +255,17 @@ class ProcessGroup(dist.ProcessGroup):
     reduce_scatter_tensor_coalesced = reduce_scatter_single_coalesced
 
     def _submit(self, plan: Plan, staging: Staging, results: list[Tensor], options: Options) -> Work:
-        return Work(self._team.submit(staging.around(plan), results, options.timeout or self._team.timeout))
+        return Work(self._comm.submit(staging.around(plan), results, options.timeout or self._comm.timeout))
 
     def _evenly(self, whole: Buffer) -> list[Buffer]:
-        size = self._team.size
+        size = self._comm.size
         if whole.length % size:
             raise ValueError(f"a tensor of {whole.length} elements cannot be shared equally by {size} ranks")
         return whole.split([whole.length // size] * size)
 
     def _by_rows(self, whole: Buffer, tensor: Tensor, counts: Sequence[int] | None) -> list[Buffer]:
         rows = tensor.shape[0] if tensor.dim() else 1
-        counts = list(counts or [rows // self._team.size] * self._team.size)
+        counts = list(counts or [rows // self._comm.size] * self._comm.size)
         if sum(counts) != rows or min(counts) < 0:
             raise ValueError(f"a tensor of {rows} rows cannot be split into {counts}")
         return whole.split(count * math.prod(tensor.shape[1:]) for count in counts)
@@ -275,7 +275,7 @@ def create(options: Any, backend_options: object = None) -> ProcessGroup:
     """Errors call ranks by their global numbers, which are what launchers and logs show."""
     names = [f"rank {rank}" for rank in options.global_ranks_in_group or range(options.group_size)]
     with backend_errors():
-        team = _bootstrap.join(
+        comm = _bootstrap.join(
             options.store, options.group_id, options.group_rank, names, options.timeout.total_seconds()
         )
-    return ProcessGroup(team)
+    return ProcessGroup(comm)

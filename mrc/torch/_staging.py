@@ -1,4 +1,4 @@
-"""Contiguous stand-ins for the tensors whose bytes cannot be sent as they lie."""
+"""Bounce buffers for the tensors whose bytes cannot be sent as they lie."""
 
 import itertools
 
@@ -18,7 +18,7 @@ def check_dense(tensor: torch.Tensor) -> None:
 
 
 def overlap(tensors: list[torch.Tensor]) -> bool:
-    """Whether any two contiguous ones share memory. The rest have stand-ins."""
+    """Whether any two contiguous ones share memory. The rest have bounce buffers."""
     spans = sorted(
         (tensor.data_ptr(), tensor.nbytes) for tensor in tensors if tensor.numel() and tensor.is_contiguous()
     )
@@ -36,9 +36,9 @@ class Staging:
         check_dense(tensor)
         if not apart and tensor.is_contiguous() and not tensor.is_conj() and not tensor.is_neg():
             return as_buffer(tensor, writable=write)
-        stand_in = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu")
-        self._stand_in(stand_in, tensor, read=read, write=write)
-        return as_buffer(stand_in, writable=True)
+        bounce = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu")
+        self._add_copies(bounce, tensor, read=read, write=write)
+        return as_buffer(bounce, writable=True)
 
     def input(self, tensor: torch.Tensor) -> Buffer:
         return self.buffer(tensor, read=True, write=False)
@@ -63,7 +63,7 @@ class Staging:
         flat = torch.empty(sum(lengths), dtype=tensors[0].dtype, device="cpu")
         for tensor, part in zip(tensors, torch.split(flat, lengths), strict=True):
             check_dense(tensor)
-            self._stand_in(part.view(tensor.shape), tensor, read=True, write=True)
+            self._add_copies(part.view(tensor.shape), tensor, read=True, write=True)
         return as_buffer(flat, writable=True)
 
     def load(self) -> None:
@@ -81,11 +81,11 @@ class Staging:
 
         return plan._replace(run=run) if self._before or self._after else plan
 
-    def _stand_in(self, stand_in: torch.Tensor, tensor: torch.Tensor, *, read: bool, write: bool) -> None:
+    def _add_copies(self, bounce: torch.Tensor, tensor: torch.Tensor, *, read: bool, write: bool) -> None:
         if read:
-            self._before.append((stand_in, tensor))
+            self._before.append((bounce, tensor))
         if write:
-            self._after.append((tensor, stand_in))
+            self._after.append((tensor, bounce))
 
 
 def _copy(pairs: list[tuple[torch.Tensor, torch.Tensor]]) -> None:

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from mrc._collectives.endings import Told
+from mrc._collectives.failures import Reported
 from mrc._collectives.handle import Handle
 from mrc._errors import Error
 
@@ -111,7 +111,7 @@ class Work(dist.Work):
 
     def _result_for_future(self) -> list[torch.Tensor]:
         with backend_errors():
-            return self._handle._outcome(Told.PERHAPS)
+            return self._handle._outcome(Reported.MAYBE)
 
     def get_future(self) -> torch.futures.Future[list[torch.Tensor]]:
         # A failure must be raised inside a callback. Future.set_exception stores it as the value, which DDP's

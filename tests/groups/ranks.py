@@ -14,7 +14,7 @@ from pathlib import Path
 import mrc
 from mrc._collectives.rendezvous import Launch
 
-PATIENCE = 30
+TIMEOUT = 30
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
@@ -38,7 +38,7 @@ def in_threads(function, items):
 
 
 @contextlib.contextmanager
-def local_groups(size, timeout=PATIENCE):
+def local_groups(size, timeout=TIMEOUT):
     """Every rank of one group. Calls return at once, so one thread can play them all."""
     port = free_port()
 
@@ -51,7 +51,7 @@ def local_groups(size, timeout=PATIENCE):
 
 
 def results(handles):
-    return [handle.wait(PATIENCE) for handle in list(handles)]
+    return [handle.wait(TIMEOUT) for handle in list(handles)]
 
 
 def _serve(pipe, variables):
@@ -83,7 +83,7 @@ class Rank:
         return not self._pipe.poll(seconds)
 
     def outcome(self):
-        assert not self.is_busy(PATIENCE), "the rank hangs"
+        assert not self.is_busy(TIMEOUT), "the rank hangs"
         return self._pipe.recv()
 
     def result(self):
@@ -122,12 +122,12 @@ def on_all(ranks, function, *arguments):
     values = {}
     while busy := [rank for rank in ranks if rank not in values]:
         # In the order they finish, since the others may be waiting for one that has failed.
-        ready = multiprocessing.connection.wait(busy, PATIENCE)
+        ready = multiprocessing.connection.wait(busy, TIMEOUT)
         assert ready, "the ranks hang"
         values |= {rank: rank.result() for rank in ready}
     return [values[rank] for rank in ranks]
 
 
 def python(*words):
-    done = subprocess.run([sys.executable, *words], capture_output=True, text=True, timeout=PATIENCE / 2)
+    done = subprocess.run([sys.executable, *words], capture_output=True, text=True, timeout=TIMEOUT / 2)
     return done.returncode, done.stdout, done.stderr

@@ -1,4 +1,4 @@
-"""A rank reaches the endpoint that a card names, and no other."""
+"""A rank reaches the endpoint that an address record names, and no other."""
 
 import contextlib
 import itertools
@@ -6,37 +6,39 @@ import itertools
 import pytest
 
 import mrc
-from mrc._collectives import node, records
+from mrc._collectives import records, shared_endpoint
 from mrc._collectives.handle import Deadline
-from tests.groups.ranks import PATIENCE
+from tests.groups.ranks import TIMEOUT
 
 
-@pytest.fixture(params=["127.0.0.1", "address on the card"])
-def nodes(request):
-    """A dialler, a listener, and the card of an endpoint that had the listener's port before it."""
+@pytest.fixture(params=["127.0.0.1", "address in the record"])
+def endpoints(request):
+    """A dialler, a listener, and the address record of an endpoint that had the listener's port before it."""
     with contextlib.ExitStack() as stack:
-        dialler, listener = (node.Node(interfaces="127.0.0.1", paths=16) for _ in range(2))
+        dialler, listener = (
+            shared_endpoint.SharedEndpoint(interfaces="127.0.0.1", paths=16) for _ in range(2)
+        )
         for each in dialler, listener:
             stack.callback(each.release)
             each._loopback = "one host" if request.param == "127.0.0.1" else ""
-        fields = records.decode(listener.card())
+        fields = records.decode(listener.address_record())
         fields["address"] = fields["address"].partition("#")[0] + "#0123456789abcdef"
         yield dialler, listener, records.encode(**fields)
 
 
-def test_another_endpoint_on_the_port_is_not_taken_for_the_rank(nodes, monkeypatch):
-    dialler, listener, stale = nodes
-    monkeypatch.setattr(node, "_DIAL_SECONDS", 0.5)
+def test_another_endpoint_on_the_port_is_not_taken_for_the_rank(endpoints, monkeypatch):
+    dialler, listener, stale = endpoints
+    monkeypatch.setattr(shared_endpoint, "_DIAL_SECONDS", 0.5)
     with pytest.raises(mrc.ConnectError, match=r"cannot reach rank 0: .*another endpoint answers"):
-        dialler.join("group", 1, 2, lambda _: stale, Deadline(PATIENCE))
+        dialler.join("group", 1, 2, lambda _: stale, Deadline(TIMEOUT))
     with pytest.raises(TimeoutError):
         listener.endpoint.accept(0)
 
 
-def test_a_restarted_rank_is_reached_once_its_card_is_replaced(nodes):
-    dialler, listener, stale = nodes
-    cards = itertools.chain([stale] * 3, itertools.repeat(listener.card()))
-    dialled = dialler.join("group", 1, 2, lambda _: next(cards), Deadline(PATIENCE))
-    accepted = listener.join("group", 0, 2, None, Deadline(PATIENCE))
+def test_a_restarted_rank_is_reached_once_its_address_record_is_replaced(endpoints):
+    dialler, listener, stale = endpoints
+    stored = itertools.chain([stale] * 3, itertools.repeat(listener.address_record()))
+    dialled = dialler.join("group", 1, 2, lambda _: next(stored), Deadline(TIMEOUT))
+    accepted = listener.join("group", 0, 2, None, Deadline(TIMEOUT))
     dialled[0].send(b"hello", tag=9)
-    assert accepted[1].recv(tag=9).wait(PATIENCE) == b"hello"
+    assert accepted[1].recv(tag=9).wait(TIMEOUT) == b"hello"

@@ -7,16 +7,14 @@ import pytest
 
 import mrc
 from mrc._collectives.rendezvous import Launch
-from tests.groups.ranks import PATIENCE, in_threads, results
+from tests.groups.ranks import TIMEOUT, in_threads, results
 
 
 @contextlib.contextmanager
 def lab_groups(lab, **options):
     def join(rank):
         with lab.hosts[rank].enter():
-            return mrc.Group._join(
-                Launch(rank, len(lab.hosts), lab.hosts[0].ipv4, 29500), PATIENCE, **options
-            )
+            return mrc.Group._join(Launch(rank, len(lab.hosts), lab.hosts[0].ipv4, 29500), TIMEOUT, **options)
 
     with contextlib.ExitStack() as stack:
         yield [stack.enter_context(group) for group in in_threads(join, range(len(lab.hosts)))]
@@ -55,7 +53,7 @@ def test_a_host_that_is_cut_off_is_named(make_lab):
             handles = [group.all_reduce(np.ones(1 << 18)) for group in groups]
             for rank in (0, 2):
                 with pytest.raises(mrc.PeerLost, match=r"rank 1 was lost.*10\.\d\.0\.2"):
-                    handles[rank].wait(PATIENCE)
+                    handles[rank].wait(TIMEOUT)
             with pytest.raises(mrc.PeerLost):  # which nobody has waited for
                 groups[1].close()
     assert hole.packets

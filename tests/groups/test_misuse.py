@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import mrc
-from mrc._collectives import records, tags, team
-from tests.groups.ranks import PATIENCE, in_threads, local_groups, results
+from mrc._collectives import communicator, records, tags
+from tests.groups.ranks import TIMEOUT, in_threads, local_groups, results
 
 ONES = np.ones(6)
 
@@ -50,7 +50,7 @@ def test_bad_arguments_fail_at_the_call_and_harm_nothing(pair, call, kind, cause
 def assert_all_fail(handles, kind, cause):
     for handle in list(handles):
         with pytest.raises(kind, match=cause):
-            handle.wait(PATIENCE)
+            handle.wait(TIMEOUT)
         assert handle.done()
 
 
@@ -74,7 +74,7 @@ def test_mismatched_calls_are_described_on_every_rank(trio, odd_call, difference
 @pytest.mark.parametrize("closes", [False, True])
 def test_a_mismatch_with_a_rank_that_has_finished(closes):
     with local_groups(2) as (root, other):
-        root.broadcast(np.ones(3)).wait(PATIENCE)
+        root.broadcast(np.ones(3)).wait(TIMEOUT)
         if closes:
             root.close()
         untouched = np.zeros(4)
@@ -136,7 +136,7 @@ def test_a_rank_that_finishes_and_closes_first_breaks_nobody(trio):
     trio[1].close()
     time.sleep(0.3)  # rank 0 looks for lost ranks while it waits
     trio[2].gather(np.array(7))
-    assert gathered.wait(PATIENCE).tolist() == [5, 6, 7]
+    assert gathered.wait(TIMEOUT).tolist() == [5, 6, 7]
 
 
 def test_what_a_closed_rank_sent_is_still_there():
@@ -165,7 +165,7 @@ def test_an_exception_leaves_the_group_without_waiting(trio):
 
 
 def test_the_queue_is_bounded(monkeypatch):
-    monkeypatch.setattr(team, "MAX_QUEUED", 4)
+    monkeypatch.setattr(communicator, "MAX_QUEUED", 4)
     with local_groups(2) as (eager, slow):
         handles = []
         with pytest.raises(mrc.Error, match="4 collectives are already queued"):
@@ -188,5 +188,5 @@ def test_the_queue_is_bounded(monkeypatch):
 )
 def test_what_a_peer_says_stays_text(record, shown):
     with local_groups(2) as (listener, speaker):
-        speaker._team.connections[0].send(record, tag=tags.CONTROL).wait(PATIENCE)
+        speaker._comm.connections[0].send(record, tag=tags.CONTROL).wait(TIMEOUT)
         assert_all_fail([listener.barrier()], mrc.Error, shown)

@@ -12,12 +12,12 @@ import numpy as np
 import pytest
 
 import mrc
-from tests.groups.ranks import EXAMPLES, PATIENCE, free_port, launcher_variables, on_all, processes, python
+from tests.groups.ranks import EXAMPLES, TIMEOUT, free_port, launcher_variables, on_all, processes, python
 
 group = handle = None  # in the ranks' processes
 
 
-def join(timeout=PATIENCE):
+def join(timeout=TIMEOUT):
     global group
     group = mrc.Group.from_env(timeout=timeout)
     return group.rank, group.world_size
@@ -84,11 +84,11 @@ def test_a_job_may_have_several_groups():
 
 
 def port():
-    return group._team._node.endpoint.port
+    return group._comm._shared.endpoint.port
 
 
 def peers():
-    return [connection.peer.split(":")[0] for connection in group._team.connections.values()]
+    return [connection.peer.split(":")[0] for connection in group._comm.connections.values()]
 
 
 def test_ports_can_be_fixed_for_a_firewall_and_one_host_uses_loopback(make_lab):

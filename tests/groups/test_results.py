@@ -9,7 +9,7 @@ import pytest
 
 from mrc._collectives import large, plans
 from mrc._collectives.call import Call
-from tests.groups.ranks import PATIENCE, local_groups, results
+from tests.groups.ranks import TIMEOUT, local_groups, results
 
 LENGTHS = [0, 1, 5, 331]
 
@@ -220,7 +220,7 @@ def test_queued_calls_run_in_order_with_nobody_waiting(trio):
         for _ in range(5):
             group.all_reduce(data[group.rank])
     last = [group.all_gather(data[group.rank, :1]) for group in trio]
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT
     while not all(handle.done() for handle in last):
         assert time.monotonic() < deadline
         time.sleep(0.01)

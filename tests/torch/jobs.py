@@ -13,7 +13,7 @@ import torch
 import torch.distributed as dist
 
 import mrc.torch  # noqa: F401
-from tests.groups.ranks import PATIENCE, free_port, on_all, processes
+from tests.groups.ranks import TIMEOUT, free_port, on_all, processes
 
 FORKSERVER = multiprocessing.get_context("forkserver")
 FORKSERVER.set_forkserver_preload(
@@ -21,7 +21,7 @@ FORKSERVER.set_forkserver_preload(
 )
 
 
-def start(backend="mrc", timeout=PATIENCE):
+def start(backend="mrc", timeout=TIMEOUT):
     torch.set_num_threads(1)
     dist.init_process_group(backend, timeout=timedelta(seconds=timeout))
 

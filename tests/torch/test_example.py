@@ -7,7 +7,7 @@ import sys
 import torch
 import torch.distributed as dist
 
-from tests.groups.ranks import EXAMPLES, PATIENCE, on_all
+from tests.groups.ranks import EXAMPLES, TIMEOUT, on_all
 from tests.torch.jobs import job
 
 STEPS, CUT_AFTER = 40, 5
@@ -35,7 +35,7 @@ def test_training_with_a_plane_cut_ends_where_gloo_does_without_the_cut(make_lab
     with lab.planes[0].black_hole() as cut:  # the plane of the first handshake
         assert any(line.startswith(f"step {STEPS}:") for line in nodes[0].stdout)
     # torchrun's own store is on that plane, over TCP, and it is needed again to exit.
-    assert [node.wait(PATIENCE) for node in nodes] == [0, 0]
+    assert [node.wait(TIMEOUT) for node in nodes] == [0, 0]
     assert carried > 1 << 20 and cut.packets > 0
 
     with job(2, "gloo") as ranks:

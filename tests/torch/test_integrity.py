@@ -1,4 +1,4 @@
-"""Right numbers, messages that arrive once, and endings that lose nothing silently."""
+"""Right numbers, messages that arrive once, and closing that loses nothing silently."""
 
 import os
 import threading
@@ -10,8 +10,8 @@ import pytest
 import torch
 import torch.distributed as dist
 
-from tests.groups.ranks import PATIENCE, on_all
-from tests.groups.test_endings import in_a_worker
+from tests.groups.ranks import TIMEOUT, on_all
+from tests.groups.test_closing import in_a_worker
 from tests.torch.jobs import job, start
 from tests.torch.test_lifecycle import set_timeout
 
@@ -167,7 +167,7 @@ def many_futures():
         dist.isend(last := torch.tensor([float(value)]), (rank + 1) % 3)
     torch.futures.wait_all(futures)
     assert tensors.flatten().tolist() == list(range(300))
-    gone, deadline = weakref.ref(last), time.monotonic() + PATIENCE
+    gone, deadline = weakref.ref(last), time.monotonic() + TIMEOUT
     del last
     while gone() is not None:
         assert time.monotonic() < deadline

@@ -13,12 +13,12 @@ import pytest
 
 import mrc
 from mrc._collectives.call import Call
-from tests.groups.ranks import PATIENCE, local_groups, on_all, processes, python, results
+from tests.groups.ranks import TIMEOUT, local_groups, on_all, processes, python, results
 
 
 def test_closing_waits_for_as_long_as_the_queue_moves():
     with local_groups(2) as (early, late):
-        early._team.timeout = 0.5
+        early._comm.timeout = 0.5
         data = np.ones((2, 5))
         for index in range(5):
             early.all_reduce(data[0, index:][:1])
@@ -29,7 +29,7 @@ def test_closing_waits_for_as_long_as_the_queue_moves():
 
 def test_closing_raises_what_it_abandons_once():
     with local_groups(2) as (early, _):
-        early._team.timeout = 0.1
+        early._comm.timeout = 0.1
         handle = early.barrier()
         with pytest.raises(mrc.ConnectionClosed, match=r"barrier\(\), after waiting 0.1 s for rank 1"):
             early.close()
@@ -41,7 +41,7 @@ def test_a_failure_that_nobody_waited_for_is_raised_by_closing():
     with local_groups(2) as (careless, careful):
         careless.all_reduce(np.ones(2))
         with pytest.raises(mrc.Error, match="mismatched"):
-            careful.barrier().wait(PATIENCE)
+            careful.barrier().wait(TIMEOUT)
         with pytest.raises(mrc.Error, match="mismatched"), careless:
             pass
 
@@ -67,7 +67,7 @@ group = None  # in the ranks' processes
 
 def join():
     global group
-    group = mrc.Group.from_env(timeout=PATIENCE)
+    group = mrc.Group.from_env(timeout=TIMEOUT)
 
 
 def count(delay=0):
@@ -77,24 +77,24 @@ def count(delay=0):
 
 QUEUE_AND_EXIT = """import mrc, numpy
 group = mrc.Group.from_env()
-group._team.timeout = {}
+group._comm.timeout = {}
 group.all_reduce(numpy.array(1))
 {}"""
 
 
 def test_exit_waits_for_a_late_rank():
     with processes(2) as (late, early):
-        early.start(python, "-c", QUEUE_AND_EXIT.format(PATIENCE, ""))
+        early.start(python, "-c", QUEUE_AND_EXIT.format(TIMEOUT, ""))
         late.run(join)
         assert late.run(count, 1.5) == 2
         assert early.result() == (0, "", "")
 
 
-@pytest.mark.parametrize(("timeout", "ending", "status"), [(0.2, "", 0), (1000, "1 / 0", 1)])
-def test_exit_reports_what_it_abandons(timeout, ending, status):
+@pytest.mark.parametrize(("timeout", "last_line", "status"), [(0.2, "", 0), (1000, "1 / 0", 1)])
+def test_exit_reports_what_it_abandons(timeout, last_line, status):
     with processes(2) as (absent, early):
         absent.start(join)
-        result = early.run(python, "-c", QUEUE_AND_EXIT.format(timeout, ending))
+        result = early.run(python, "-c", QUEUE_AND_EXIT.format(timeout, last_line))
         assert result[0] == status and "rank 1 left the group without finishing collective 1" in result[2]
 
 
@@ -169,7 +169,7 @@ def test_finished_collectives_hold_no_buffers(length, fails):
         failures = 0
         for handle in handles:
             try:
-                handle.wait(PATIENCE)
+                handle.wait(TIMEOUT)
             except mrc.Error:
                 failures += 1
         assert failures == 4 * fails

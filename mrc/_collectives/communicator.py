@@ -14,25 +14,25 @@ import numpy as np
 
 from mrc import Connection
 from mrc._collectives.call import Call
-from mrc._collectives.endings import Loss, Losses, Told, is_failure
+from mrc._collectives.failures import Failure, FailureLog, Reported, is_failure
 from mrc._collectives.handle import Handle
 from mrc._collectives.monitor import Monitor
-from mrc._collectives.node import Node
 from mrc._collectives.plans import Plan, Planner
+from mrc._collectives.shared_endpoint import SharedEndpoint
 from mrc._errors import ConnectionClosed, Error
 from mrc._util.exit import at_exit, cancel_at_exit
 
 T = TypeVar("T")
 
 MAX_QUEUED = 65536
-_CRASH_SECONDS = 1.0  # the others may be waiting for a call that a crashed rank will never make
+_CRASH_CLOSE_SECONDS = 1.0  # the others may be waiting for a call that a crashed rank will never make
 _IDLE_POLL_SECONDS = 0.5
 
 _log = logging.getLogger("mrc")
 
 
 class Messages(Protocol):
-    """Work on the team's connections besides its collectives. The team's thread calls these."""
+    """Work on the communicator's connections besides its collectives. Its thread calls these."""
 
     def sweep(self) -> None:
         """Completes what has finished with nobody waiting."""
@@ -41,14 +41,19 @@ class Messages(Protocol):
         """Returns when all of it has finished or been abandoned."""
 
 
-class Team:
-    """Owns its connections and one use of the node. The first failure ends it, on every rank.
+class Communicator:
+    """Owns its connections and one reference to the endpoint. The first failure ends it, on every rank.
 
     `timeout` is for how long closing waits for work that does not move.
     """
 
     def __init__(
-        self, node: Node, rank: int, connections: dict[int, Connection], names: list[str], timeout: float
+        self,
+        shared: SharedEndpoint,
+        rank: int,
+        connections: dict[int, Connection],
+        names: list[str],
+        timeout: float,
     ) -> None:
         self.rank = rank
         self.size = len(names)
@@ -56,11 +61,11 @@ class Team:
         self.monitor = Monitor(rank, connections, names)
         self.planner = Planner(rank, self.size)
         self.timeout = timeout
-        self.peer_timeout = node.peer_timeout
-        self.losses = Losses()
+        self.peer_timeout = shared.peer_timeout
+        self.failures = FailureLog()
         self.messages: Messages | None = None
         self._swept = time.monotonic()
-        self._node = node
+        self._shared = shared
         self._pid = os.getpid()
         self._closing = False
         self._stopped = False
@@ -93,75 +98,75 @@ class Team:
         self.monitor.fail(error)
         self._stop_if_failed()
 
-    def record_failure(self) -> Loss:
+    def record_failure(self) -> Failure:
         """For work that the group's failure has ended."""
         assert self.monitor.failure is not None
-        return self.losses.record("group", self.monitor.failure)
+        return self.failures.record("group", self.monitor.failure)
 
     def close(self) -> None:
         """Finishes the work that is queued, and raises any failure that the program has not seen."""
         try:
-            if self._end(self.timeout) and (errors := self.losses.take(Told.NO)):
+            if self._shut_down(self.timeout) and (errors := self.failures.take(Reported.NO)):
                 error = copy.copy(errors[0])
                 for other in errors[1:]:
                     error.add_note(f"also: {other}")
                 raise error
         finally:
-            self._report_losses()
+            self._print_unreported()
 
-    def abandon(self, patience: float = 0) -> None:
+    def abandon(self, timeout: float = 0) -> None:
         """Closes where nothing can be raised, so what is lost goes to standard error."""
         try:
-            self._end(patience)
+            self._shut_down(timeout)
         finally:
-            self._report_losses()
+            self._print_unreported()
 
     def abort(self) -> None:
-        if self._end(0):
-            self.losses.take(Told.PERHAPS)
+        if self._shut_down(0):
+            self.failures.take(Reported.MAYBE)
 
     def _close_at_exit(self, cause: BaseException | None) -> None:
-        self.abandon(min(self.timeout, _CRASH_SECONDS) if is_failure(cause) else self.timeout)
+        self.abandon(min(self.timeout, _CRASH_CLOSE_SECONDS) if is_failure(cause) else self.timeout)
 
-    def _end(self, patience: float) -> bool:
-        """False where it cannot wait for the end: in a forked child, and on the team's own thread."""
+    def _shut_down(self, timeout: float) -> bool:
+        """False where it cannot wait for the end: in a forked child, and on its own thread."""
         if os.getpid() != self._pid:
             return False
         with self._lock:
-            self.monitor.patience = min(self.monitor.patience, patience)
+            self.monitor.close_timeout = min(self.monitor.close_timeout, timeout)
             if not self._closing:
                 self._closing = True
-                if patience:
+                if timeout:
                     self.monitor.announce_closing()
                 self._jobs.put(None)
         if threading.current_thread() is self._thread:
             return False
         try:
-            if patience:
+            if timeout:
                 self._closed.wait()
         finally:
-            self.monitor.leaving = True
+            self.monitor.aborting = True
             self._closed.wait()
             self._thread.join()
             cancel_at_exit(self._close_at_exit)
         return True
 
-    def _report_losses(self) -> None:
+    def _print_unreported(self) -> None:
         if os.getpid() == self._pid and self._closed.done():
             name = self.monitor.names[self.rank]
-            for error in self.losses.take(Told.PERHAPS):
+            for error in self.failures.take(Reported.MAYBE):
                 print(f"mrc: {name} closed a group with failed work: {error}", file=sys.stderr, flush=True)
 
     def _serve(self) -> None:
         np.seterr(all="ignore")  # for this thread: overflow is a result, as it is in any other backend
         try:
-            while self._take_turn():
+            while self._run_next():
                 pass
-            self._leave()
+            self._disconnect()
         finally:
             self._closed._finish()
 
-    def _take_turn(self) -> bool:
+    def _run_next(self) -> bool:
         """A method of its own, so that no buffer stays referenced while the group is idle."""
         if self.messages is not None and time.monotonic() - self._swept >= _IDLE_POLL_SECONDS:
             self._swept = time.monotonic()
@@ -183,7 +188,7 @@ class Team:
         if self.monitor.failure is None:
             try:
                 call = Call(self.rank, self.connections, self.monitor, plan.description, timeout, plan.rooted)
-                call.check_not_leaving()
+                call.check_not_aborting()
                 plan.run(call)
                 call.finish()
                 return None
@@ -208,13 +213,13 @@ class Team:
             for connection in self.connections.values():
                 connection.abort()
 
-    def _leave(self) -> None:
+    def _disconnect(self) -> None:
         self.monitor.compare_last_calls()
-        if self.monitor.sole_witness:  # ranks that only sent have no later call to find that they differ
+        if self.monitor.failed_at_close:  # ranks that only sent have no later call to find that they differ
             self.record_failure()
         self._stop_if_failed()
         try:
             if self.messages is not None:
                 self.messages.finish()
         finally:
-            self._node.release(self.connections.values())
+            self._shared.release(self.connections.values())

@@ -22,7 +22,7 @@ from mrc._util.text import printable
 MAX_RANKS = 1024  # all of them fit in one endpoint's backlog
 _MAX_WAITING = 4096
 _DIAL_SECONDS = 3.0
-_CARD_POLL_SECONDS = 0.05
+_RECORD_POLL_SECONDS = 0.05
 
 
 def integer_variable(name: str, default: str | None = None) -> int:
@@ -52,40 +52,40 @@ def close_quietly(closable: Endpoint | Connection) -> None:
         closable.close()
 
 
-class Lobby:
+class Acceptor:
     """Accepts connections and reads the record that opens each, so that a silent one holds up no other."""
 
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
-        self._silent: list[tuple[Connection, bytearray, Transfer[int]]] = []
+        self._pending: list[tuple[Connection, bytearray, Transfer[int]]] = []
 
     def poll(self, **types: type) -> list[tuple[Connection, dict[str, Any]]]:
-        """Those that have spoken, after a short wait. A connection that says anything else is dropped."""
+        """Those whose record has come, after a short wait. One that sends anything else is dropped."""
         with contextlib.suppress(TimeoutError):
-            self._admit(self._endpoint.accept(timeout=0 if self._silent else 0.05))
-        if self._silent:
+            self._admit(self._endpoint.accept(timeout=0 if self._pending else 0.05))
+        if self._pending:
             with contextlib.suppress(TimeoutError):
-                wait_any([receive for _, _, receive in self._silent], 0.005)
-        greeted = []
-        for entry in [entry for entry in self._silent if entry[2].done()]:
-            self._silent.remove(entry)
-            connection, inbox, receive = entry
+                wait_any([receive for _, _, receive in self._pending], 0.005)
+        accepted = []
+        for entry in [entry for entry in self._pending if entry[2].done()]:
+            self._pending.remove(entry)
+            connection, buffer, receive = entry
             try:
-                greeted.append((connection, records.decode(inbox[: receive.wait()], **types)))
+                accepted.append((connection, records.decode(buffer[: receive.wait()], **types)))
             except Error:
                 connection.abort()
-        return greeted
+        return accepted
 
     def _admit(self, connection: Connection) -> None:
-        if len(self._silent) == _MAX_WAITING:
-            self._silent.pop(0)[0].abort()
-        inbox = bytearray(records.MAX_SIZE)
+        if len(self._pending) == _MAX_WAITING:
+            self._pending.pop(0)[0].abort()
+        buffer = bytearray(records.MAX_SIZE)
         with contextlib.suppress(Error):
-            self._silent.append((connection, inbox, connection.recv(into=inbox, tag=tags.GREETING)))
+            self._pending.append((connection, buffer, connection.recv(into=buffer, tag=tags.HELLO)))
 
 
-class Node:
-    """Starts with one use, and closes its endpoint when the last is released."""
+class SharedEndpoint:
+    """Starts with one reference, and closes its endpoint when the last is released."""
 
     def __init__(self, **given: Any) -> None:
         options = endpoint_options(**given)
@@ -93,37 +93,37 @@ class Node:
         self.peer_timeout = self.endpoint._engine.peer_timeout
         self._loopback = "" if options.keys() & {"interfaces", "profile"} else _loopback_identity()
         self._pid = os.getpid()
-        self._uses = 1
-        self._uses_lock = threading.Lock()
-        self._lobby = Lobby(self.endpoint)
-        self._lobby_lock = threading.Lock()
+        self._references = 1
+        self._references_lock = threading.Lock()
+        self._acceptor = Acceptor(self.endpoint)
+        self._acceptor_lock = threading.Lock()
         self._arrived: dict[
             tuple[str, int], Connection
         ] = {}  # some for groups that this rank has yet to make
 
     def acquire(self) -> bool:
-        """Adds a use, unless the node has closed or belongs to the parent of this process."""
+        """Adds a reference, unless the endpoint has closed or belongs to the parent of this process."""
         if os.getpid() != self._pid:
             return False
-        with self._uses_lock:
-            self._uses += self._uses > 0
-            return self._uses > 0
+        with self._references_lock:
+            self._references += self._references > 0
+            return self._references > 0
 
     def release(self, connections: Iterable[Connection] = ()) -> None:
-        with self._uses_lock:
-            self._uses -= 1
-            if self._uses == 0:
+        with self._references_lock:
+            self._references -= 1
+            if self._references == 0:
                 close_quietly(self.endpoint)  # all connections together, and the port under the lock
                 return
         for connection in connections:
             close_quietly(connection)
 
-    def card(self) -> bytes:
+    def address_record(self) -> bytes:
         """What another rank needs to dial this one."""
         return records.encode(address=self.endpoint.address, port=self.endpoint.port, loopback=self._loopback)
 
     def join(
-        self, group: str, rank: int, size: int, card_of: Callable[[int], bytes], deadline: Deadline
+        self, group: str, rank: int, size: int, record_of: Callable[[int], bytes], deadline: Deadline
     ) -> dict[int, Connection]:
         """Dials the lower ranks and accepts the higher ones."""
         if size > MAX_RANKS:
@@ -131,8 +131,8 @@ class Node:
         connections: dict[int, Connection] = {}
         try:
             for peer in reversed(range(rank)):
-                connections[peer] = self._dial(peer, card_of, deadline)
-                connections[peer].send(records.encode(group=group, rank=rank), tag=tags.GREETING)
+                connections[peer] = self._dial(peer, record_of, deadline)
+                connections[peer].send(records.encode(group=group, rank=rank), tag=tags.HELLO)
             while missing := self._collect(group, range(rank + 1, size), connections):
                 if deadline.passed():
                     raise ConnectError(
@@ -145,26 +145,26 @@ class Node:
             raise
         return connections
 
-    def _dial(self, peer: int, card_of: Callable[[int], bytes], deadline: Deadline) -> Connection:
-        patience = _DIAL_SECONDS
+    def _dial(self, peer: int, record_of: Callable[[int], bytes], deadline: Deadline) -> Connection:
+        timeout = _DIAL_SECONDS
         while True:
-            # The card is read again for each attempt, since a store may still hold one from before a restart.
-            card = card_of(peer)
-            attempt = Deadline(deadline.left(patience))
+            # Read again for each attempt, since a store may still hold a record from before a restart.
+            record = record_of(peer)
+            attempt = Deadline(deadline.left(timeout))
             try:
-                return self.endpoint.connect(self._address_on(card), timeout=max(attempt.timeout, 0.1))
+                return self.endpoint.connect(self._address_in(record), timeout=max(attempt.timeout, 0.1))
             except (ConnectError, ValueError) as error:
-                # A refusal is final, unless it came from a new endpoint whose card is about to be stored.
+                # A refusal is final, unless it came from a new endpoint whose record is about to be stored.
                 refused = not attempt.passed()
-                while not attempt.passed() and card_of(peer) == card:
-                    time.sleep(_CARD_POLL_SECONDS)
-                if deadline.passed() or (refused and card_of(peer) == card):
+                while not attempt.passed() and record_of(peer) == record:
+                    time.sleep(_RECORD_POLL_SECONDS)
+                if deadline.passed() or (refused and record_of(peer) == record):
                     raise ConnectError(f"cannot reach rank {peer}: {error}") from error
-            patience *= 2
+            timeout *= 2
 
-    def _address_on(self, card: bytes) -> str:
+    def _address_in(self, record: bytes) -> str:
         """It names the instance also on loopback, where another process may have the port by now."""
-        fields = records.decode(card, address=str, port=int, loopback=str)
+        fields = records.decode(record, address=str, port=int, loopback=str)
         places, _, instance = fields["address"].partition("#")
         if self._loopback and fields["loopback"] == self._loopback:
             places = f"127.0.0.1:{fields['port']}"
@@ -172,10 +172,10 @@ class Node:
 
     def _collect(self, group: str, ranks: range, connections: dict[int, Connection]) -> list[int]:
         """Moves those of `ranks` that have arrived into `connections`, and returns the rest."""
-        with self._lobby_lock:
+        with self._acceptor_lock:
             if any(rank not in connections and (group, rank) not in self._arrived for rank in ranks):
-                for connection, greeting in self._lobby.poll(group=str, rank=int):
-                    self._keep((greeting["group"], greeting["rank"]), connection)
+                for connection, hello in self._acceptor.poll(group=str, rank=int):
+                    self._keep((hello["group"], hello["rank"]), connection)
             for rank in ranks:
                 if (group, rank) in self._arrived:
                     connections[rank] = self._arrived.pop((group, rank))

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 _FIRST_SWEEP = 64
 
 
-class Ledger:
+class MessageTable:
     """Keeps each message for the right receive when waits time out and their Works are dropped.
 
     `lock` guards it and the state of its messages. Whoever takes it to post or collect calls `reclaim` first.
@@ -64,7 +64,7 @@ class Ledger:
             if message.given_up:
                 behind = self._behind(message)
                 for other in reversed(behind):
-                    other.recall()
+                    other.cancel_transfers()
                 message.withdraw()
                 for other in behind:
                     other.post(other.peer)
@@ -73,11 +73,11 @@ class Ledger:
         """Completes what has finished with nobody waiting, unless it may yet have to change messages."""
         with self.lock:
             self.reclaim()
-            unsettled = set()
+            blocked = set()
             for message in list(self.unfinished):
                 if message.given_up:
-                    unsettled.add(message.queue)
-                elif message.queue is None or message.queue not in unsettled:
+                    blocked.add(message.queue)
+                elif message.queue is None or message.queue not in blocked:
                     message.collect()
             self._sweep_at = max(_FIRST_SWEEP, 2 * len(self.unfinished))
 

@@ -10,7 +10,7 @@ from mrc import Connection
 _SAMPLE_SECONDS = 0.25
 
 
-class Stall:
+class StallTimer:
     """Measures for how long no data has moved on some connections."""
 
     def __init__(self, connections: Iterable[Connection]) -> None:
@@ -29,39 +29,39 @@ class Stall:
         return self._sampled - self._since
 
 
-class Told(enum.IntEnum):
+class Reported(enum.IntEnum):
     NO = 0
-    PERHAPS = 1  # it went to a future, and there is no knowing whether anybody looked
+    MAYBE = 1  # it went to a future, and there is no knowing whether anybody looked
     YES = 2
 
 
-class Loss:
+class Failure:
     """One cause of failed work, and whether the program has been told of it."""
 
     def __init__(self, error: Exception) -> None:
         self.error = error
-        self.told = Told.NO
+        self.reported = Reported.NO
 
 
-class Losses:
+class FailureLog:
     """One for the group, and at most two for each peer's messages."""
 
     def __init__(self) -> None:
-        self._by_cause: dict[Hashable, Loss] = {}
+        self._by_cause: dict[Hashable, Failure] = {}
 
-    def record(self, cause: Hashable, error: Exception, *, lasting: bool = True) -> Loss:
-        """A program that knows of a lasting cause can tell what else has failed by it."""
-        loss = self._by_cause.setdefault(cause, Loss(error))
-        if not lasting and loss.told == Told.YES:
-            loss = self._by_cause[cause] = Loss(error)
-        return loss
+    def record(self, cause: Hashable, error: Exception, *, persistent: bool = True) -> Failure:
+        """A program that knows of a persistent cause can tell what else has failed by it."""
+        failure = self._by_cause.setdefault(cause, Failure(error))
+        if not persistent and failure.reported == Reported.YES:
+            failure = self._by_cause[cause] = Failure(error)
+        return failure
 
-    def take(self, up_to: Told) -> list[Exception]:
-        """Those told no better than `up_to`, which the caller must now tell."""
-        losses = [loss for loss in list(self._by_cause.values()) if loss.told <= up_to]
-        for loss in losses:
-            loss.told = Told.YES
-        return [loss.error for loss in losses]
+    def take(self, up_to: Reported) -> list[Exception]:
+        """Those reported no better than `up_to`, which the caller must now report."""
+        failures = [failure for failure in list(self._by_cause.values()) if failure.reported <= up_to]
+        for failure in failures:
+            failure.reported = Reported.YES
+        return [failure.error for failure in failures]
 
 
 def is_failure(error: BaseException | None) -> bool:
