@@ -7,6 +7,6 @@ one stalls. `node` and `rendezvous` make the connections.
 
 from mrc._collectives.group import Group
 from mrc._collectives.handle import Handle
-from mrc._collectives.rendezvous import VARIABLES, Launch
+from mrc._collectives.launch import VARIABLES, Launch
 
 __all__ = ["VARIABLES", "Group", "Handle", "Launch"]

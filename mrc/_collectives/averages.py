@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mrc._collectives.buffers import Bytes, Element
-from mrc._collectives.shared_endpoint import MAX_RANKS
+from mrc._collectives.launch import MAX_RANKS
 
 Array = NDArray[Any]
 

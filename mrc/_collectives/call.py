@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from mrc import BufferTooSmall, Connection, Transfer
 from mrc._collectives.buffers import Bytes, empty
-from mrc._collectives.failures import StallTimer
 from mrc._collectives.monitor import Monitor
+from mrc._collectives.timers import StallTimer
 from mrc._errors import ConnectionClosed, Error, PeerLost
 
 EAGER_BYTES = 64 << 10

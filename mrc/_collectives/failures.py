@@ -1,32 +1,7 @@
-"""What a closing group needs: whether work still moves, and what failed unnoticed."""
+"""Keeps track of failed work, so that closing can report what the program has not seen."""
 
 import enum
-import math
-import time
-from collections.abc import Hashable, Iterable
-
-from mrc import Connection
-
-_SAMPLE_SECONDS = 0.25
-
-
-class StallTimer:
-    """Measures for how long no data has moved on some connections."""
-
-    def __init__(self, connections: Iterable[Connection]) -> None:
-        self._connections = list(connections)
-        self._moved = -1
-        self._since = self._sampled = -math.inf
-
-    def seconds(self) -> float:
-        now = time.monotonic()
-        if now - self._sampled >= _SAMPLE_SECONDS:
-            self._sampled = now
-            totals = (connection.stats() for connection in self._connections)
-            moved = sum(each.bytes_acknowledged + each.bytes_received for each in totals)
-            if moved != self._moved:
-                self._moved, self._since = moved, now
-        return self._sampled - self._since
+from collections.abc import Hashable
 
 
 class Reported(enum.IntEnum):

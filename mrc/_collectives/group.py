@@ -11,9 +11,11 @@ import numpy as np
 from mrc._collectives.buffers import Buffer, as_array, as_buffer, is_tensor, shares
 from mrc._collectives.communicator import Communicator
 from mrc._collectives.failures import is_failure
-from mrc._collectives.handle import Deadline, Handle
-from mrc._collectives.rendezvous import Launch, exchange_addresses, reserve_port
+from mrc._collectives.handle import Handle
+from mrc._collectives.launch import Launch
+from mrc._collectives.rendezvous import exchange_addresses, reserve_port
 from mrc._collectives.shared_endpoint import SharedEndpoint
+from mrc._collectives.timers import Deadline
 from mrc._timeouts import Timeout
 
 A = TypeVar("A")

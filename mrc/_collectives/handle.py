@@ -2,26 +2,14 @@
 
 import copy
 import threading
-import time
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
 from mrc._collectives.failures import Failure, Reported
-from mrc._timeouts import SLICE_NS, Timeout, seconds
+from mrc._collectives.timers import Deadline
+from mrc._timeouts import SLICE_NS, Timeout
 
 T = TypeVar("T")
-
-
-class Deadline:
-    def __init__(self, timeout: Timeout) -> None:
-        self.timeout = seconds(timeout)
-        self._end = time.monotonic() + self.timeout
-
-    def left(self, at_most: float = float("inf")) -> float:
-        return min(max(self._end - time.monotonic(), 0.0), at_most)
-
-    def passed(self) -> bool:
-        return time.monotonic() >= self._end
 
 
 class Handle(Generic[T]):

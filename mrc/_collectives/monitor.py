@@ -4,36 +4,22 @@ Nothing here runs while data flows. A rank that has waited a while tells the ran
 calls were. Any cycle of waiting ranks includes one that has made a different call, and so can see that.
 """
 
-import contextlib
 import copy
-import itertools
 import math
 import threading
-import time
-from collections import deque
-from typing import Any, NamedTuple
+from typing import Any
 
 from mrc import Connection, Transfer
 from mrc._collectives import records, tags
+from mrc._collectives.best_effort import send_quietly
+from mrc._collectives.history import Entry, History, checked_entries
 from mrc._errors import ConnectionClosed, Error, PeerLost
-from mrc._util.records import checked
 from mrc._util.text import printable
 
-_REMEMBERED_CALLS = 4096
-_REPORTED_CALLS = 8
-_MAX_DESCRIPTION = 300
 _SEND_SECONDS = 1.0
 _FAILURES: dict[str, type[Exception]] = {
     kind.__name__: kind for kind in (PeerLost, ConnectionClosed, TimeoutError, Error)
 }
-
-
-class Entry(NamedTuple):
-    """One collective call. Numbers start at 1."""
-
-    number: int
-    tag: int
-    description: str
 
 
 class _Peer:
@@ -64,20 +50,6 @@ class _Peer:
         return records.decode(data)
 
 
-def _entries(calls: Any) -> list[Entry]:
-    try:
-        return [
-            Entry(
-                checked(int, number, "number"),
-                checked(int, tag, "tag"),
-                checked(str, text, "text", printable),
-            )
-            for number, tag, text in calls
-        ]
-    except (TypeError, ValueError):
-        raise Error("a peer sent a malformed list of its calls") from None
-
-
 class Monitor:
     """`names` says what errors call each rank.
 
@@ -93,15 +65,12 @@ class Monitor:
         self.failed_at_close = False  # the failure was found in a closing rank's last record
         self._rank = rank
         self._peers = {peer: _Peer(connection) for peer, connection in connections.items()}
-        self._history = deque([Entry(0, 0, "")], maxlen=_REMEMBERED_CALLS)
+        self._history = History(names[rank])
         self._lock = threading.RLock()
 
     def begin(self, description: str) -> Entry:
         with self._lock:
-            last = self._history[-1]
-            entry = Entry(last.number + 1, tags.collective(last.tag, description), description)
-            self._history.append(entry)
-        return entry
+            return self._history.add(description)
 
     def fail(self, error: Exception) -> None:
         """Only the first failure is kept, which is the one that explains the rest."""
@@ -115,7 +84,7 @@ class Monitor:
                 try:
                     while (record := peer.take()) is not None:
                         self._read(peer, record)
-                    self._compare(rank, peer.calls)
+                    self._history.compare(self.names[rank], peer.calls)
                 except Error as error:
                     self.failed_at_close |= peer.closing and self.failure is None
                     self.fail(error)
@@ -141,7 +110,7 @@ class Monitor:
 
     def report(self, rank: int) -> None:
         """Tells `rank` of the latest calls."""
-        self._send(rank, self._latest_calls())
+        send_quietly([self._peers[rank].connection], self._latest_calls(), tags.CONTROL)
 
     def compare_last_calls(self) -> None:
         """Sends before it reads, so of two ranks that close together one at least sees a mismatch."""
@@ -149,15 +118,13 @@ class Monitor:
         self.poll()
 
     def announce_closing(self) -> None:
-        for rank in self._peers:
-            self._send(rank, records.encode(closing=True))
+        self._send_to_all(records.encode(closing=True))
 
     def announce_lost_peer(self, error: PeerLost) -> None:
         """To the others, a rank that has gone may just have finished."""
         if self.lost_peer is None:
             self.lost_peer = copy.copy(error)
-            for rank in self._peers:
-                self._send(rank, records.encode(casualty=self._attributed(error)))
+            self._send_to_all(records.encode(casualty=self._attributed(error)))
 
     def announce_failure(self) -> None:
         """Gives the others a moment to learn the cause, before their connections to this rank end."""
@@ -166,31 +133,18 @@ class Monitor:
 
     def _latest_calls(self) -> bytes:
         with self._lock:
-            latest = list(itertools.islice(reversed(self._history), _REPORTED_CALLS))
-        calls = [(number, tag, text[:_MAX_DESCRIPTION]) for number, tag, text in reversed(latest)]
-        return records.encode(calls=calls)
+            return records.encode(calls=self._history.latest())
 
-    def _send_to_all(self, record: bytes, seconds: float) -> None:
-        """Waits up to `seconds` for them to hold it."""
-        deadline = time.monotonic() + seconds
-        for transfer in [self._send(rank, record) for rank in self._peers]:
-            if transfer is not None:
-                with contextlib.suppress(Error, TimeoutError):
-                    transfer.wait(max(deadline - time.monotonic(), 0))
+    def _send_to_all(self, record: bytes, linger: float | None = None) -> None:
+        send_quietly((peer.connection for peer in self._peers.values()), record, tags.CONTROL, linger)
 
     def _attributed(self, error: object) -> str:
         text = printable(str(error), records.MAX_TEXT).encode("ascii", "replace").decode()
         return f"{text} (reported by {self.names[self._rank]})"
 
-    def _send(self, rank: int, record: bytes) -> "Transfer[Any] | None":
-        try:
-            return self._peers[rank].connection.send(record, tag=tags.CONTROL)
-        except Error:
-            return None  # whoever needs that rank will find that it has gone
-
     def _read(self, peer: _Peer, record: dict[str, Any]) -> None:
         if "calls" in record:
-            peer.calls = _entries(record["calls"])
+            peer.calls = checked_entries(record["calls"])
         elif "closing" in record:
             peer.closing = True
         elif "casualty" in record:  # the wire's name for a lost peer
@@ -198,19 +152,6 @@ class Monitor:
         elif "failure" in record:
             kind = _FAILURES.get(str(record["failure"]), Error)
             self.fail(kind(printable(str(record.get("text")), records.MAX_TEXT)))
-
-    def _compare(self, rank: int, calls: list[Entry]) -> None:
-        for theirs in calls:
-            index = theirs.number - self._history[0].number
-            if not 0 <= index < len(self._history) or (ours := self._history[index]).tag == theirs.tag:
-                continue
-            we, they = self.names[self._rank], self.names[rank]
-            if ours.description[:_MAX_DESCRIPTION] == theirs.description:
-                raise Error(f"mismatched calls: {we} and {they} differ at or before collective {ours.number}")
-            raise Error(
-                f"mismatched calls: collective {ours.number} is {ours.description} on {we} "
-                f"but {theirs.description} on {they}"
-            )
 
     def _ended(self, rank: int, error: Exception, during: str) -> Exception:
         name = self.names[rank]

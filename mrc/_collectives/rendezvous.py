@@ -7,7 +7,6 @@ On the wire an address record is the field `card`, and the list of them `cards`.
 
 import contextlib
 import errno
-import os
 import secrets
 import socket
 import time
@@ -16,39 +15,17 @@ from typing import Any, NamedTuple
 
 from mrc import Connection, Endpoint
 from mrc._collectives import records, tags
-from mrc._collectives.handle import Deadline
-from mrc._collectives.shared_endpoint import MAX_RANKS, Acceptor, close_quietly, integer_variable
+from mrc._collectives.acceptor import Acceptor
+from mrc._collectives.best_effort import close_quietly, send_quietly
+from mrc._collectives.launch import Launch
+from mrc._collectives.timers import Deadline
 from mrc._environment import endpoint_options
-from mrc._errors import ConnectError, ConnectionClosed, Error, PeerLost
+from mrc._errors import ConnectError, ConnectionClosed, PeerLost
 from mrc._util.text import printable
 
-VARIABLES = ("RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
 _PATHS = 16
 _BIND_SECONDS = 10.0  # how long rank 0 waits for its port
 _REPLY_SECONDS = 10.0
-
-
-class Launch(NamedTuple):
-    rank: int
-    size: int
-    host: str
-    port: int
-
-    @classmethod
-    def from_env(cls) -> "Launch":
-        if missing := [name for name in VARIABLES if not os.environ.get(name)]:
-            raise ValueError(
-                f"{', '.join(missing)} not set: start the ranks with torchrun, "
-                f"or give each of them {', '.join(VARIABLES)}"
-            )
-        rank, size, port = map(integer_variable, ("RANK", "WORLD_SIZE", "MASTER_PORT"))
-        if not 1 <= size <= MAX_RANKS:
-            raise ValueError(f"WORLD_SIZE is {size}, but a group has 1 to {MAX_RANKS} ranks")
-        if rank >= size:
-            raise ValueError(f"RANK is {rank}, but with WORLD_SIZE={size} the last rank is {size - 1}")
-        if not 1 <= port <= 65535:
-            raise ValueError(f"MASTER_PORT is {port}, but ports are 1 to 65535")
-        return cls(rank, size, os.environ["MASTER_ADDR"].strip("[]"), port)
 
 
 class AddressTable(NamedTuple):
@@ -112,10 +89,11 @@ def _serve(endpoint: Endpoint, launch: Launch, own: bytes, deadline: Deadline) -
     try:
         address_records = _gather(endpoint, launch, own, clients, deadline)
     except ConnectError as error:
-        _reply(clients, records.encode(refusal=str(error)))
+        send_quietly(clients, records.encode(refusal=str(error)), tags.HELLO, _REPLY_SECONDS)
         raise
     group = secrets.token_hex(8)
-    _reply(clients, records.encode(group=group, cards=[each.decode() for each in address_records]))
+    reply = records.encode(group=group, cards=[each.decode() for each in address_records])
+    send_quietly(clients, reply, tags.HELLO, _REPLY_SECONDS)
     return AddressTable(group, address_records)
 
 
@@ -141,17 +119,6 @@ def _gather(
                 raise ConnectError(f"RANK={rank} is claimed by {connection.peer}, but is not free")
             address_records[rank] = hello["card"].encode()
     return [address_records[rank] for rank in range(launch.size)]
-
-
-def _reply(clients: list[Connection], record: bytes) -> None:
-    """A rank that has gone is skipped: the others will name it when they fail to dial it."""
-    deadline, sends = Deadline(_REPLY_SECONDS), []
-    for client in clients:
-        with contextlib.suppress(Error):
-            sends.append(client.send(record, tag=tags.HELLO))
-    for send in sends:
-        with contextlib.suppress(Error, TimeoutError):
-            send.wait(deadline.left())
 
 
 def _request(endpoint: Endpoint, launch: Launch, own: bytes, deadline: Deadline) -> AddressTable:

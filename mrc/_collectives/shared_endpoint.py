@@ -3,7 +3,6 @@
 Groups share the sockets and the engine thread but not connections, so one can fail or close alone.
 """
 
-import contextlib
 import os
 import threading
 import time
@@ -11,30 +10,19 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from mrc import Connection, Endpoint, Transfer
+from mrc import Connection, Endpoint
 from mrc._collectives import records, tags
-from mrc._collectives.handle import Deadline
-from mrc._environment import default_port, endpoint_options
-from mrc._errors import ConnectError, Error
-from mrc._operation import wait_any
+from mrc._collectives.acceptor import Acceptor
+from mrc._collectives.best_effort import close_quietly
+from mrc._collectives.launch import MAX_RANKS, data_port
+from mrc._collectives.timers import Deadline
+from mrc._environment import endpoint_options
+from mrc._errors import ConnectError
 from mrc._util.text import printable
 
-MAX_RANKS = 1024  # all of them fit in one endpoint's backlog
-_MAX_WAITING = 4096
+_MAX_UNCLAIMED = 4096
 _DIAL_SECONDS = 3.0
 _RECORD_POLL_SECONDS = 0.05
-
-
-def integer_variable(name: str, default: str | None = None) -> int:
-    text = os.environ.get(name, default)
-    if text is None or not text.strip().isdecimal():
-        raise ValueError(f"{name} must be a whole number, not {text!r}")
-    return int(text)
-
-
-def _port() -> int:
-    first = default_port() if os.environ.get("MRC_PORT", "").strip() else 0
-    return first and first + integer_variable("LOCAL_RANK", "0")
 
 
 def _loopback_identity() -> str:
@@ -46,50 +34,12 @@ def _loopback_identity() -> str:
         return ""
 
 
-def close_quietly(closable: Endpoint | Connection) -> None:
-    """For what carries only work that is accounted for, and records that a peer which has gone can miss."""
-    with contextlib.suppress(Error):
-        closable.close()
-
-
-class Acceptor:
-    """Accepts connections and reads the record that opens each, so that a silent one holds up no other."""
-
-    def __init__(self, endpoint: Endpoint) -> None:
-        self._endpoint = endpoint
-        self._pending: list[tuple[Connection, bytearray, Transfer[int]]] = []
-
-    def poll(self, **types: type) -> list[tuple[Connection, dict[str, Any]]]:
-        """Those whose record has come, after a short wait. One that sends anything else is dropped."""
-        with contextlib.suppress(TimeoutError):
-            self._admit(self._endpoint.accept(timeout=0 if self._pending else 0.05))
-        if self._pending:
-            with contextlib.suppress(TimeoutError):
-                wait_any([receive for _, _, receive in self._pending], 0.005)
-        accepted = []
-        for entry in [entry for entry in self._pending if entry[2].done()]:
-            self._pending.remove(entry)
-            connection, buffer, receive = entry
-            try:
-                accepted.append((connection, records.decode(buffer[: receive.wait()], **types)))
-            except Error:
-                connection.abort()
-        return accepted
-
-    def _admit(self, connection: Connection) -> None:
-        if len(self._pending) == _MAX_WAITING:
-            self._pending.pop(0)[0].abort()
-        buffer = bytearray(records.MAX_SIZE)
-        with contextlib.suppress(Error):
-            self._pending.append((connection, buffer, connection.recv(into=buffer, tag=tags.HELLO)))
-
-
 class SharedEndpoint:
     """Starts with one reference, and closes its endpoint when the last is released."""
 
     def __init__(self, **given: Any) -> None:
         options = endpoint_options(**given)
-        self.endpoint = Endpoint(_port(), **options)
+        self.endpoint = Endpoint(data_port(), **options)
         self.peer_timeout = self.endpoint._engine.peer_timeout
         self._loopback = "" if options.keys() & {"interfaces", "profile"} else _loopback_identity()
         self._pid = os.getpid()
@@ -97,9 +47,8 @@ class SharedEndpoint:
         self._references_lock = threading.Lock()
         self._acceptor = Acceptor(self.endpoint)
         self._acceptor_lock = threading.Lock()
-        self._arrived: dict[
-            tuple[str, int], Connection
-        ] = {}  # some for groups that this rank has yet to make
+        # By group and rank. Some are for groups that this rank has yet to make.
+        self._arrived: dict[tuple[str, int], Connection] = {}
 
     def acquire(self) -> bool:
         """Adds a reference, unless the endpoint has closed or belongs to the parent of this process."""
@@ -184,6 +133,6 @@ class SharedEndpoint:
     def _keep(self, key: tuple[str, int], connection: Connection) -> None:
         if key in self._arrived:
             self._arrived.pop(key).abort()
-        elif len(self._arrived) == _MAX_WAITING:
+        elif len(self._arrived) == _MAX_UNCLAIMED:
             self._arrived.pop(next(iter(self._arrived))).abort()
         self._arrived[key] = connection

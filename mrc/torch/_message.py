@@ -13,7 +13,8 @@ from mrc._collectives.buffers import Bytes
 from mrc._collectives.call import POLL_SECONDS
 from mrc._collectives.communicator import Communicator
 from mrc._collectives.failures import Failure
-from mrc._collectives.handle import Deadline, Handle
+from mrc._collectives.handle import Handle
+from mrc._collectives.timers import Deadline
 from mrc._errors import Error, PeerLost
 from mrc._operation import wait_any
 from mrc._timeouts import Timeout

@@ -12,7 +12,7 @@ from mrc import BufferTooSmall, Transfer
 from mrc._collectives import tags
 from mrc._collectives.call import POLL_SECONDS
 from mrc._collectives.communicator import Communicator
-from mrc._collectives.failures import StallTimer
+from mrc._collectives.timers import StallTimer
 from mrc._errors import ConnectionClosed, Error, PeerLost
 from mrc._operation import wait_any
 from mrc.torch._message import Message

@@ -18,11 +18,11 @@ from mrc._collectives.buffers import Buffer
 from mrc._collectives.communicator import Communicator
 from mrc._collectives.plans import Plan, in_sequence
 from mrc.torch import _bootstrap, _sparse
-from mrc.torch._message import Message
+from mrc.torch._errors import backend_errors
 from mrc.torch._options import Options
 from mrc.torch._point_to_point import PointToPoint
 from mrc.torch._staging import Staging, overlap
-from mrc.torch._work import Work, backend_errors
+from mrc.torch._work import MessageWork, Work
 
 NAME = "mrc"
 
@@ -38,23 +38,6 @@ def _only(items: Any) -> Any:
 
 def _per_rank(lists: Sequence[Any]) -> list[Tensor]:
     return list(lists if not lists or isinstance(lists[0], Tensor) else _only(lists))
-
-
-class _MessageWork(Work):
-    def __init__(self, message: Message) -> None:
-        super().__init__(message)
-        self._message = message
-        message.owner = id(self)
-
-    def __del__(self) -> None:
-        if self._message.owner == id(self):
-            self._message.drop()
-
-    def _source_rank(self) -> int:
-        return self._message.peer
-
-    def source_rank(self) -> int:
-        return self._message.peer
 
 
 class ProcessGroup(dist.ProcessGroup):
@@ -239,13 +222,13 @@ class ProcessGroup(dist.ProcessGroup):
         return self._submit(plan, staging, [output], Options(*given, **named))
 
     def send(self, tensors: list[Tensor], dstRank: int, tag: int) -> Work:
-        return _MessageWork(self._messages.send(_only(tensors), dstRank, tag))
+        return MessageWork(self._messages.send(_only(tensors), dstRank, tag))
 
     def recv(self, tensors: list[Tensor], srcRank: int, tag: int) -> Work:
-        return _MessageWork(self._messages.recv(_only(tensors), srcRank, tag))
+        return MessageWork(self._messages.recv(_only(tensors), srcRank, tag))
 
     def recv_anysource(self, tensors: list[Tensor], tag: int) -> Work:
-        return _MessageWork(self._messages.recv_any(_only(tensors), tag))
+        return MessageWork(self._messages.recv_any(_only(tensors), tag))
 
     # The names in earlier releases of torch.
     _allgather_base = all_gather_single

@@ -1,12 +1,6 @@
 """mrc's handles as torch's Work objects."""
 
-import atexit
-import contextlib
 import functools
-import os
-import queue
-import threading
-from collections.abc import Callable, Iterator
 from datetime import timedelta
 from typing import Any
 
@@ -16,65 +10,9 @@ import torch.distributed as dist
 from mrc._collectives.failures import Reported
 from mrc._collectives.handle import Handle
 from mrc._errors import Error
-
-_MAX_CALLBACK_THREADS = 64
-_EXIT_SECONDS = 1.0
-
-
-@contextlib.contextmanager
-def backend_errors() -> Iterator[None]:
-    try:
-        yield
-    except (Error, TimeoutError) as error:
-        raise _backend_error(error) from error
-
-
-def _backend_error(error: Exception) -> Exception:
-    """A RuntimeError, which is what torch's callers catch."""
-    converted: Exception = dist.DistBackendError(f"mrc: {error}")
-    converted.__cause__ = error
-    return converted
-
-
-class _CallbackThreads:
-    """Completes futures, which runs their callbacks.
-
-    A callback may wait for another collective's future, as PowerSGD's do, so a thread is added whenever none
-    is idle. ThreadPoolExecutor does that too, but it keeps the interpreter from exiting while one waits.
-    """
-
-    def __init__(self) -> None:
-        self.reset()
-
-    def reset(self) -> None:
-        self._jobs: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
-        self._changed = threading.Condition()
-        self._threads = self._unfinished = 0
-
-    def submit(self, job: Callable[[], None]) -> None:
-        with self._changed:
-            self._jobs.put(job)
-            self._unfinished += 1
-            if self._threads < min(self._unfinished, _MAX_CALLBACK_THREADS):
-                self._threads += 1
-                threading.Thread(target=self._serve, name="mrc-callbacks", daemon=True).start()
-
-    def drain(self) -> None:
-        """A thread that is still inside torch when the interpreter ends can abort the process."""
-        with self._changed:
-            self._changed.wait_for(lambda: not self._unfinished, _EXIT_SECONDS)
-
-    def _serve(self) -> None:
-        while True:
-            self._jobs.get()()
-            with self._changed:
-                self._unfinished -= 1
-                self._changed.notify_all()
-
-
-_callback_threads = _CallbackThreads()
-os.register_at_fork(after_in_child=_callback_threads.reset)
-atexit.register(_callback_threads.drain)  # after the groups have closed, since they register later
+from mrc.torch._callbacks import callback_threads
+from mrc.torch._errors import backend_error, backend_errors
+from mrc.torch._message import Message
 
 
 class Work(dist.Work):
@@ -88,7 +26,7 @@ class Work(dist.Work):
         try:
             self._handle.wait(timeout or None)  # zero is torch's word for no limit
         except (Error, TimeoutError) as error:
-            raise _backend_error(error) from error
+            raise backend_error(error) from error
         return True
 
     def is_completed(self) -> bool:
@@ -102,7 +40,7 @@ class Work(dist.Work):
             if self._handle.done():
                 self._handle.wait()
         except (Error, TimeoutError) as error:
-            return _backend_error(error)
+            return backend_error(error)
         return None
 
     def result(self) -> list[torch.Tensor]:
@@ -122,5 +60,22 @@ class Work(dist.Work):
         if self._handle.done():
             complete()
         else:
-            self._handle._when_done(functools.partial(_callback_threads.submit, complete))
+            self._handle._when_done(functools.partial(callback_threads.submit, complete))
         return future
+
+
+class MessageWork(Work):
+    def __init__(self, message: Message) -> None:
+        super().__init__(message)
+        self._message = message
+        message.owner = id(self)
+
+    def __del__(self) -> None:
+        if self._message.owner == id(self):
+            self._message.drop()
+
+    def _source_rank(self) -> int:
+        return self._message.peer
+
+    def source_rank(self) -> int:
+        return self._message.peer

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import mrc
-from mrc._collectives.rendezvous import Launch
+from mrc._collectives.launch import Launch
 
 TIMEOUT = 30
 EXAMPLES = Path(__file__).parents[2] / "examples"

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from mrc._collectives.buffers import as_buffer
+from mrc._collectives.launch import MAX_RANKS
 from mrc._collectives.reductions import reduction
-from mrc._collectives.shared_endpoint import MAX_RANKS
 from tests.groups.ranks import results
 from tests.groups.test_results import algorithms, groups  # noqa: F401
 

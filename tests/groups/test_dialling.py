@@ -7,7 +7,7 @@ import pytest
 
 import mrc
 from mrc._collectives import records, shared_endpoint
-from mrc._collectives.handle import Deadline
+from mrc._collectives.timers import Deadline
 from tests.groups.ranks import TIMEOUT
 
 

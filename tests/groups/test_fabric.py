@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import mrc
-from mrc._collectives.rendezvous import Launch
+from mrc._collectives.launch import Launch
 from tests.groups.ranks import TIMEOUT, in_threads, results
 
 
