@@ -1,12 +1,38 @@
-"""Collectives over tagged messages.
+"""Collectives over tagged messages. Other packages use only the names exported here.
 
-`group` and `mrc.torch` turn arrays into `buffers`, and calls into `plans`. A `comm` runs its plans in order
-on one thread: the algorithms of `small` and `large` talk through a `call`, while the `monitor` explains why
-one stalls. `node` and `rendezvous` make the connections.
+`group` and `mrc.torch` turn arrays into `buffers`, and calls into `plans`. A `communicator` runs its plans in
+order on one thread: the algorithms of `small` and `large` talk through a `call`, while the `monitor` explains
+why one stalls. `rendezvous` and `shared_endpoint` make the connections, and `p2p` adds sends and receives.
 """
 
+from mrc._collectives.buffers import Buffer, Bytes, as_buffer
+from mrc._collectives.call import Call
+from mrc._collectives.communicator import Communicator
 from mrc._collectives.group import Group
 from mrc._collectives.handle import Handle
 from mrc._collectives.launch import VARIABLES, Launch
+from mrc._collectives.p2p.message import Message, Payload
+from mrc._collectives.p2p.point_to_point import PointToPoint
+from mrc._collectives.plans import Plan, Planner, in_sequence
+from mrc._collectives.shared_endpoint import SharedEndpoint
+from mrc._collectives.timers import Deadline
 
-__all__ = ["VARIABLES", "Group", "Handle", "Launch"]
+__all__ = [
+    "VARIABLES",
+    "Buffer",
+    "Bytes",
+    "Call",
+    "Communicator",
+    "Deadline",
+    "Group",
+    "Handle",
+    "Launch",
+    "Message",
+    "Payload",
+    "Plan",
+    "Planner",
+    "PointToPoint",
+    "SharedEndpoint",
+    "as_buffer",
+    "in_sequence",
+]

@@ -16,7 +16,7 @@ class Handle(Generic[T]):
     """Work that goes on whether or not anybody waits for it."""
 
     def __init__(self, description: str, result: T) -> None:
-        self._description = description
+        self.description = description
         self._result = result
         self._error: Exception | None = None
         self._failure: Failure | None = None
@@ -27,7 +27,7 @@ class Handle(Generic[T]):
 
     def __repr__(self) -> str:
         state = "pending" if not self._done else "failed" if self._error else "done"
-        return f"<mrc {self._description}: {state}>"
+        return f"<mrc {self.description}: {state}>"
 
     def done(self) -> bool:
         """Whether it has succeeded or failed."""
@@ -40,8 +40,18 @@ class Handle(Generic[T]):
             if self._gate.acquire(timeout=deadline.left(SLICE_NS / 1e9)):
                 self._gate.release()
             elif deadline.passed():
-                raise TimeoutError(f"{self._description} has not finished after {deadline.timeout:g} s")
+                raise TimeoutError(f"{self.description} has not finished after {deadline.timeout:g} s")
         return self._outcome()
+
+    def add_done_callback(self, callback: Callable[[], None]) -> None:
+        """The callback may run on the group's thread, so it must not block."""
+        self._callbacks.append(callback)
+        if self._done:
+            self._run_callbacks()
+
+    def result_for_future(self) -> T:
+        """Like `wait` once it is done, but nobody may look at a future, so closing still prints a failure."""
+        return self._outcome(Reported.MAYBE)
 
     def _outcome(self, reported: Reported = Reported.YES) -> T:
         if self._error is None:
@@ -55,12 +65,6 @@ class Handle(Generic[T]):
         self._done = True
         self._gate.release()
         self._run_callbacks()
-
-    def _when_done(self, callback: Callable[[], None]) -> None:
-        """The callback may run on the group's thread, so it must not block."""
-        self._callbacks.append(callback)
-        if self._done:
-            self._run_callbacks()
 
     def _run_callbacks(self) -> None:
         while self._callbacks:

@@ -6,9 +6,7 @@ import time
 
 from torch._C._distributed_c10d import Store
 
-from mrc._collectives.communicator import Communicator
-from mrc._collectives.shared_endpoint import SharedEndpoint
-from mrc._collectives.timers import Deadline
+from mrc._collectives import Communicator, Deadline, SharedEndpoint
 from mrc._errors import ConnectError
 
 _shared: SharedEndpoint | None = None

@@ -14,13 +14,11 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from mrc._collectives.buffers import Buffer
-from mrc._collectives.communicator import Communicator
-from mrc._collectives.plans import Plan, in_sequence
+from mrc._collectives import Buffer, Communicator, Plan, PointToPoint, in_sequence
 from mrc.torch import _bootstrap, _sparse
 from mrc.torch._errors import backend_errors
 from mrc.torch._options import Options
-from mrc.torch._point_to_point import PointToPoint
+from mrc.torch._payload import TensorPayload
 from mrc.torch._staging import Staging, overlap
 from mrc.torch._work import MessageWork, Work
 
@@ -222,13 +220,13 @@ class ProcessGroup(dist.ProcessGroup):
         return self._submit(plan, staging, [output], Options(*given, **named))
 
     def send(self, tensors: list[Tensor], dstRank: int, tag: int) -> Work:
-        return MessageWork(self._messages.send(_only(tensors), dstRank, tag))
+        return MessageWork(self._messages.send(TensorPayload(_only(tensors)), dstRank, tag))
 
     def recv(self, tensors: list[Tensor], srcRank: int, tag: int) -> Work:
-        return MessageWork(self._messages.recv(_only(tensors), srcRank, tag))
+        return MessageWork(self._messages.recv(TensorPayload(_only(tensors)), srcRank, tag))
 
     def recv_anysource(self, tensors: list[Tensor], tag: int) -> Work:
-        return MessageWork(self._messages.recv_any(_only(tensors), tag))
+        return MessageWork(self._messages.recv_any(TensorPayload(_only(tensors)), tag))
 
     # The names in earlier releases of torch.
     _allgather_base = all_gather_single

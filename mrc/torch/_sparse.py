@@ -2,9 +2,7 @@
 
 import torch
 
-from mrc._collectives.buffers import as_buffer
-from mrc._collectives.call import Call
-from mrc._collectives.plans import Plan, Planner
+from mrc._collectives import Call, Plan, Planner, as_buffer
 
 
 def all_reduce(planner: Planner, tensor: torch.Tensor, op: str) -> Plan:

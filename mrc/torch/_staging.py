@@ -4,9 +4,7 @@ import itertools
 
 import torch
 
-from mrc._collectives.buffers import Buffer, as_buffer
-from mrc._collectives.call import Call
-from mrc._collectives.plans import Plan
+from mrc._collectives import Buffer, Call, Plan, as_buffer
 
 
 def check_dense(tensor: torch.Tensor) -> None:

@@ -7,12 +7,10 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from mrc._collectives.failures import Reported
-from mrc._collectives.handle import Handle
+from mrc._collectives import Handle, Message
 from mrc._errors import Error
 from mrc.torch._callbacks import callback_threads
 from mrc.torch._errors import backend_error, backend_errors
-from mrc.torch._message import Message
 
 
 class Work(dist.Work):
@@ -49,7 +47,7 @@ class Work(dist.Work):
 
     def _result_for_future(self) -> list[torch.Tensor]:
         with backend_errors():
-            return self._handle._outcome(Reported.MAYBE)
+            return self._handle.result_for_future()
 
     def get_future(self) -> torch.futures.Future[list[torch.Tensor]]:
         # A failure must be raised inside a callback. Future.set_exception stores it as the value, which DDP's
@@ -60,12 +58,12 @@ class Work(dist.Work):
         if self._handle.done():
             complete()
         else:
-            self._handle._when_done(functools.partial(callback_threads.submit, complete))
+            self._handle.add_done_callback(functools.partial(callback_threads.submit, complete))
         return future
 
 
 class MessageWork(Work):
-    def __init__(self, message: Message) -> None:
+    def __init__(self, message: Message[list[torch.Tensor]]) -> None:
         super().__init__(message)
         self._message = message
         message.owner = id(self)

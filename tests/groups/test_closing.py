@@ -154,7 +154,7 @@ def test_a_collective_is_not_done_before_its_sends(trio, monkeypatch):
     for _ in range(50):
         handles = [group.all_reduce(np.ones(4000)) for group in trio]
         for handle, own in zip(handles, sends, strict=True):
-            handle._when_done(lambda own=own: delivered.append(all(send.done() for send in own)))
+            handle.add_done_callback(lambda own=own: delivered.append(all(send.done() for send in own)))
         results(handles)
     assert delivered and all(delivered)
 

@@ -3,30 +3,30 @@
 import threading
 from collections import deque
 from collections.abc import Hashable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from mrc.torch._message import Message
+    from mrc._collectives.p2p.message import Message
 
 _FIRST_SWEEP = 64
 
 
 class MessageTable:
-    """Keeps each message for the right receive when waits time out and their Works are dropped.
+    """Keeps each message for the right receive when waits time out and their handles are dropped.
 
     `lock` guards it and the state of its messages. Whoever takes it to post or collect calls `reclaim` first.
     """
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
-        self.unfinished: dict[Message, None] = {}  # in the order posted; each connection bounds its own
-        self._given_up: dict[Hashable, Message] = {}  # by their keys, while their Works last
-        self._dropped: deque[Message] = deque()
+        self.unfinished: dict[Message[Any], None] = {}  # in the order posted; each connection bounds its own
+        self._given_up: dict[Hashable, Message[Any]] = {}  # by their keys, until they are dropped
+        self._dropped: deque[Message[Any]] = deque()
         self._sweep_at = _FIRST_SWEEP
 
-    def update(self, message: "Message") -> None:
+    def update(self, message: "Message[Any]") -> None:
         """After it has been made, finished, given up or taken up again."""
-        if message._done:
+        if message.finished:
             self.unfinished.pop(message, None)
         else:
             self.unfinished[message] = None
@@ -35,11 +35,11 @@ class MessageTable:
         elif self._given_up.get(message.key) is message:
             del self._given_up[message.key]
 
-    def move_to_end(self, message: "Message") -> None:
+    def move_to_end(self, message: "Message[Any]") -> None:
         self.unfinished.pop(message, None)
         self.unfinished[message] = None
 
-    def resume(self, key: Hashable) -> "Message | None":
+    def resume(self, key: Hashable) -> "Message[Any] | None":
         """A receive that is tried again carries on, or the next message would overwrite its own."""
         with self.lock:
             self.reclaim()
@@ -47,7 +47,7 @@ class MessageTable:
                 message.given_up = False
             return message
 
-    def drop(self, message: "Message") -> None:
+    def drop(self, message: "Message[Any]") -> None:
         """Nobody can wait for it any more. A finalizer calls this, perhaps in the thread with the lock."""
         if message.given_up:
             self._dropped.append(message)
@@ -85,8 +85,8 @@ class MessageTable:
         if len(self.unfinished) > self._sweep_at:
             self.sweep()
 
-    def _behind(self, message: "Message") -> list["Message"]:
-        if message._done or message.queue is None:
+    def _behind(self, message: "Message[Any]") -> list["Message[Any]"]:
+        if message.finished or message.queue is None:
             return []
         same = [other for other in self.unfinished if other.queue == message.queue]
         return same[same.index(message) + 1 :]

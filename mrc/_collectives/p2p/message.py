@@ -4,9 +4,7 @@ import contextlib
 import copy
 import threading
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
-
-import torch
+from typing import Any, Protocol, TypeVar
 
 from mrc import BufferTooSmall, Transfer
 from mrc._collectives.buffers import Bytes
@@ -14,16 +12,34 @@ from mrc._collectives.call import POLL_SECONDS
 from mrc._collectives.communicator import Communicator
 from mrc._collectives.failures import Failure
 from mrc._collectives.handle import Handle
+from mrc._collectives.p2p.table import MessageTable
+from mrc._collectives.p2p.watcher import Watcher
 from mrc._collectives.timers import Deadline
 from mrc._errors import Error, PeerLost
 from mrc._operation import wait_any
 from mrc._timeouts import Timeout
-from mrc.torch._staging import Staging
-from mrc.torch._table import MessageTable
-from mrc.torch._watcher import Watcher
+
+T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
 
 
-class Message(Handle[list[torch.Tensor]]):
+class Payload(Protocol[T_co]):
+    """The caller's memory for one message, which may have to go through a bounce buffer."""
+
+    def result(self) -> T_co:
+        """What a wait returns."""
+
+    def key(self) -> Hashable:
+        """Equal for the same memory, so that a receive that is tried again can be recognised."""
+
+    def load(self, *, writable: bool) -> Bytes:
+        """The bytes to send, or to receive into, with their present contents."""
+
+    def store(self) -> None:
+        """Makes what was received show in the caller's memory."""
+
+
+class Message(Handle[T]):
     """Whoever first finds its transfer finished completes it. Only a receive has a `key`."""
 
     def __init__(
@@ -32,28 +48,32 @@ class Message(Handle[list[torch.Tensor]]):
         table: MessageTable,
         watcher: Watcher,
         description: str,
-        tensor: torch.Tensor,
+        payload: Payload[T],
         tag: int,
         key: Hashable = None,
     ) -> None:
-        super().__init__(description, [tensor])
+        super().__init__(description, payload.result())
         self.tag = tag
         self.key = key
         self.peer = -1
         self.queue: tuple[int, int] | None = None  # the peer and tag whose messages a posted receive takes
+        self.transfer: Transfer[Any] | None = None
         self.posted = threading.Event()
-        self.owner = 0  # identifies the latest Work for it
+        self.owner = 0  # identifies the latest wrapper, the only one that may `drop` it
         self.given_up = False  # a receive whose latest wait timed out or was interrupted
         self._comm = comm
         self._table = table
         self._watcher = watcher
         self._timeout = comm.timeout
-        self._staging = Staging()
-        self._data: Bytes | None = self._staging.buffer(tensor, read=True, write=key is not None).data
+        self._payload: Payload[T] | None = payload
+        self._data: Bytes | None = payload.load(writable=key is not None)
         self._nbytes = len(self._data)
-        self._transfer: Transfer[Any] | None = None
         self._probes: Sequence[Transfer[Any]] = ()
-        self._staging.load()
+
+    @property
+    def finished(self) -> bool:
+        """As of the last poll. Unlike `done`, it takes no lock."""
+        return self._done
 
     def own_probes(self, probes: Sequence[Transfer[Any]]) -> bool:
         """Has them cancelled if the message fails. False if it already has."""
@@ -82,13 +102,13 @@ class Message(Handle[list[torch.Tensor]]):
 
     def poll(self) -> bool:
         """Like `done`, but the program does not learn the answer."""
-        if not self._done and (transfer := self._transfer) is not None and transfer.done():
+        if not self._done and (transfer := self.transfer) is not None and transfer.done():
             with self._table.lock:
                 self._table.reclaim()
                 self.collect()
         return self._done
 
-    def wait(self, timeout: Timeout = None) -> list[torch.Tensor]:
+    def wait(self, timeout: Timeout = None) -> T:
         """Without a timeout of its own it has the group's, which fails the group as a collective's does."""
         deadline = Deadline(self._timeout if timeout is None else timeout)
         try:
@@ -97,7 +117,7 @@ class Message(Handle[list[torch.Tensor]]):
                     self.pause(deadline.left(POLL_SECONDS))
                     continue
                 name = self._comm.monitor.names[self._comm.rank]
-                text = f"{name} reached its timeout of {deadline.timeout:g} s in {self._description}"
+                text = f"{name} reached its timeout of {deadline.timeout:g} s in {self.description}"
                 if timeout is not None:
                     raise TimeoutError(text)
                 self._comm.fail(TimeoutError(text))
@@ -111,13 +131,13 @@ class Message(Handle[list[torch.Tensor]]):
 
     def pause(self, timeout: float) -> None:
         """Until it may have finished."""
-        if (transfer := self._transfer) is None:
+        if (transfer := self.transfer) is None:
             self.posted.wait(timeout)
         else:
             with contextlib.suppress(TimeoutError):
                 wait_any([transfer], timeout)
 
-    def _when_done(self, callback: Callable[[], None]) -> None:
+    def add_done_callback(self, callback: Callable[[], None]) -> None:
         self._watcher.add(self, callback)
 
     def _set_given_up(self, given_up: bool) -> None:
@@ -132,17 +152,17 @@ class Message(Handle[list[torch.Tensor]]):
         self._table.move_to_end(self)
         try:
             if self.key is None:
-                self._transfer = connection.send(self._data, tag=self.tag)
+                self.transfer = connection.send(self._data, tag=self.tag)
             else:
                 self.queue = peer, self.tag
-                self._transfer = connection.recv(into=self._data, tag=self.tag)
+                self.transfer = connection.recv(into=self._data, tag=self.tag)
         except Error as error:
-            self._complete(self._comm.monitor.explain(peer, error, self._description))
+            self._complete(self._comm.monitor.explain(peer, error, self.description))
         self.posted.set()
 
     def cancel_transfers(self) -> None:
         """Stops receiving, and hands back any message that it had begun to take."""
-        for transfer in (*self._probes, self._transfer):
+        for transfer in (*self._probes, self.transfer):
             if transfer is not None:
                 transfer.cancel()
 
@@ -151,23 +171,24 @@ class Message(Handle[list[torch.Tensor]]):
         self.given_up = False
         if not self._done:
             self.cancel_transfers()
-            self._finish(Error(f"{self._description} was withdrawn"))
+            self._finish(Error(f"{self.description} was withdrawn"))
         self._table.update(self)
 
     def collect(self) -> bool:
-        if self._done or self._transfer is None or not self._transfer.done():
+        if self._done or self.transfer is None or not self.transfer.done():
             return self._done
         try:
-            nbytes = self._transfer.wait()
+            nbytes = self.transfer.wait()
         except BufferTooSmall as error:
             sender = self._comm.monitor.names[self.peer]
-            text = f"{sender} sent {error.nbytes} bytes, but {self._description} has room for {self._nbytes}"
+            text = f"{sender} sent {error.nbytes} bytes, but {self.description} has room for {self._nbytes}"
             self._complete(Error(text), persistent=False)
         except Error as error:
-            self._complete(self._comm.monitor.explain(self.peer, error, self._description))
+            self._complete(self._comm.monitor.explain(self.peer, error, self.description))
         else:
-            if nbytes:  # a shorter message fills the start of the tensor, as with Gloo
-                self._staging.store()
+            if nbytes:  # a shorter message fills the start of the buffer, as with Gloo
+                assert self._payload is not None
+                self._payload.store()
             self._complete(None)
         return True
 
@@ -184,6 +205,6 @@ class Message(Handle[list[torch.Tensor]]):
         self._table.update(self)
 
     def _finish(self, error: Exception | None = None, failure: Failure | None = None) -> None:
-        self._transfer, self._data, self._probes, self._staging = None, None, (), Staging()
+        self.transfer, self._data, self._probes, self._payload = None, None, (), None
         super()._finish(error, failure)
         self.posted.set()

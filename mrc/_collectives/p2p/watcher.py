@@ -3,17 +3,17 @@
 import contextlib
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from mrc._operation import wait_any
 
 if TYPE_CHECKING:
-    from mrc.torch._message import Message
+    from mrc._collectives.p2p.message import Message
 
 _WATCH_SECONDS = 0.01
 _WATCHED_CLOSELY = 256
 
-_Watch = tuple["Message", Callable[[], None]]
+_Watch = tuple["Message[Any]", Callable[[], None]]
 
 
 class Watcher:
@@ -24,7 +24,7 @@ class Watcher:
         self._new: list[_Watch] = []
         self._running = False
 
-    def add(self, message: "Message", callback: Callable[[], None]) -> None:
+    def add(self, message: "Message[Any]", callback: Callable[[], None]) -> None:
         with self._lock:
             self._new.append((message, callback))
             if not self._running:
@@ -43,7 +43,7 @@ class Watcher:
 
     def _look(self, watched: list[_Watch]) -> list[_Watch]:
         oldest = [message for message, _ in watched[:_WATCHED_CLOSELY]]
-        if transfers := [transfer for message in oldest if (transfer := message._transfer) is not None]:
+        if transfers := [transfer for message in oldest if (transfer := message.transfer) is not None]:
             with contextlib.suppress(TimeoutError):
                 wait_any(transfers, _WATCH_SECONDS)
         else:
