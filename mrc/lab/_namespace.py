@@ -116,7 +116,7 @@ def fork() -> int:
         return os.fork()
 
 
-def _rehearse() -> int:
+def _dry_run() -> int:
     """Try in a child, because a half-granted namespace cannot be left. Returns an errno, or 0."""
     child = fork()
     if child == 0:
@@ -163,7 +163,7 @@ def isolate() -> None:
     with contextlib.suppress(LabUnavailable):
         Namespace().close()
         return
-    if refusal := _rehearse():
+    if refusal := _dry_run():
         raise LabUnavailable(
             f"this system forbids user namespaces ({os.strerror(refusal)}): run as root, or in a container "
             "with CAP_SYS_ADMIN and CAP_NET_ADMIN"

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from mrc import Error
 from mrc._profile import Config
-from mrc._tools.ctl._ledger import Ledger, locked
+from mrc._tools.ctl._journal import Journal, locked
 from mrc._tools.ctl._wanted import Goal, wanted
 from mrc._tools.netlink import Address, Item, Kernel, Route, Setting, Vlan
 
@@ -52,18 +52,18 @@ def _explain(change: Change, error: OSError) -> str:
 
 
 class _Host:
-    def __init__(self, kernel: Kernel, ledger: Ledger) -> None:
-        self._kernel, self._ledger = kernel, ledger
-        ledger.drop_untrue(kernel)
+    def __init__(self, kernel: Kernel, journal: Journal) -> None:
+        self._kernel, self._journal = kernel, journal
+        journal.drop_untrue(kernel)
 
     def refresh(self) -> None:
         self._kernel.refresh()
-        self._ledger.drop_untrue(self._kernel)
+        self._journal.drop_untrue(self._kernel)
 
     def owned(self) -> list[Item]:
         """What the controller has made, in an order in which it could be made again."""
         vlans = [link.vlan for link in self._kernel.links.values() if link.vlan and link.marked]
-        return _in_order([*vlans, *self._ledger.entries, *self._kernel.routing])
+        return _in_order([*vlans, *self._journal.entries, *self._kernel.routing])
 
     def stale(self, goal: Sequence[Item]) -> list[Item]:
         owned, kept = self.owned(), set(goal)
@@ -98,9 +98,9 @@ class _Host:
         item, add = change.item, change.action == "add"
         try:
             if add and isinstance(item, Address | Setting):
-                self._ledger.announce(self._kernel, item)
+                self._journal.record(self._kernel, item)
             if isinstance(item, Setting):
-                value = item.value if add else self._ledger.entries[item].before
+                value = item.value if add else self._journal.entries[item].before
                 self._kernel.set(Setting(item.device, item.name, value))
             else:
                 self._kernel.change(item, add)
@@ -119,8 +119,8 @@ class _Host:
             changes.append(Change("add", item))
             self._make(changes[-1])
         self._kernel.refresh_devices()
-        self._ledger.drop_untrue(self._kernel)
-        self._ledger.save()
+        self._journal.drop_untrue(self._kernel)
+        self._journal.save()
         return changes
 
 
@@ -146,10 +146,10 @@ def apply(config: Config | None, state: Path, *, prune: bool = False, dry_run: b
     No `config` removes them all.
     """
     with contextlib.nullcontext() if dry_run else locked(state), Kernel.open() as kernel:
-        ledger = Ledger(state)
-        host = _Host(kernel, ledger)
+        journal = Journal(state)
+        host = _Host(kernel, journal)
         before = host.owned()
-        asked, kept = wanted(config, kernel, ledger, [] if prune else before) if config else Goal([], [])
+        asked, kept = wanted(config, kernel, journal, [] if prune else before) if config else Goal([], [])
         goal = _in_order([*kept, *asked])
         stale = host.stale(goal)
         if dry_run:

@@ -17,7 +17,7 @@ from mrc._profile import (
     Srv6,
     locator,
 )
-from mrc._tools.ctl._ledger import Ledger
+from mrc._tools.ctl._journal import Journal
 from mrc._tools.netlink import MAIN_TABLE, Address, Item, Kernel, Numbering, Route, Rule, Setting, Vlan
 
 _OR_PRUNE = "allowed: another value, or --prune to remove what this file lacks"
@@ -54,8 +54,8 @@ def _not_replaced(earlier: Sequence[Item], asked: Sequence[Item]) -> list[Item]:
 
 
 class _Planner:
-    def __init__(self, config: Config, kernel: Kernel, ledger: Ledger, earlier: Sequence[Item]) -> None:
-        self._config, self._kernel, self._ledger = config, kernel, ledger
+    def __init__(self, config: Config, kernel: Kernel, journal: Journal, earlier: Sequence[Item]) -> None:
+        self._config, self._kernel, self._journal = config, kernel, journal
         self._numbering = Numbering(config, earlier)
         self._earlier = list(dict.fromkeys(map(self._numbering.renumbered, earlier)))
         self._numbers = {plane.interface: number for number, plane in enumerate(config.planes)}
@@ -65,7 +65,7 @@ class _Planner:
         self._addresses = named + [
             each
             for each in kernel.addresses
-            if (each in kept or each not in ledger.entries) and each not in named
+            if (each in kept or each not in journal.entries) and each not in named
         ]
 
     def _error(self, plane: Plane, key: str, problem: str) -> ConfigError:
@@ -122,7 +122,7 @@ class _Planner:
         planes = self._config.planes
         for device in dict.fromkeys(plane.parent or plane.interface for plane in planes):
             own = next((plane.mtu for plane in planes if plane.interface == device), None)
-            mtu = own or self._ledger.original(self._kernel, device, "mtu") or 0
+            mtu = own or self._journal.original(self._kernel, device, "mtu") or 0
             for plane in planes:
                 if plane.parent == device and plane.mtu and plane.mtu > mtu:
                     if own:
@@ -234,9 +234,9 @@ def _vlan(plane: Plane) -> Vlan:
     return Vlan(plane.interface, plane.parent or "", plane.vlan or 0)
 
 
-def wanted(config: Config, kernel: Kernel, ledger: Ledger, earlier: Sequence[Item]) -> Goal:
+def wanted(config: Config, kernel: Kernel, journal: Journal, earlier: Sequence[Item]) -> Goal:
     """`earlier` stays unless it is replaced. Raises ConfigError if the file does not suit this host."""
-    goal = _Planner(config, kernel, ledger, earlier).goal()
+    goal = _Planner(config, kernel, journal, earlier).goal()
     placed = {*goal.asked, *set(goal.kept).difference(earlier)}
     if taken := kernel.foreign_tables & {item.table for item in placed if isinstance(item, Rule)}:
         raise ConfigError(

@@ -88,7 +88,7 @@ def _loss_at(part: Part, readings: Sequence[Reading]) -> float:
     return float(shares[(len(shares) - 1) // 2])
 
 
-def _accuse(excess: dict[Reading, float], caps: dict[Part, float]) -> list[Fault]:
+def _attribute_loss(excess: dict[Reading, float], caps: dict[Part, float]) -> list[Fault]:
     """`excess` is the hazard that each lossy path certainly has and nothing explains yet."""
     faults = []
     while excess:
@@ -126,7 +126,7 @@ def locate(readings: Sequence[Reading], threshold: float) -> list[Fault]:
     least = {r: _bounds(r.sent, r.lost)[0] for r in readings if is_lossy(r.sent, r.lost, threshold)}
     mirrors, peers = [r for r in readings if r.is_mirror], [r for r in readings if not r.is_mirror]
     caps = _caps(mirrors, threshold)
-    faults = _accuse({r: hazard for r, hazard in least.items() if r.is_mirror}, caps)
+    faults = _attribute_loss({r: hazard for r, hazard in least.items() if r.is_mirror}, caps)
 
     reachable: dict[str, set[Part]] = defaultdict(set)
     for reading in peers:
@@ -134,4 +134,4 @@ def locate(readings: Sequence[Reading], threshold: float) -> list[Fault]:
     allowances = {peer: _known_hazard(parts, mirrors, faults, caps) for peer, parts in reachable.items()}
     excess = {r: left for r in peers if (left := least.get(r, 0) - allowances[r.path.nodes[-1]]) > 0}
     beyond_mirrors = {part: cap for part, cap in _caps(peers, threshold).items() if part not in caps}
-    return faults + _accuse(excess, beyond_mirrors)
+    return faults + _attribute_loss(excess, beyond_mirrors)

@@ -15,7 +15,7 @@ from mrc._tools.perf._streams import Pinger, Stream
 
 STALL_SECONDS = 30.0
 _POLL_SECONDS = 0.2  # seldom enough to stay out of a latency test's 99.9th percentile
-_LAST_WORD_SECONDS = 1.0
+_RESULT_AFTER_ERROR_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
@@ -134,7 +134,7 @@ class Run:
         tick = (math.floor((time.monotonic() - self._started) / period) + 1) * period
         return tick + period if math.isclose(tick, self._plan.seconds) else tick
 
-    def _hear_result(self, timeout: float) -> None:
+    def _receive_result(self, timeout: float) -> None:
         theirs = self._control.receive(Result, timeout=timeout)
         if (len(theirs.streams), len(theirs.planes)) != (len(self._streams), len(self._plan.directions)):
             raise Failed(f"{self._outcome.peer} sent the totals of another test")
@@ -148,7 +148,7 @@ class Run:
                 interval, tick = self._interval(self._totals()), self._next_tick(period)
                 report(interval)
             if not outcome.theirs and self._control.has_message():
-                self._hear_result(_LAST_WORD_SECONDS)
+                self._receive_result(_RESULT_AFTER_ERROR_SECONDS)
             if outcome.theirs and outcome.theirs.error:
                 return
             self._check(now - self._started)
@@ -162,7 +162,7 @@ class Run:
             self._control.send(outcome.ours)
         try:
             if not outcome.theirs:
-                self._hear_result(_LAST_WORD_SECONDS if outcome.error else self._stall_seconds)
+                self._receive_result(_RESULT_AFTER_ERROR_SECONDS if outcome.error else self._stall_seconds)
         except Error as error:
             outcome.error = outcome.error or str(error)
             self._control.connection.abort()  # or closing would wait for the same peer again

@@ -38,7 +38,7 @@ def _keyboard() -> Iterator[list[int]]:
             termios.tcsetattr(descriptor, termios.TCSAFLUSH, before)
 
 
-def _obey(watch: Watch, typed: bytes) -> bool:
+def _handle_keys(watch: Watch, typed: bytes) -> bool:
     """Returns whether to go on."""
     keys = _KEY.findall(typed)
     if not keys or b"q" in keys:
@@ -60,7 +60,7 @@ def show(watch: Watch, console: Console, interval: float) -> None:
             try:
                 if select.select(keyboard, [], [], wait)[0]:
                     drawn_at_size = None
-                    if not _obey(watch, os.read(keyboard[0], 256)):
+                    if not _handle_keys(watch, os.read(keyboard[0], 256)):
                         return
                 if time.monotonic() >= due:
                     drawn_at_size = None

@@ -7,13 +7,13 @@ import time
 import mrc
 
 SIZE = 256 << 10
-PATIENCE = 20
+TIMEOUT = 20
 
 
 class Transfers:
     def __init__(self, sender, connection, target):
         self.sender, self.connection, self._target = sender, connection, target
-        self._remote = connection.region("target", timeout=PATIENCE)
+        self._remote = connection.region("target", timeout=TIMEOUT)
         self._random = random.Random(1)
 
     def planes(self):
@@ -32,11 +32,11 @@ class Transfers:
     def write(self, times=1):
         for _ in range(times):
             data = self._random.randbytes(SIZE)
-            self.connection.write(data, self._remote).wait(timeout=PATIENCE)
+            self.connection.write(data, self._remote).wait(timeout=TIMEOUT)
             assert self._target == data
 
     def write_until(self, done):
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + TIMEOUT
         while not done():
             assert time.monotonic() < deadline, self._state()
             self.write()
@@ -48,10 +48,10 @@ def transfers(ctl, a, b, address):
     target = bytearray(SIZE)
     with contextlib.ExitStack() as stack:
         with b.enter():
-            receiver = stack.enter_context(mrc.Endpoint(0, profile=ctl.file(b), peer_timeout=PATIENCE))
+            receiver = stack.enter_context(mrc.Endpoint(0, profile=ctl.file(b), peer_timeout=TIMEOUT))
         with a.enter():
-            sender = stack.enter_context(mrc.Endpoint(profile=ctl.file(a), peer_timeout=PATIENCE))
+            sender = stack.enter_context(mrc.Endpoint(profile=ctl.file(a), peer_timeout=TIMEOUT))
         receiver.register(target, name="target")
-        connection = sender.connect((address, receiver.port), timeout=PATIENCE)
-        stack.enter_context(receiver.accept(timeout=PATIENCE))
+        connection = sender.connect((address, receiver.port), timeout=TIMEOUT)
+        stack.enter_context(receiver.accept(timeout=TIMEOUT))
         yield Transfers(sender, connection, target)

@@ -224,7 +224,7 @@ def cable_all_to_one_switch(lab):
 
 def test_an_address_answered_for_by_the_wrong_interface(make_ward):
     ward = make_ward(cable_all_to_one_switch, hosts=3, planes=1)
-    # Which answer wins is a race, so settle every entry: the one for the far e1 has the wrong winner.
+    # Which answer wins is a race, so fix every entry: the one for the far e1 has the wrong winner.
     for host, other, tens, answerers in (ward.near, ward.far, 2, (0, 0)), (ward.far, ward.near, 1, (0, 1)):
         for nic, answerer in enumerate(answerers):
             mac = json.loads(other.run(["ip", "-j", "link", "show", f"e{answerer}"]).stdout)[0]["address"]

@@ -18,10 +18,10 @@ PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
 
 @contextlib.contextmanager
 def serving(interfaces=LOOPBACKS, secret=None, **limits):
-    """A server in a thread, in the caller's namespace. `.outcomes` and `.news` are queues of what it says."""
-    outcomes, news = queue.Queue(), queue.Queue()
-    server = Server(0, {"interfaces": interfaces, "secret": secret}, Limits(**limits), outcomes.put, news.put)
-    server.outcomes, server.news, server.port = outcomes, news, server.endpoint.port
+    """A server in a thread, in the caller's namespace. `.outcomes` and `.log` are queues of what it says."""
+    outcomes, log = queue.Queue(), queue.Queue()
+    server = Server(0, {"interfaces": interfaces, "secret": secret}, Limits(**limits), outcomes.put, log.put)
+    server.outcomes, server.log, server.port = outcomes, log, server.endpoint.port
     server.dial = ["-c", "127.0.0.1", "-p", str(server.port), "--interfaces", LOOPBACKS]
     thread = threading.Thread(target=server.serve)
     thread.start()

@@ -54,9 +54,9 @@ def test_memory_is_shared_by_running_tests_and_comes_back(endpoint):
         holder.send(Request(Plan(), "127.0.0.1"))
         holder.receive(Ready, timeout=10)
         assert "36.0 MiB is free" in perf(*server.dial, expect=1)["error"]
-        server.news.get(timeout=10)
+        server.log.get(timeout=10)
         holder.connection.abort()
-        assert "did not connect" in server.news.get(timeout=10)
+        assert "did not connect" in server.log.get(timeout=10)
         assert still_serves(server)
 
 
@@ -94,7 +94,7 @@ def test_nonsense_is_turned_away(server, endpoint):
     for message, complaint in cases.items():
         with endpoint.connect(("127.0.0.1", server.port)) as connection:
             connection.send(message, tag=TAG)
-            assert complaint in server.news.get(timeout=10)
+            assert complaint in server.log.get(timeout=10)
     assert still_serves(server)
 
 
@@ -118,7 +118,7 @@ def test_silent_and_stalled_clients_are_dropped(endpoint):
     with serving(stall_seconds=1) as server:
         dial(endpoint, server)
         start_by_hand(endpoint, server, Plan())
-        assert "sent no mrc-perf message for 1 s" in server.news.get(timeout=10)
+        assert "sent no mrc-perf message for 1 s" in server.log.get(timeout=10)
         assert server.outcomes.get(timeout=10).error == "no data has moved for 1 s"
 
 

@@ -52,7 +52,7 @@ def locked(directory: Path) -> Iterator[None]:
         os.close(lock)
 
 
-class Ledger:
+class Journal:
     def __init__(self, directory: Path) -> None:
         self._file = directory / f"ctl-{_namespace()}.json"
         self.entries: dict[Address | Setting, _Entry] = {}
@@ -90,7 +90,7 @@ class Ledger:
                 return entry.before
         return kernel.value(device, name)
 
-    def announce(self, kernel: Kernel, item: Address | Setting) -> None:
+    def record(self, kernel: Kernel, item: Address | Setting) -> None:
         before = self.original(kernel, item.device, item.name) if isinstance(item, Setting) else None
         self.entries[item] = _Entry(kernel.links[item.device].index, before or 0)
         self.save()
