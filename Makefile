@@ -3,10 +3,10 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PYTEST_FLAGS ?=
 
-C_FILES := $(shell find csrc mrc tests benchmarks -name '*.[ch]')
+C_FILES := $(shell find csrc mrc/lab tests benchmarks examples -name '*.[ch]')
 LIBRARY_SOURCES := $(filter csrc/%.c,$(C_FILES))
-BUILD_INPUTS := pyproject.toml setup.py mrc/_build.py $(filter csrc/%,$(C_FILES))
-C_FLAGS := -std=gnu11 -D_GNU_SOURCE -Icsrc
+BUILD_INPUTS := pyproject.toml setup.py mrc/_transport/build.py $(filter csrc/%,$(C_FILES))
+C_FLAGS := -std=gnu11 -D_GNU_SOURCE -Icsrc -Icsrc/include -DMRC_VERSION='\"0\"'
 
 .PHONY: demo test lint benchmarks clean
 
@@ -31,7 +31,7 @@ benchmarks: $(VENV)/.extras-test
 	$(BIN)/python -m benchmarks
 
 clean:
-	rm -rf $(VENV) build dist *.egg-info mrc/*.so mrc/_tools/sim/*.so
+	rm -rf $(VENV) build dist *.egg-info mrc/lib mrc/include mrc/_transport/*.so mrc/_tools/sim/*.so
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

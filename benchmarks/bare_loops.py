@@ -22,13 +22,14 @@ _WARM_UP, _REFUSED = 0.15, 3
 def _program(family: str) -> Path:
     """Compiles it unless it is newer than its sources."""
     own, libraries = _PROGRAMS[family]
-    inputs = [_HERE / "bare" / name for name in (own, "main.c", "bare.h")] + sorted(_CSRC.glob("core/crc32*"))
+    inputs = [_HERE / "bare" / name for name in (own, "main.c", "bare.h")] + sorted(_CSRC.glob("util/crc32*"))
     program = _BUILD / family
     if program.exists() and all(path.stat().st_mtime < program.stat().st_mtime for path in inputs):
         return program
     _BUILD.mkdir(parents=True, exist_ok=True)
     sources = [str(path) for path in inputs if path.suffix == ".c"]
-    command = ["cc", "-std=gnu11", "-O2", "-D_GNU_SOURCE", f"-I{_CSRC}", *sources, *libraries, f"-o{program}"]
+    includes = [f"-I{_CSRC}", f"-I{_CSRC}/include"]
+    command = ["cc", "-std=gnu11", "-O2", "-D_GNU_SOURCE", *includes, *sources, *libraries, f"-o{program}"]
     try:
         subprocess.run(command, check=True, capture_output=True, text=True)
     except FileNotFoundError:

@@ -1,6 +1,6 @@
 /* GB/s of each CRC variant, beside zlib's crc32() and memcpy() followed by it.
  *
- *     cc -O2 -Icsrc benchmarks/crc32.c csrc/core/crc32*.c -lz -o /tmp/crc32 && /tmp/crc32
+ *     cc -O2 -Icsrc -Icsrc/include benchmarks/crc32.c csrc/util/crc32*.c -lz -o /tmp/crc32 && /tmp/crc32
  *
  * Each call continues the previous one's CRC, as a packet's parts do, so short sizes show latency. */
 #include <stdio.h>
@@ -8,7 +8,7 @@
 #include <time.h>
 #include <zlib.h>
 
-#include "core/crc32_variant.h"
+#include "util/crc32_variant.h"
 
 #define COLD ((size_t)512 << 20) /* far more than any cache */
 #define HOT ((size_t)16 << 10)

@@ -3,13 +3,21 @@
 import logging as _logging
 import typing as _typing
 
-from mrc._connection import Connection, Notification
-from mrc._endpoint import Endpoint
 from mrc._errors import BufferTooSmall, ConnectError, ConnectionClosed, Error, PeerLost, RemoteAccessError
-from mrc._events import Event
-from mrc._operation import Transfer
-from mrc._region import Region, RemoteRegion
-from mrc._stats import ConnectionStats, EndpointStats, Histogram, PathStats, PlaneStats
+from mrc._transport import (
+    Connection,
+    ConnectionStats,
+    Endpoint,
+    EndpointStats,
+    Event,
+    Histogram,
+    Notification,
+    PathStats,
+    PlaneStats,
+    Region,
+    RemoteRegion,
+    Transfer,
+)
 
 if _typing.TYPE_CHECKING:
     from mrc import aio as aio

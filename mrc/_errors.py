@@ -29,7 +29,7 @@ class BufferTooSmall(Error, ValueError):
         self.nbytes = nbytes
 
 
-def raise_or_note(error: Error, in_flight: BaseException | None) -> None:
+def raise_or_note(error: Exception, in_flight: BaseException | None) -> None:
     """For leaving a `with` block, where the exception that is already on its way must not be replaced."""
     if in_flight is None:
         raise error

@@ -11,7 +11,7 @@
 #include <sys/mman.h>
 #include <time.h>
 
-#include "core/crc32.h"
+#include "util/crc32.h"
 
 #define WORKING_SET ((size_t)64 << 20)
 enum {

@@ -1,6 +1,6 @@
 #include "engine/candidates.h"
 
-#include "core/address.h"
+#include "util/address.h"
 
 enum {
     UNKNOWN_DEVICE = 0xFF
@@ -41,24 +41,26 @@ static bool suits(const struct mrc_address *address, const struct mrc_route *han
            mrc_address_is_v4(address) == mrc_address_is_v4(&handshake->remote);
 }
 
-void mrc_offer_addresses(struct mrc_offer *offer, const struct mrc_context *context,
-                         const struct mrc_route *route) {
+void mrc_params_add_addresses(struct mrc_params *params, const struct mrc_context *context,
+                              const struct mrc_route *route) {
     for (unsigned slot = 0; slot < MRC_MAX_NICS; slot++) {
         const struct mrc_nic *nic = &context->nics[slot];
         if (nic->device && suits(&nic->address, route) &&
-            (!offer->confined || mrc_address_equal(&nic->address, &route->local)))
-            offer->addresses[offer->address_count++] =
-                (struct mrc_offered_address){.address = nic->address,
-                                             .mtu = (uint16_t)mrc_min(nic->mtu, UINT16_MAX),
-                                             .port_number = (uint8_t)(slot + 1),
-                                             .device = device_of(context, slot)};
+            (!params->confined || mrc_address_equal(&nic->address, &route->local)))
+            params->addresses[params->address_count++] =
+                (struct mrc_advertised_address){.address = nic->address,
+                                                .mtu = (uint16_t)mrc_min(nic->mtu, UINT16_MAX),
+                                                .port_number = (uint8_t)(slot + 1),
+                                                .device = device_of(context, slot)};
     }
 }
 
-static uint16_t largest_payload(uint64_t mtu, const struct mrc_address *address) {
+static uint16_t largest_payload(const struct mrc_conn *connection, uint64_t mtu,
+                                const struct mrc_address *address) {
     uint64_t headers = (mrc_address_is_v4(address) ? 20 : 40) + 8;
     uint16_t payload = MRC_MAX_PAYLOAD;
-    while (payload > MRC_MIN_PAYLOAD && headers + mrc_write_packet_size(payload, true) > mtu)
+    while (payload > MRC_MIN_PAYLOAD &&
+           headers + mrc_write_packet_size(connection->qp.protection, payload, true) > mtu)
         payload /= 2;
     return payload;
 }
@@ -70,16 +72,15 @@ struct mrc_candidate *mrc_candidates_find(struct mrc_discovery *discovery, const
     return NULL;
 }
 
-static const struct mrc_offered_address *offered(const struct mrc_offer *offer,
-                                                 const struct mrc_address *address) {
-    for (unsigned index = 0; index < offer->address_count; index++)
-        if (mrc_address_equal(&offer->addresses[index].address, address))
-            return &offer->addresses[index];
+static const struct mrc_advertised_address *offered(const struct mrc_params *params,
+                                                    const struct mrc_address *address) {
+    for (unsigned index = 0; index < params->address_count; index++)
+        if (mrc_address_equal(&params->addresses[index].address, address))
+            return &params->addresses[index];
     return NULL;
 }
 
-static struct mrc_candidate *list(struct mrc_connection *connection, struct mrc_route route,
-                                  enum mrc_rank rank) {
+static struct mrc_candidate *list(struct mrc_conn *connection, struct mrc_route route, enum mrc_rank rank) {
     const struct mrc_context *context = &connection->engine->context;
     struct mrc_discovery *discovery = &connection->discovery;
     struct mrc_candidate *candidate = mrc_candidates_find(discovery, &route);
@@ -90,7 +91,7 @@ static struct mrc_candidate *list(struct mrc_connection *connection, struct mrc_
         candidate = &discovery->candidates[discovery->count++];
         *candidate = (struct mrc_candidate){.rank = (uint8_t)rank, .plane = MRC_NO_PLANE};
     }
-    const struct mrc_offered_address *remote = offered(&connection->peer_offer, &route.remote);
+    const struct mrc_advertised_address *remote = offered(&connection->peer_params, &route.remote);
     unsigned slot = mrc_nic_slot(context, &route.local);
     uint64_t mtu = remote ? remote->mtu : UINT16_MAX;
     if (slot != MRC_NO_NIC)
@@ -106,18 +107,18 @@ static struct mrc_candidate *list(struct mrc_connection *connection, struct mrc_
         route.device = 0;
     candidate->route = route;
     candidate->nic = (uint8_t)slot;
-    candidate->max_payload = largest_payload(mtu, &route.remote);
+    candidate->max_payload = largest_payload(connection, mtu, &route.remote);
     candidate->payload = (uint16_t)mrc_min(candidate->payload, candidate->max_payload);
     candidate->local_device = slot == MRC_NO_NIC ? UNKNOWN_DEVICE : device_of(context, slot);
     candidate->remote_device = remote ? remote->device : UNKNOWN_DEVICE;
     candidate->peer_port_number = remote ? remote->port_number : 0;
     if (candidate->plane != MRC_NO_PLANE) {
-        struct mrc_plane *plane = &connection->paths.planes[candidate->plane];
+        struct mrc_plane *plane = &connection->qp.paths.planes[candidate->plane];
         plane->nic = candidate->nic;
-        plane->stats.route = route;
-        plane->stats.max_payload = candidate->max_payload;
-        mrc_paths_set_payload(&connection->paths, plane,
-                              (uint16_t)mrc_min(plane->stats.payload, candidate->max_payload));
+        plane->route = route;
+        plane->max_payload = candidate->max_payload;
+        mrc_paths_set_payload(&connection->qp.paths, plane,
+                              (uint16_t)mrc_min(plane->payload, candidate->max_payload));
     }
     return candidate;
 }
@@ -127,12 +128,12 @@ struct pairings {
     uint32_t possible[MRC_MAX_NICS], on_link[MRC_MAX_NICS];
 };
 
-static struct pairings find_pairings(const struct mrc_connection *connection) {
+static struct pairings find_pairings(const struct mrc_conn *connection) {
     const struct mrc_context *context = &connection->engine->context;
-    const struct mrc_offer *offer = &connection->peer_offer;
+    const struct mrc_params *params = &connection->peer_params;
     struct pairings pairings = {0};
-    for (unsigned remote = 0; remote < offer->address_count; remote++) {
-        const struct mrc_address *address = &offer->addresses[remote].address;
+    for (unsigned remote = 0; remote < params->address_count; remote++) {
+        const struct mrc_address *address = &params->addresses[remote].address;
         /* An address that we have too, such as a container bridge's, would only lead back here. */
         if (!suits(address, &connection->route) ||
             (!mrc_address_is_loopback(address) && mrc_nic_slot(context, address) != MRC_NO_NIC))
@@ -141,7 +142,7 @@ static struct pairings find_pairings(const struct mrc_connection *connection) {
             const struct mrc_nic *nic = &context->nics[slot];
             if (!nic->device || !suits(&nic->address, &connection->route) ||
                 mrc_address_is_v4(&nic->address) != mrc_address_is_v4(address) ||
-                (!mrc_address_is_loopback(address) && offered(offer, &nic->address)))
+                (!mrc_address_is_loopback(address) && offered(params, &nic->address)))
                 continue;
             pairings.possible[slot] |= 1U << remote;
             pairings.on_link[slot] |= (uint32_t)mrc_nic_is_on_link(nic, address) << remote;
@@ -162,11 +163,11 @@ static bool is_matched(const uint32_t *rows, unsigned slot, unsigned remote) {
            (local_place % remotes == remote_place || remote_place % locals == local_place);
 }
 
-static enum mrc_rank rank_of(const struct mrc_connection *connection, const struct pairings *pairings,
+static enum mrc_rank rank_of(const struct mrc_conn *connection, const struct pairings *pairings,
                              unsigned slot, unsigned remote) {
     if (!(pairings->possible[slot] >> remote & 1))
         return MRC_RANK_NONE;
-    bool dialled_family = mrc_address_is_v4(&connection->peer_offer.addresses[remote].address) ==
+    bool dialled_family = mrc_address_is_v4(&connection->peer_params.addresses[remote].address) ==
                           mrc_address_is_v4(&connection->route.remote);
     if (pairings->on_link[slot] >> remote & 1) {
         if (!is_matched(pairings->on_link, slot, remote))
@@ -183,38 +184,38 @@ static enum mrc_rank rank_of(const struct mrc_connection *connection, const stru
     return is_matched(pairings->possible, slot, remote) ? MRC_RANK_LIKELY : MRC_RANK_ROUTED;
 }
 
-void mrc_candidates_update(struct mrc_connection *connection) {
-    const struct mrc_offer *offer = &connection->peer_offer;
+void mrc_candidates_update(struct mrc_conn *connection) {
+    const struct mrc_params *params = &connection->peer_params;
     const struct mrc_nic *nics = connection->engine->context.nics;
     struct pairings pairings = find_pairings(connection);
     uint8_t ranks[MRC_MAX_NICS][MRC_MAX_NICS];
     for (unsigned slot = 0; slot < MRC_MAX_NICS; slot++)
-        for (unsigned remote = 0; remote < offer->address_count; remote++)
+        for (unsigned remote = 0; remote < params->address_count; remote++)
             ranks[slot][remote] = (uint8_t)rank_of(connection, &pairings, slot, remote);
     for (enum mrc_rank rank = 0; rank < MRC_RANK_NONE; rank++) {
         if (rank == MRC_RANK_HANDSHAKE)
             list(connection, connection->route, rank);
         for (unsigned slot = 0; slot < MRC_MAX_NICS; slot++)
-            for (unsigned remote = 0; remote < offer->address_count; remote++)
+            for (unsigned remote = 0; remote < params->address_count; remote++)
                 if (ranks[slot][remote] == rank &&
                     !(rank > MRC_RANK_HANDSHAKE &&
                       mrc_address_equal(&nics[slot].address, &connection->route.local) &&
-                      mrc_address_equal(&offer->addresses[remote].address, &connection->route.remote)))
+                      mrc_address_equal(&params->addresses[remote].address, &connection->route.remote)))
                     list(connection,
                          (struct mrc_route){.local = nics[slot].address,
-                                            .remote = offer->addresses[remote].address},
+                                            .remote = params->addresses[remote].address},
                          rank);
     }
 }
 
-struct mrc_candidate *mrc_candidates_learn(struct mrc_connection *connection, const struct mrc_route *route) {
+struct mrc_candidate *mrc_candidates_learn(struct mrc_conn *connection, const struct mrc_route *route) {
     if (!suits(&route->local, &connection->route) || !suits(&route->remote, &connection->route))
         return NULL;
     return list(connection, *route, MRC_RANK_ROUTED);
 }
 
-bool mrc_candidate_is_wanted(const struct mrc_connection *connection, const struct mrc_candidate *candidate) {
-    if (candidate->plane != MRC_NO_PLANE || connection->paths.plane_count == MRC_MAX_PLANES)
+bool mrc_candidate_is_wanted(const struct mrc_conn *connection, const struct mrc_candidate *candidate) {
+    if (candidate->plane != MRC_NO_PLANE || connection->qp.paths.plane_count == MRC_MAX_PLANES)
         return false;
     bool local_used = false, remote_used = false;
     for (unsigned index = 0; index < connection->discovery.count; index++) {

@@ -1,6 +1,6 @@
 /* Which pairs of addresses are worth trying as planes, and in what order. */
-#ifndef MRC_CANDIDATES_H
-#define MRC_CANDIDATES_H
+#ifndef MRC_ENGINE_CANDIDATES_H
+#define MRC_ENGINE_CANDIDATES_H
 
 #include "engine/state.h"
 
@@ -25,19 +25,19 @@ bool mrc_may_use(const struct mrc_context *context, const struct mrc_address *ad
 bool mrc_route_is_tunnel(const struct mrc_context *context, const struct mrc_route *route);
 
 /* Adds our addresses to an offer for a peer reached by `route`. */
-void mrc_offer_addresses(struct mrc_offer *offer, const struct mrc_context *context,
-                         const struct mrc_route *route);
+void mrc_params_add_addresses(struct mrc_params *params, const struct mrc_context *context,
+                              const struct mrc_route *route);
 
 /* Adds the pairs that are not listed yet, and brings the rest up to date with the local NICs. */
-void mrc_candidates_update(struct mrc_connection *connection);
+void mrc_candidates_update(struct mrc_conn *connection);
 
 struct mrc_candidate *mrc_candidates_find(struct mrc_discovery *discovery, const struct mrc_route *route);
 
 /* Lists a pair by which the peer has reached us, although its offer did not suggest it. NULL if it may not be
  * used, or there is no room. */
-struct mrc_candidate *mrc_candidates_learn(struct mrc_connection *connection, const struct mrc_route *route);
+struct mrc_candidate *mrc_candidates_learn(struct mrc_conn *connection, const struct mrc_route *route);
 
 /* Whether it would add a plane that no chosen pair already is. */
-bool mrc_candidate_is_wanted(const struct mrc_connection *connection, const struct mrc_candidate *candidate);
+bool mrc_candidate_is_wanted(const struct mrc_conn *connection, const struct mrc_candidate *candidate);
 
 #endif

@@ -1,10 +1,10 @@
 /* An engine's own life, and changes that reach all of its connections. */
 #include "engine/connection.h"
-#include "engine/courier.h"
+#include "engine/control_queue.h"
 #include "engine/discovery.h"
-#include "engine/node.h"
-#include "message/lookup.h"
-#include "message/read.h"
+#include "engine/endpoint_ops.h"
+#include "ops/lookup.h"
+#include "ops/read.h"
 
 #include <stdlib.h>
 
@@ -16,6 +16,7 @@ static const double PENALTY_FROM = 0.6; /* of the receive buffer; one sender alo
 
 void mrc_config_defaults(struct mrc_config *config) {
     *config = (struct mrc_config){.peer_timeout_ns = 10 * MRC_SECOND,
+                                  .granularity_ns = 2 * MRC_MILLISECOND,
                                   .first_psn = -1,
                                   .paths = 128,
                                   .ev_count = 160,
@@ -30,28 +31,37 @@ void mrc_config_defaults(struct mrc_config *config) {
                                                  .max_md_jump = 0.5}};
 }
 
-struct mrc_engine *mrc_engine_create(const struct mrc_config *config, mrc_random_source *random,
-                                     void *owner) {
+static bool plain_copy(void *to, const void *from, size_t size) {
+    memcpy(to, from, size);
+    return true;
+}
+
+struct mrc_engine *mrc_engine_create(const struct mrc_config *config, const struct mrc_engine_hooks *hooks) {
     MRC_ASSERT(config->paths >= 1 && config->paths <= config->ev_count && config->ev_count <= MRC_MAX_EVS);
     MRC_ASSERT(config->burst >= 1 && config->burst <= MRC_MAX_BURST && config->mpr >= 1);
     MRC_ASSERT(config->shard < config->shard_count && config->congestion.target_delay_ns > 0);
+    MRC_ASSERT(config->granularity_ns > 0 && hooks->random);
     struct mrc_engine *engine = calloc(1, sizeof *engine);
     if (!engine)
         return NULL;
     engine->context.config = *config;
     engine->context.mpr = config->mpr;
     engine->context.now = 1;
-    engine->random = random;
-    engine->owner = owner;
-    random(owner, engine->cookie_key, sizeof engine->cookie_key);
-    random(owner, &engine->context.shuffle_state, sizeof engine->context.shuffle_state);
-    random(owner, &engine->peers.salt, sizeof engine->peers.salt);
+    engine->context.controller = &mrc_nscc_ops;
+    engine->hooks = *hooks;
+    engine->channels.now = &engine->context.now;
+    engine->channels.copy = hooks->copy ? hooks->copy : plain_copy;
+    hooks->random(hooks->owner, engine->cookie_key, sizeof engine->cookie_key);
+    hooks->random(hooks->owner, &engine->context.shuffle_state, sizeof engine->context.shuffle_state);
+    hooks->random(hooks->owner, &engine->peers.salt, sizeof engine->peers.salt);
     engine->by_dialler_tag.salt = engine->peers.salt;
-    struct mrc_link *lists[] = {&engine->members,          &engine->touched,        &engine->answering,
-                                &engine->ready_peers,      &engine->half_open,      &engine->backlog,
-                                &engine->challenges,       &engine->datagrams,      &engine->deserted,
-                                &engine->deserted_backlog, &engine->deferred.queues};
-    for (size_t index = 0; index < sizeof lists / sizeof(struct mrc_link *); index++)
+    struct mrc_list *lists[] = {&engine->members,           &engine->dirty,
+                                &engine->answering,         &engine->ready_peers,
+                                &engine->half_open,         &engine->backlog,
+                                &engine->channels.finished, &engine->datagrams,
+                                &engine->deserted,          &engine->deserted_backlog,
+                                &engine->channels.deferred};
+    for (size_t index = 0; index < sizeof lists / sizeof(struct mrc_list *); index++)
         mrc_list_init(lists[index]);
     return engine;
 }
@@ -59,14 +69,14 @@ struct mrc_engine *mrc_engine_create(const struct mrc_config *config, mrc_random
 void mrc_engine_halt(struct mrc_engine *engine) {
     engine->context.config.listening = false;
     MRC_EACH(link, &engine->members)
-        mrc_connection_end(MRC_CONNECTION_OF(link, member), MRC_END_CLOSED, MRC_END_QUIETLY);
+        mrc_conn_end(MRC_CONN_OF(link, member), MRC_END_CLOSED, MRC_END_QUIETLY);
     MRC_EACH(link, &engine->members) {
-        struct mrc_connection *connection = MRC_CONNECTION_OF(link, member);
+        struct mrc_conn *connection = MRC_CONN_OF(link, member);
         if (!connection->held)
-            mrc_connection_destroy(connection);
+            mrc_conn_destroy(connection);
     }
-    mrc_courier_clear(engine);
-    mrc_regions_free(&engine->regions);
+    mrc_control_clear(engine);
+    mrc_regions_free(&engine->channels.regions);
 }
 
 void mrc_engine_destroy(struct mrc_engine *engine) {
@@ -74,12 +84,11 @@ void mrc_engine_destroy(struct mrc_engine *engine) {
         return;
     mrc_engine_halt(engine);
     MRC_EACH(link, &engine->members)
-        mrc_connection_destroy(MRC_CONNECTION_OF(link, member));
+        mrc_conn_destroy(MRC_CONN_OF(link, member));
     mrc_table_free(&engine->by_id);
     mrc_table_free(&engine->by_dialler_tag);
     mrc_table_free(&engine->peers);
-    mrc_ring_free(&engine->completions.watches);
-    mrc_garbage_free(engine->deferred.garbage);
+    mrc_garbage_free(engine->channels.garbage);
     free(engine);
 }
 
@@ -89,7 +98,7 @@ void mrc_engine_set_time(struct mrc_engine *engine, uint64_t now) {
 
 void mrc_engine_set_pressure(struct mrc_engine *engine, double fullness, bool overflowed) {
     struct mrc_context *context = &engine->context;
-    uint64_t calm = 50 * context->config.congestion.target_delay_ns;
+    uint64_t calm = 50 * context->config.granularity_ns;
     double excess = overflowed || fullness > 1 ? 1 : (fullness - PENALTY_FROM) / (1 - PENALTY_FROM);
     context->penalty = excess > 0 ? (uint8_t)(excess * 64) : 0;
     if (context->penalty)
@@ -106,14 +115,14 @@ void mrc_engine_set_pressure(struct mrc_engine *engine, double fullness, bool ov
 
 static void refresh_connections(struct mrc_engine *engine, bool rediscover) {
     MRC_EACH(link, &engine->members) {
-        struct mrc_connection *connection = MRC_CONNECTION_OF(link, member);
-        if (!mrc_connection_is_live(connection))
+        struct mrc_conn *connection = MRC_CONN_OF(link, member);
+        if (!mrc_conn_is_live(connection))
             continue;
         if (rediscover)
             mrc_discovery_start(connection);
-        mrc_paths_refresh(&connection->paths);
-        mrc_node_refresh_port_status(connection);
-        mrc_connection_touch(connection);
+        mrc_paths_refresh(&connection->qp.paths);
+        mrc_endpoint_ops_refresh_port_status(connection);
+        mrc_conn_mark_dirty(connection);
     }
 }
 
@@ -144,28 +153,31 @@ void mrc_engine_drain(struct mrc_engine *engine, uint32_t device, bool drained) 
 
 int mrc_engine_register(struct mrc_engine *engine, uint32_t key, void *data, uint64_t size, uint8_t access,
                         const void *name, size_t name_size) {
-    int status = mrc_regions_add(&engine->regions, key, data, size, access, name, name_size);
+    int status = mrc_regions_add(&engine->channels.regions, key, data, size, access, name, name_size);
     if (status != MRC_OK || name_size == 0)
         return status;
     MRC_EACH(link, &engine->members) {
-        struct mrc_connection *connection = MRC_CONNECTION_OF(link, member);
-        if (connection->channel.peer_awaits_name && mrc_connection_is_live(connection)) {
+        struct mrc_conn *connection = MRC_CONN_OF(link, member);
+        if (connection->channel.peer_awaits_name && mrc_conn_is_live(connection)) {
             mrc_lookup_announce(&connection->channel);
-            mrc_connection_touch(connection);
+            mrc_conn_mark_dirty(connection);
         }
     }
     return MRC_OK;
 }
 
-void mrc_engine_deregister(struct mrc_engine *engine, uint32_t key) {
-    bool readable = mrc_regions_find(&engine->regions, key, MRC_ACCESS_READ);
-    mrc_regions_remove(&engine->regions, key);
+bool mrc_engine_deregister(struct mrc_engine *engine, uint32_t key) {
+    if (!mrc_regions_find(&engine->channels.regions, key, MRC_ACCESS_READ | MRC_ACCESS_WRITE))
+        return false;
+    bool readable = mrc_regions_find(&engine->channels.regions, key, MRC_ACCESS_READ);
+    mrc_regions_remove(&engine->channels.regions, key);
     MRC_EACH(link, &engine->members) {
-        struct mrc_connection *connection = MRC_CONNECTION_OF(link, member);
+        struct mrc_conn *connection = MRC_CONN_OF(link, member);
         if (!readable || !connection->channel.sending_count)
             continue;
         mrc_read_forget_region(&connection->channel, key);
         if (connection->channel.failure)
-            mrc_connection_end(connection, connection->channel.failure, MRC_END_TELLING);
+            mrc_conn_end(connection, connection->channel.failure, MRC_END_TELLING);
     }
+    return true;
 }

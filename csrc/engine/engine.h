@@ -1,30 +1,71 @@
 /* The whole protocol for one endpoint, without I/O. Sockets and the simulator both drive it through here.
  *
- * A driver repeats: mrc_engine_set_time, mrc_engine_receive for what has arrived, mrc_engine_run_timers,
- * then mrc_engine_transmit until it returns false, and waits for a datagram or mrc_engine_deadline.
- * An engine is not thread-safe. */
-#ifndef MRC_ENGINE_H
-#define MRC_ENGINE_H
+ * A driver repeats a turn: mrc_engine_set_time, mrc_engine_receive for what has arrived, and
+ * mrc_engine_run_timers. Then, until nothing is planned: mrc_engine_flush, mrc_engine_plan, mrc_burst_seal,
+ * the send itself, and mrc_engine_sent. Then it waits for a datagram or mrc_engine_deadline. An engine is not
+ * thread-safe. */
+#ifndef MRC_ENGINE_ENGINE_H
+#define MRC_ENGINE_ENGINE_H
 
-#include "core/context.h"
+#include "ops/op.h"
+#include "path/events.h"
+#include "wire/burst.h"
 
 struct mrc_engine;
-struct mrc_connection;
+struct mrc_conn;
 
-/* Fills a buffer with unpredictable bytes: the system's over sockets, seeded ones in the simulator. */
-typedef void mrc_random_source(void *owner, void *buffer, size_t size);
+/* What an engine needs of its driver. */
+struct mrc_engine_hooks {
+    void *owner;
 
-enum mrc_send_failure {
+    /* Unpredictable bytes: the system's over sockets, seeded ones in the simulator. */
+    void (*random)(void *owner, void *buffer, size_t size);
+
+    /* HMAC-SHA-256 by the secret, or NULL for none. False if out of memory. */
+    bool (*hmac)(void *owner, const uint8_t *message, size_t size, uint8_t digest[MRC_PROOF_SIZE]);
+
+    /* Copies to or from the application's memory. False if its pages are gone. NULL for memcpy. */
+    bool (*copy)(void *to, const void *from, size_t size);
+};
+
+enum mrc_send_outcome {
     MRC_SEND_BLOCKED,     /* a full local queue */
     MRC_SEND_UNREACHABLE, /* no route, address or link */
-    MRC_SEND_TOO_BIG
+    MRC_SEND_TOO_BIG,
+    MRC_SEND_DELAYED, /* it left, but the host stalled, so its send time is not to be trusted */
+    MRC_SEND_FAULT,   /* it could not be sealed, because a payload's pages are gone */
+    MRC_SEND_DONE     /* or lost in a way that only the peer's silence will show */
 };
+
+struct mrc_plane_totals {
+    struct mrc_plane_stats sum; /* the counters and `in_flight`, of all with this device and local address */
+    uint32_t states[4];         /* how many open connections have it in each mrc_plane_state */
+};
+
+/* Sums over every connection that was ever established. */
+struct mrc_totals {
+    struct mrc_connection_stats sum; /* the counters and `pending` */
+    struct mrc_plane_totals planes[MRC_MAX_NICS];
+    uint64_t opened;
+    uint32_t open, plane_count;
+};
+
+/* Work that an ending abandoned, and of which the application has not been told. */
+struct mrc_losses {
+    struct mrc_connection_info first;
+    uint64_t operations, connections;
+};
+
+/* Which engine of an endpoint has a queue pair. The kernel steers packets by the same rule. */
+static inline unsigned mrc_shard_of(uint32_t id, unsigned shard_count) {
+    return shard_count == 1 ? 0 : (id & 0xFF) % shard_count;
+}
 
 /* Everything but `instance`, `port` and the EVs' ports and labels, which the driver fills in. */
 void mrc_config_defaults(struct mrc_config *config);
 
 /* NULL if out of memory. */
-struct mrc_engine *mrc_engine_create(const struct mrc_config *config, mrc_random_source *random, void *owner);
+struct mrc_engine *mrc_engine_create(const struct mrc_config *config, const struct mrc_engine_hooks *hooks);
 
 /* Ends every connection without telling its peer, fails all work and forgets all regions. Held handles stay
  * valid until mrc_engine_destroy. */
@@ -54,8 +95,16 @@ void mrc_engine_run_timers(struct mrc_engine *engine);
 /* When timers are next due, or MRC_NEVER. It may be early, never late. */
 uint64_t mrc_engine_deadline(const struct mrc_engine *engine);
 
-/* Builds the next burst in `transmit->data` and counts it as sent. Control traffic comes first. */
-bool mrc_engine_transmit(struct mrc_engine *engine, struct mrc_transmit *transmit);
+/* Acts on what calls, packets and timers have changed: finds losses, cuts operations into messages, gives
+ * connections their turns, sets their timers and frees those that are finished with. */
+void mrc_engine_flush(struct mrc_engine *engine);
+
+/* Plans the next burst of a flushed engine, and counts it as in flight. Control traffic comes first. Its
+ * payloads are only referred to, so seal it before any call that could finish or forget their operations. */
+bool mrc_engine_plan(struct mrc_engine *engine, struct mrc_burst *burst);
+
+/* What became of a burst. It names its own packets, so any calls may come between. */
+void mrc_engine_sent(struct mrc_engine *engine, const struct mrc_burst *burst, enum mrc_send_outcome outcome);
 
 /* Does one bounded step of the copying and matching that calls have put off, as running the timers does too.
  * False if there was none. */
@@ -65,114 +114,96 @@ bool mrc_engine_run_deferred(struct mrc_engine *engine);
 void *mrc_engine_take_garbage(struct mrc_engine *engine);
 void mrc_garbage_free(void *garbage);
 
-/* Takes back the burst that was built last, which the host refused. No other call may come between. */
-void mrc_engine_send_failed(struct mrc_engine *engine, const struct mrc_transmit *transmit,
-                            enum mrc_send_failure failure);
-
-/* The host stalled around sending the burst that was built last, so its send time is not to be trusted.
- * Only mrc_engine_set_time may come between. */
-void mrc_engine_send_delayed(struct mrc_engine *engine, const struct mrc_transmit *transmit);
-
 /* Starts dialling up to MRC_MAX_PLANES routes to one endpoint: the given instance, or with 0 whichever
- * answers. MRC_OK, MRC_E_LIMIT or MRC_E_MEMORY. */
+ * answers. With no route yet, it waits for mrc_conn_set_routes. MRC_OK, MRC_E_LIMIT or MRC_E_MEMORY. */
 int mrc_engine_connect(struct mrc_engine *engine, const struct mrc_route *routes, const uint16_t *ports,
-                       size_t count, uint64_t instance, uint64_t timeout_ns,
-                       struct mrc_connection **connection);
+                       size_t count, uint64_t instance, uint64_t timeout_ns, struct mrc_conn **connection);
+
+void mrc_conn_set_routes(struct mrc_conn *connection, const struct mrc_route *routes, const uint16_t *ports,
+                         size_t count);
 
 /* The oldest connection in the backlog, or NULL. */
-struct mrc_connection *mrc_engine_accept(struct mrc_engine *engine);
+struct mrc_conn *mrc_engine_accept(struct mrc_engine *engine);
 bool mrc_engine_has_backlog(const struct mrc_engine *engine);
 
-/* Stops accepting, and closes every connection as mrc_connection_close does. */
+/* Stops accepting, and closes every connection as mrc_conn_close does. */
 void mrc_engine_close_all(struct mrc_engine *engine, uint64_t linger_ns);
 
 /* Results are those of mrc_regions_add. The caller draws the key at random. */
 int mrc_engine_register(struct mrc_engine *engine, uint32_t key, void *data, uint64_t size, uint8_t access,
                         const void *name, size_t name_size);
 
-/* Afterwards the engine neither reads nor writes that memory. */
-void mrc_engine_deregister(struct mrc_engine *engine, uint32_t key);
-
-/* The engine does no cryptography. It names each connection that awaits proofs once (0 if none does), with
- * the bytes to authenticate, and is then given our proof and the one to expect. */
-uint32_t mrc_engine_take_challenge(struct mrc_engine *engine, uint8_t *transcript, bool *dialled);
-void mrc_engine_supply_proofs(struct mrc_engine *engine, uint32_t id, const uint8_t *ours,
-                              const uint8_t *theirs);
+/* Afterwards the engine neither reads nor writes that memory. False if there is no such region. */
+bool mrc_engine_deregister(struct mrc_engine *engine, uint32_t key);
 
 /* An operator's overrides, for all connections. */
 void mrc_engine_deny(struct mrc_engine *engine, unsigned ev, bool denied);
 void mrc_engine_drain(struct mrc_engine *engine, uint32_t device, bool drained);
 
-/* The `watch` values of finished operations that have not been reported yet. */
-bool mrc_engine_has_finished(const struct mrc_engine *engine);
-size_t mrc_engine_take_finished(struct mrc_engine *engine, uint64_t *watches, size_t capacity);
+/* The oldest operation with a `user` that has finished or become ready, or NULL. */
+struct mrc_op *mrc_engine_take_finished(struct mrc_engine *engine);
 
-struct mrc_context *mrc_engine_context(struct mrc_engine *engine);
+/* How many packets have been placed with the promise of many more. */
+uint64_t mrc_engine_long_message_packets(const struct mrc_engine *engine);
+
+void mrc_engine_log(struct mrc_engine *engine, struct mrc_log_entry entry);
+
+/* Whether anything worth a line in the application's log has happened since the last call. */
+bool mrc_engine_take_new_events(struct mrc_engine *engine);
+
+/* The events from serial `first` on that are still kept, which are MRC_MAX_EVENTS at most. */
+size_t mrc_engine_get_events(const struct mrc_engine *engine, uint64_t first, struct mrc_log_entry *entries);
 
 /* Adds this engine's counts to `stats`. `connections` counts those that still use the network. */
 void mrc_engine_add_stats(const struct mrc_engine *engine, struct mrc_endpoint_stats *stats);
 void mrc_engine_add_totals(const struct mrc_engine *engine, struct mrc_totals *totals);
 
-/* The connections that still use the network, by identifier. */
+/* The connections that still use the network: how many, and by identifier. */
+size_t mrc_engine_count(const struct mrc_engine *engine);
 size_t mrc_engine_list(const struct mrc_engine *engine, uint32_t *ids, size_t capacity);
-struct mrc_connection *mrc_engine_find(const struct mrc_engine *engine, uint32_t id);
+struct mrc_conn *mrc_engine_find(const struct mrc_engine *engine, uint32_t id);
 
-/* The `owner` that its engine was created with. */
-void *mrc_connection_owner(const struct mrc_connection *connection);
-
-/* MRC_OK if the operation was taken; it may have finished already. Otherwise MRC_E_ENDED, MRC_E_LIMIT or
+/* MRC_OK if the operation was taken; it may have finished already. Otherwise MRC_E_CLOSED, MRC_E_LIMIT or
  * MRC_E_MEMORY, which is also its status. */
-int mrc_connection_post(struct mrc_connection *connection, struct mrc_op *op);
-
-/* Makes a write or read that is not yet posted move `count` blocks. The caller has checked the indices.
- * MRC_OK or MRC_E_MEMORY. */
-int mrc_op_set_blocks(struct mrc_op *op, const uint64_t *source_ids, const uint64_t *target_ids,
-                      uint64_t count, uint64_t block_size);
-
-/* Has a posted operation reported by mrc_engine_take_finished, if it is still pending. Returns its status, or
- * MRC_E_MEMORY. */
-int mrc_connection_watch(struct mrc_connection *connection, struct mrc_op *op, uint64_t watch);
+int mrc_conn_post(struct mrc_conn *connection, struct mrc_op *op);
 
 /* Withdraws a receive, notification, look-up or wait. What it had taken goes back to the front of its queue.
  * Writes, reads and sends carry on. A receive stays pending until its buffer is free. MRC_OK or MRC_E_MEMORY.
  */
-int mrc_connection_cancel(struct mrc_connection *connection, struct mrc_op *op);
+int mrc_conn_cancel(struct mrc_conn *connection, struct mrc_op *op);
 
 /* For a revocable receive. A displaced one's buffer is free once it is not `vacating`. MRC_OK or
  * MRC_E_MEMORY. */
-int mrc_connection_set_mode(struct mrc_connection *connection, struct mrc_op *op, enum mrc_receive_mode mode);
+int mrc_conn_set_mode(struct mrc_conn *connection, struct mrc_op *op, enum mrc_receive_mode mode);
 
 /* If this returns MRC_READY, the message is in `data` and stays this receive's unless that is cancelled. */
-int mrc_connection_claim(struct mrc_connection *connection, struct mrc_op *op);
+int mrc_conn_claim(struct mrc_conn *connection, struct mrc_op *op);
 
 /* Finishes a claimed receive for good. */
-void mrc_connection_collect(struct mrc_connection *connection, struct mrc_op *op);
+void mrc_conn_collect(struct mrc_conn *connection, struct mrc_op *op);
 
 /* As mrc_engine_run_deferred, for only what a pending receive may be waiting for. */
-bool mrc_connection_advance(struct mrc_connection *connection, const struct mrc_op *op);
-
-/* Whether something has arrived that mrc_engine_transmit has yet to acknowledge. */
-bool mrc_connection_owes_answers(const struct mrc_connection *connection);
+bool mrc_conn_advance(struct mrc_conn *connection, const struct mrc_op *op);
 
 /* Finishes pending work until it has made no progress for `linger_ns`, fails the rest and tells the peer. 0
  * aborts. */
-void mrc_connection_close(struct mrc_connection *connection, uint64_t linger_ns);
+void mrc_conn_close(struct mrc_conn *connection, uint64_t linger_ns);
 
 /* Each adds abandoned work to `losses`, once, unless the application knows of that connection's ending. */
-void mrc_connection_take_losses(struct mrc_connection *connection, struct mrc_losses *losses);
+void mrc_conn_take_losses(struct mrc_conn *connection, struct mrc_losses *losses);
 void mrc_engine_take_losses(struct mrc_engine *engine, struct mrc_losses *losses);
-void mrc_connection_acknowledge_ending(struct mrc_connection *connection);
+void mrc_conn_acknowledge_close(struct mrc_conn *connection);
 
 /* Gives up the handle. An open connection keeps serving its peer until that gives up its own. */
-void mrc_connection_release(struct mrc_connection *connection);
+void mrc_conn_release(struct mrc_conn *connection);
 
-void mrc_connection_get_info(const struct mrc_connection *connection, struct mrc_connection_info *info);
+void mrc_conn_get_info(const struct mrc_conn *connection, struct mrc_connection_info *info);
 
 /* `planes` has room for MRC_MAX_PLANES and `paths` for MRC_MAX_EVS. Either may be NULL. */
-void mrc_connection_get_stats(const struct mrc_connection *connection, struct mrc_connection_stats *stats,
-                              struct mrc_plane_stats *planes, struct mrc_path_stats *paths);
+void mrc_conn_get_stats(const struct mrc_conn *connection, struct mrc_connection_stats *stats,
+                        struct mrc_plane_stats *planes, struct mrc_path_stats *paths);
 
 /* NULL if the books balance, or else the name of the broken invariant. For tests: it visits every packet. */
-const char *mrc_connection_audit(const struct mrc_connection *connection);
+const char *mrc_conn_audit(const struct mrc_conn *connection);
 
 #endif

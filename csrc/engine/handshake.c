@@ -1,11 +1,12 @@
 #include "engine/handshake.h"
 
-#include "core/address.h"
-#include "core/siphash.h"
+#include "engine/auth.h"
 #include "engine/backlog.h"
 #include "engine/candidates.h"
 #include "engine/connection.h"
-#include "engine/courier.h"
+#include "engine/control_queue.h"
+#include "util/address.h"
+#include "util/siphash.h"
 
 static const uint64_t COOKIE_EPOCH = 16 * MRC_SECOND;
 static const uint64_t LONGEST_RETRY = 100 * MRC_MILLISECOND;
@@ -13,7 +14,7 @@ static const uint64_t REFUSAL_GRACE = 250 * MRC_MILLISECOND; /* for the other ad
 
 /* Whether the dialler's user has named a way to the peer that is no tunnel, or has named the interfaces. One
  * name may have an address in each family. */
-static bool names_other_ways(const struct mrc_connection *connection) {
+static bool names_other_ways(const struct mrc_conn *connection) {
     const struct mrc_context *context = &connection->engine->context;
     const struct mrc_handshake *handshake = &connection->handshake;
     unsigned in_family[2] = {0}, tunnels = 0;
@@ -25,46 +26,31 @@ static bool names_other_ways(const struct mrc_connection *connection) {
            (tunnels < handshake->route_count && mrc_max(in_family[0], in_family[1]) > 1);
 }
 
-static void send_offer(struct mrc_connection *connection, enum mrc_setup_type type, uint8_t attempt,
-                       const struct mrc_route *route) {
+static void send_params(struct mrc_conn *connection, enum mrc_setup_type type, uint8_t attempt,
+                        const struct mrc_route *route) {
     const struct mrc_context *context = &connection->engine->context;
-    struct mrc_offer offer = {.instance = context->config.instance,
-                              .first_psn = connection->handshake.first_psn,
-                              .receive_buffer = context->config.receive_buffer,
-                              .immediate_limit = MRC_IMMEDIATE_LIMIT,
-                              .mpr = context->mpr,
-                              .shard = context->config.shard,
-                              .authenticated = context->config.authenticated,
-                              .confined = connection->confined,
-                              .unconfined = connection->dialled && names_other_ways(connection)};
-    memcpy(offer.nonce, connection->handshake.nonce, MRC_NONCE_SIZE);
-    mrc_offer_addresses(&offer, context, route);
-    uint8_t body[MRC_COOKIE_SIZE + MRC_MAX_OFFER_SIZE];
+    struct mrc_params params = {.instance = context->config.instance,
+                                .first_psn = connection->handshake.first_psn,
+                                .receive_buffer = context->config.receive_buffer,
+                                .immediate_limit = MRC_IMMEDIATE_LIMIT,
+                                .mpr = context->mpr,
+                                .shard = context->config.shard,
+                                .authenticated = mrc_engine_has_secret(connection->engine),
+                                .confined = connection->confined,
+                                .unconfined = connection->dialled && names_other_ways(connection)};
+    memcpy(params.nonce, connection->handshake.nonce, MRC_NONCE_SIZE);
+    mrc_params_add_addresses(&params, context, route);
+    uint8_t body[MRC_COOKIE_SIZE + MRC_MAX_PARAMS_SIZE];
     memcpy(body, connection->handshake.cookie, MRC_COOKIE_SIZE);
-    size_t size = MRC_COOKIE_SIZE + mrc_offer_encode(&offer, body + MRC_COOKIE_SIZE);
+    size_t size = MRC_COOKIE_SIZE + mrc_params_encode(&params, body + MRC_COOKIE_SIZE);
     connection->handshake.sent_at = context->now;
-    mrc_courier_tell(connection,
-                     (struct mrc_setup){.type = type, .attempt = attempt, .body = body, .body_size = size},
-                     route);
+    mrc_control_send_to_peer(
+        connection, (struct mrc_setup){.type = type, .attempt = attempt, .body = body, .body_size = size},
+        route);
 }
 
-static bool read_offer(struct mrc_offer *offer, const struct mrc_setup *setup) {
-    return mrc_offer_decode(offer, setup->body + MRC_COOKIE_SIZE, setup->body_size - MRC_COOKIE_SIZE);
-}
-
-static void send_proof(struct mrc_connection *connection, uint8_t attempt, const struct mrc_route *route) {
-    mrc_courier_tell(connection,
-                     (struct mrc_setup){.type = MRC_PROOF,
-                                        .attempt = attempt,
-                                        .body = connection->handshake.our_proof,
-                                        .body_size = MRC_PROOF_SIZE},
-                     route);
-}
-
-static void ask_for_proofs(struct mrc_connection *connection) {
-    connection->phase = MRC_PROVING;
-    mrc_link_before(&connection->engine->challenges, &connection->challenged);
-    connection->engine->context.wants_attention = true;
+static bool read_params(struct mrc_params *params, const struct mrc_setup *setup) {
+    return mrc_params_decode(params, setup->body + MRC_COOKIE_SIZE, setup->body_size - MRC_COOKIE_SIZE);
 }
 
 static uint64_t cookie_for(const struct mrc_engine *engine, const struct mrc_setup *setup,
@@ -76,43 +62,43 @@ static uint64_t cookie_for(const struct mrc_engine *engine, const struct mrc_set
 }
 
 /* Returns the reason for refusing, if there is one. */
-static enum mrc_ending handle_connect(struct mrc_engine *engine, const struct mrc_setup *setup,
-                                      const struct mrc_datagram *datagram) {
+static enum mrc_close_reason handle_connect(struct mrc_engine *engine, const struct mrc_setup *setup,
+                                            const struct mrc_datagram *datagram) {
     uint64_t cookie = mrc_get64(setup->body);
-    struct mrc_offer offer;
+    struct mrc_params params;
     if (cookie != cookie_for(engine, setup, datagram, 0) &&
         cookie != cookie_for(engine, setup, datagram, 1)) {
         engine->stats.unknown_packets++;
         return MRC_OPEN;
     }
-    struct mrc_connection *connection = mrc_table_find(&engine->by_dialler_tag, setup->source_tag);
+    struct mrc_conn *connection = mrc_table_find(&engine->by_dialler_tag, setup->source_tag);
     if (!connection) {
-        if (!read_offer(&offer, setup))
+        if (!read_params(&params, setup))
             return MRC_END_PROTOCOL;
-        if (offer.authenticated != engine->context.config.authenticated)
+        if (params.authenticated != mrc_engine_has_secret(engine))
             return MRC_END_SECRET_MISMATCH;
-        if (!mrc_backlog_make_room(engine, false) || mrc_connection_create(engine, &connection) != MRC_OK)
+        if (!mrc_backlog_make_room(engine, false) || mrc_conn_create(engine, &connection) != MRC_OK)
             return MRC_END_FULL;
         if (!mrc_table_insert(&engine->by_dialler_tag, setup->source_tag, connection)) {
-            mrc_connection_end(connection, MRC_END_MEMORY, MRC_END_QUIETLY);
+            mrc_conn_end(connection, MRC_END_MEMORY, MRC_END_QUIETLY);
             return MRC_END_MEMORY;
         }
         connection->phase = MRC_HALF_OPEN;
-        connection->peer_offer = offer;
+        connection->peer_params = params;
         connection->peer_tag = setup->source_tag;
-        connection->paths.peer_id = setup->sqp;
-        connection->paths.peer_port = setup->own_port;
+        connection->qp.peer_id = setup->sqp;
+        connection->qp.peer_port = setup->own_port;
         connection->route = datagram->route;
-        connection->confined = offer.confined || (!offer.unconfined && !engine->context.config.restricted &&
-                                                  mrc_route_is_tunnel(&engine->context, &datagram->route));
+        connection->confined = params.confined || (!params.unconfined && !engine->context.config.restricted &&
+                                                   mrc_route_is_tunnel(&engine->context, &datagram->route));
         connection->handshake.deadline = engine->context.now + engine->context.config.peer_timeout_ns;
         mrc_link_before(&engine->half_open, &connection->waiting);
         engine->half_open_count++;
-        if (offer.authenticated)
-            ask_for_proofs(connection);
+        if (params.authenticated)
+            mrc_auth_start(connection);
     }
     if (connection->phase < MRC_DISCOVERING)
-        send_offer(connection, MRC_ACCEPT, setup->attempt, &datagram->route);
+        send_params(connection, MRC_SETUP_ACCEPT, setup->attempt, &datagram->route);
     return MRC_OPEN;
 }
 
@@ -123,55 +109,66 @@ static bool is_wanted(uint64_t asked_for, uint64_t instance) {
 void mrc_handshake_handle_request(struct mrc_engine *engine, const struct mrc_setup *setup,
                                   const struct mrc_datagram *datagram) {
     const struct mrc_context *context = &engine->context;
-    enum mrc_ending refusal = MRC_OPEN;
+    enum mrc_close_reason refusal = MRC_OPEN;
     if (!mrc_address_is_usable(&datagram->route.remote) || !mrc_address_is_usable(&datagram->route.local) ||
         !mrc_may_use(context, &datagram->route.local)) {
         engine->stats.unknown_packets++;
     } else if (setup->version != MRC_SETUP_VERSION) {
         refusal = MRC_END_VERSION;
-    } else if (setup->type == MRC_HELLO && !is_wanted(mrc_get64(setup->body), context->config.instance)) {
+    } else if (setup->type == MRC_SETUP_HELLO &&
+               !is_wanted(mrc_get64(setup->body), context->config.instance)) {
         refusal = MRC_END_WRONG_ENDPOINT;
     } else if (mrc_setup_is_translated(setup, datagram, context->config.port)) {
         refusal = MRC_END_TRANSLATED;
     } else if (!context->config.listening) {
         refusal = MRC_END_NOT_LISTENING;
-    } else if (setup->type == MRC_CONNECT) {
+    } else if (setup->type == MRC_SETUP_CONNECT) {
         refusal = handle_connect(engine, setup, datagram);
     } else {
         uint8_t cookie[MRC_COOKIE_SIZE];
         mrc_put64(cookie, cookie_for(engine, setup, datagram, 0));
-        mrc_courier_answer(engine,
-                           (struct mrc_setup){.type = MRC_COOKIE, .body = cookie, .body_size = sizeof cookie},
-                           setup, datagram);
+        mrc_control_answer(
+            engine, (struct mrc_setup){.type = MRC_SETUP_COOKIE, .body = cookie, .body_size = sizeof cookie},
+            setup, datagram);
     }
     if (refusal) {
         engine->stats.refused_connections++;
-        mrc_courier_answer(engine, (struct mrc_setup){.type = MRC_REFUSE, .reason = refusal}, setup,
+        mrc_control_answer(engine, (struct mrc_setup){.type = MRC_SETUP_REFUSE, .reason = refusal}, setup,
                            datagram);
     }
 }
 
-int mrc_engine_connect(struct mrc_engine *engine, const struct mrc_route *routes, const uint16_t *ports,
-                       size_t count, uint64_t instance, uint64_t timeout_ns, struct mrc_connection **result) {
-    if (count == 0 || count > MRC_MAX_PLANES || !mrc_backlog_make_room(engine, true))
-        return MRC_E_LIMIT;
-    int status = mrc_connection_create(engine, result);
-    if (status != MRC_OK)
-        return status;
-    struct mrc_connection *connection = *result;
+void mrc_conn_set_routes(struct mrc_conn *connection, const struct mrc_route *routes, const uint16_t *ports,
+                         size_t count) {
     struct mrc_handshake *handshake = &connection->handshake;
+    MRC_ASSERT(connection->dialled && count <= MRC_MAX_PLANES && handshake->route_count == 0);
+    if (count == 0 || connection->phase != MRC_DIALLING)
+        return;
     memcpy(handshake->routes, routes, count * sizeof *routes);
     memcpy(handshake->ports, ports, count * sizeof *ports);
     handshake->route_count = (uint8_t)count;
+    handshake->retry_at = mrc_conn_now(connection);
+    connection->route = routes[0];
+    connection->qp.peer_port = ports[0];
+    mrc_conn_mark_dirty(connection);
+}
+
+int mrc_engine_connect(struct mrc_engine *engine, const struct mrc_route *routes, const uint16_t *ports,
+                       size_t count, uint64_t instance, uint64_t timeout_ns, struct mrc_conn **result) {
+    if (!mrc_backlog_make_room(engine, true))
+        return MRC_E_LIMIT;
+    int status = mrc_conn_create(engine, result);
+    if (status != MRC_OK)
+        return status;
+    struct mrc_conn *connection = *result;
+    struct mrc_handshake *handshake = &connection->handshake;
     handshake->instance = instance;
-    handshake->retry_at = engine->context.now;
     handshake->deadline = engine->context.now + mrc_min(timeout_ns, MRC_NEVER / 2);
     handshake->refusal = MRC_END_NO_ANSWER;
     connection->dialled = connection->held = true;
-    connection->route = routes[0];
-    connection->paths.peer_port = ports[0];
+    mrc_conn_set_routes(connection, routes, ports, count);
     /* Until the answer names the real one, this only picks the listener's engine thread. */
-    connection->paths.peer_id = connection->paths.id >> 8;
+    connection->qp.peer_id = connection->qp.id >> 8;
     return MRC_OK;
 }
 
@@ -187,7 +184,7 @@ static uint16_t routes_of(const struct mrc_handshake *handshake, const struct mr
 }
 
 /* A bystander that shares one of the peer's addresses has no say about the others. */
-static void handle_wrong_endpoint(struct mrc_connection *connection, const struct mrc_setup *setup,
+static void handle_wrong_endpoint(struct mrc_conn *connection, const struct mrc_setup *setup,
                                   const struct mrc_datagram *datagram) {
     struct mrc_handshake *handshake = &connection->handshake;
     if (connection->phase != MRC_DIALLING)
@@ -197,164 +194,105 @@ static void handle_wrong_endpoint(struct mrc_connection *connection, const struc
         (handshake->refusal == MRC_END_NO_ANSWER || handshake->refusal == MRC_END_UNREACHABLE))
         handshake->refusal = MRC_END_WRONG_ENDPOINT;
     if (__builtin_popcount(handshake->wrong_routes) == handshake->route_count)
-        mrc_connection_end(connection, MRC_END_WRONG_ENDPOINT, MRC_END_BY_PEER);
+        mrc_conn_end(connection, MRC_END_WRONG_ENDPOINT, MRC_END_BY_PEER);
 }
 
-static void handle_refusal(struct mrc_connection *connection, enum mrc_ending reason) {
+static void handle_refusal(struct mrc_conn *connection, enum mrc_close_reason reason) {
     struct mrc_handshake *handshake = &connection->handshake;
     handshake->refusal = reason;
     /* An endpoint that is closing, or only dials, may be replaced by a listener before the deadline. */
     if (reason == MRC_END_NOT_LISTENING)
         return;
     if (connection->phase == MRC_DIALLING && handshake->route_count > 1)
-        handshake->deadline = mrc_min(handshake->deadline, mrc_connection_now(connection) + REFUSAL_GRACE);
+        handshake->deadline = mrc_min(handshake->deadline, mrc_conn_now(connection) + REFUSAL_GRACE);
     else
-        mrc_connection_end(connection, reason, MRC_END_BY_PEER);
+        mrc_conn_end(connection, reason, MRC_END_BY_PEER);
 }
 
-static void handle_answer(struct mrc_connection *connection, const struct mrc_setup *setup,
+static void handle_answer(struct mrc_conn *connection, const struct mrc_setup *setup,
                           const struct mrc_datagram *datagram) {
+    MRC_ASSERT(connection->dialled && connection->phase == MRC_DIALLING);
     struct mrc_handshake *handshake = &connection->handshake;
     if (mrc_setup_is_translated(setup, datagram, connection->engine->context.config.port)) {
         handle_refusal(connection, MRC_END_TRANSLATED);
         return;
     }
-    if (!routes_of(handshake, setup, datagram) || (setup->type == MRC_COOKIE && handshake->answered_cookie) ||
-        (setup->type == MRC_ACCEPT && !(read_offer(&connection->peer_offer, setup) &&
-                                        is_wanted(handshake->instance, connection->peer_offer.instance))))
+    if (!routes_of(handshake, setup, datagram) ||
+        (setup->type == MRC_SETUP_COOKIE && handshake->answered_cookie) ||
+        (setup->type == MRC_SETUP_ACCEPT &&
+         !(read_params(&connection->peer_params, setup) &&
+           is_wanted(handshake->instance, connection->peer_params.instance))))
         return;
     connection->route = datagram->route;
-    connection->paths.peer_port = setup->own_port;
-    if (setup->type == MRC_COOKIE) {
+    connection->qp.peer_port = setup->own_port;
+    if (setup->type == MRC_SETUP_COOKIE) {
         connection->confined = mrc_route_is_tunnel(&connection->engine->context, &connection->route) &&
                                !names_other_ways(connection);
         memcpy(handshake->cookie, setup->body, MRC_COOKIE_SIZE);
         handshake->has_cookie = handshake->answered_cookie = true;
-        send_offer(connection, MRC_CONNECT, setup->attempt, &connection->route);
+        send_params(connection, MRC_SETUP_CONNECT, setup->attempt, &connection->route);
         return;
     }
-    connection->confined |= connection->peer_offer.confined;
+    connection->confined |= connection->peer_params.confined;
     connection->peer_tag = setup->source_tag;
-    connection->paths.peer_id = setup->sqp;
-    handshake->rtt = mrc_connection_now(connection) - handshake->sent_at;
+    connection->qp.peer_id = setup->sqp;
+    handshake->rtt = mrc_conn_now(connection) - handshake->sent_at;
     handshake->attempts = 0;
     handshake->refusal = MRC_END_NO_ANSWER;
-    if (connection->peer_offer.authenticated != connection->engine->context.config.authenticated)
-        mrc_connection_end(connection, MRC_END_SECRET_MISMATCH, MRC_END_QUIETLY);
-    else if (connection->peer_offer.authenticated)
-        ask_for_proofs(connection);
+    if (connection->peer_params.authenticated != mrc_engine_has_secret(connection->engine))
+        mrc_conn_end(connection, MRC_END_SECRET_MISMATCH, MRC_END_QUIETLY);
+    else if (connection->peer_params.authenticated)
+        mrc_auth_start(connection);
     else
-        mrc_connection_trust(connection);
+        mrc_conn_trust(connection);
 }
 
-/* In constant time. Only the first proof received is ever compared, so a challenge allows one guess. */
-static bool proof_is_right(const struct mrc_handshake *handshake) {
-    uint8_t difference = 0;
-    for (size_t index = 0; index < MRC_PROOF_SIZE; index++)
-        difference |= handshake->expected_proof[index] ^ handshake->received_proof[index];
-    return difference == 0;
-}
-
-static void judge_proof(struct mrc_connection *connection, uint8_t attempt, const struct mrc_route *route) {
-    struct mrc_handshake *handshake = &connection->handshake;
-    if (!handshake->has_proofs || !handshake->has_received_proof)
-        return;
-    if (proof_is_right(handshake)) {
-        if (!connection->dialled)
-            send_proof(connection, attempt, route);
-        if (connection->phase == MRC_PROVING)
-            mrc_connection_trust(connection);
-    } else if (connection->dialled) {
-        mrc_connection_end(connection, MRC_END_WRONG_SECRET, MRC_END_QUIETLY);
-    } else {
-        connection->engine->stats.refused_connections += handshake->refusal != MRC_END_WRONG_SECRET;
-        handshake->refusal = MRC_END_WRONG_SECRET;
-        mrc_courier_tell(
-            connection,
-            (struct mrc_setup){.type = MRC_REFUSE, .reason = MRC_END_WRONG_SECRET, .attempt = attempt},
-            route);
-    }
-}
-
-void mrc_handshake_handle(struct mrc_connection *connection, const struct mrc_setup *setup,
+void mrc_handshake_handle(struct mrc_conn *connection, const struct mrc_setup *setup,
                           const struct mrc_datagram *datagram) {
     struct mrc_handshake *handshake = &connection->handshake;
     /* Once the right endpoint has sent a cookie, only it can refuse. */
-    if (setup->type == MRC_REFUSE && handshake->instance && handshake->has_cookie &&
+    if (setup->type == MRC_SETUP_REFUSE && handshake->instance && handshake->has_cookie &&
         !mrc_address_equal(&datagram->route.remote, &connection->route.remote))
         return;
-    if (setup->type == MRC_REFUSE && setup->reason == MRC_END_WRONG_ENDPOINT) {
+    if (setup->type == MRC_SETUP_REFUSE && setup->reason == MRC_END_WRONG_ENDPOINT) {
         handle_wrong_endpoint(connection, setup, datagram);
-    } else if (setup->type == MRC_REFUSE && connection->dialled && setup->reason != MRC_OPEN) {
+    } else if (setup->type == MRC_SETUP_REFUSE && connection->dialled && setup->reason != MRC_OPEN) {
         handle_refusal(connection, setup->reason);
     } else if (connection->phase == MRC_DIALLING) {
-        if (setup->type == MRC_COOKIE || setup->type == MRC_ACCEPT)
+        if (setup->type == MRC_SETUP_COOKIE || setup->type == MRC_SETUP_ACCEPT)
             handle_answer(connection, setup, datagram);
-    } else if (setup->type == MRC_PROOF && connection->engine->context.config.authenticated) {
-        if (!handshake->has_received_proof)
-            memcpy(handshake->received_proof, setup->body, MRC_PROOF_SIZE);
-        handshake->has_received_proof = true;
-        judge_proof(connection, setup->attempt, &datagram->route);
-    } else if (setup->type == MRC_RESET && connection->dialled) {
-        mrc_connection_end(connection, MRC_END_RESET, MRC_END_BY_PEER);
+    } else if (setup->type == MRC_SETUP_PROOF && mrc_engine_has_secret(connection->engine)) {
+        mrc_auth_handle_proof(connection, setup, &datagram->route);
+    } else if (setup->type == MRC_SETUP_RESET && connection->dialled) {
+        mrc_conn_end(connection, MRC_END_RESET, MRC_END_BY_PEER);
     }
 }
 
-uint32_t mrc_engine_take_challenge(struct mrc_engine *engine, uint8_t *transcript, bool *dialled) {
-    struct mrc_link *link = mrc_list_pop(&engine->challenges);
-    if (!link)
-        return 0;
-    const struct mrc_connection *connection = MRC_CONNECTION_OF(link, challenged);
-    size_t half = MRC_TRANSCRIPT_SIZE / 2;
-    uint8_t *ours = transcript + (connection->dialled ? 0 : half);
-    uint8_t *theirs = transcript + (connection->dialled ? half : 0);
-    memcpy(ours, connection->handshake.nonce, MRC_NONCE_SIZE);
-    mrc_put64(ours + MRC_NONCE_SIZE, connection->tag);
-    memcpy(theirs, connection->peer_offer.nonce, MRC_NONCE_SIZE);
-    mrc_put64(theirs + MRC_NONCE_SIZE, connection->peer_tag);
-    *dialled = connection->dialled;
-    return connection->paths.id;
-}
-
-void mrc_engine_supply_proofs(struct mrc_engine *engine, uint32_t id, const uint8_t *ours,
-                              const uint8_t *theirs) {
-    struct mrc_connection *connection = mrc_engine_find(engine, id);
-    if (!connection || connection->phase != MRC_PROVING || connection->handshake.has_proofs)
-        return;
-    struct mrc_handshake *handshake = &connection->handshake;
-    memcpy(handshake->our_proof, ours, MRC_PROOF_SIZE);
-    memcpy(handshake->expected_proof, theirs, MRC_PROOF_SIZE);
-    handshake->has_proofs = true;
-    if (connection->dialled)
-        handshake->retry_at = engine->context.now;
-    judge_proof(connection, 0, &connection->route);
-    mrc_connection_touch(connection);
-}
-
-static void send_hellos(struct mrc_connection *connection, uint8_t attempt) {
+static void send_hellos(struct mrc_conn *connection, uint8_t attempt) {
     struct mrc_handshake *handshake = &connection->handshake;
     uint8_t instance[MRC_COOKIE_SIZE];
     mrc_put64(instance, handshake->instance);
-    struct mrc_setup hello = {.type = MRC_HELLO,
+    struct mrc_setup hello = {.type = MRC_SETUP_HELLO,
                               .attempt = attempt,
-                              .dqp = connection->paths.peer_id,
-                              .sqp = connection->paths.id,
+                              .dqp = connection->qp.peer_id,
+                              .sqp = connection->qp.id,
                               .source_tag = connection->tag,
                               .body = instance,
                               .body_size = sizeof instance};
     for (unsigned index = 0; index < handshake->route_count; index++)
-        mrc_courier_send(connection->engine, &hello, &handshake->routes[index], handshake->ports[index]);
+        mrc_control_send(connection->engine, &hello, &handshake->routes[index], handshake->ports[index]);
     handshake->answered_cookie = false;
     if (handshake->has_cookie)
-        send_offer(connection, MRC_CONNECT, attempt, &connection->route);
+        send_params(connection, MRC_SETUP_CONNECT, attempt, &connection->route);
 }
 
-void mrc_handshake_run_timers(struct mrc_connection *connection) {
+void mrc_handshake_run_timers(struct mrc_conn *connection) {
+    MRC_ASSERT(connection->phase < MRC_DISCOVERING);
     struct mrc_handshake *handshake = &connection->handshake;
     const struct mrc_context *context = &connection->engine->context;
     if (context->now >= handshake->deadline) {
-        mrc_connection_end(connection, connection->dialled ? handshake->refusal : MRC_END_NO_ANSWER,
-                           MRC_END_QUIETLY);
+        mrc_conn_end(connection, connection->dialled ? handshake->refusal : MRC_END_NO_ANSWER,
+                     MRC_END_QUIETLY);
         return;
     }
     if (context->now < handshake->retry_at)
@@ -362,9 +300,8 @@ void mrc_handshake_run_timers(struct mrc_connection *connection) {
     uint8_t attempt = (uint8_t)handshake->attempts;
     if (connection->phase == MRC_DIALLING)
         send_hellos(connection, attempt);
-    else if (handshake->has_proofs)
-        send_proof(connection, attempt, &connection->route);
-    uint64_t interval = 5 * context->config.congestion.target_delay_ns
-                        << mrc_min(handshake->attempts++ / 2, 16);
+    else
+        mrc_auth_send_proof(connection, attempt, &connection->route);
+    uint64_t interval = 5 * context->config.granularity_ns << mrc_min(handshake->attempts++ / 2, 16);
     handshake->retry_at = context->now + mrc_min(interval, LONGEST_RETRY);
 }

@@ -1,24 +1,20 @@
 /* What an engine and its connections tell about themselves. */
 #include "engine/state.h"
 
-void *mrc_connection_owner(const struct mrc_connection *connection) {
-    return connection->engine->owner;
-}
-
-void mrc_connection_get_info(const struct mrc_connection *connection, struct mrc_connection_info *info) {
+void mrc_conn_get_info(const struct mrc_conn *connection, struct mrc_connection_info *info) {
     *info = (struct mrc_connection_info){.route = connection->route,
-                                         .peer_instance = connection->peer_offer.instance,
-                                         .id = connection->paths.id,
-                                         .peer_port = connection->paths.peer_port,
-                                         .ending = (uint8_t)connection->ending,
-                                         .ended_by_peer = connection->ended_by_peer,
+                                         .peer_instance = connection->peer_params.instance,
+                                         .id = connection->qp.id,
+                                         .peer_port = connection->qp.peer_port,
+                                         .close_reason = (uint8_t)connection->close_reason,
+                                         .closed_by_peer = connection->closed_by_peer,
                                          .established = connection->established};
 }
 
-void mrc_connection_get_stats(const struct mrc_connection *connection, struct mrc_connection_stats *stats,
-                              struct mrc_plane_stats *planes, struct mrc_path_stats *path_stats) {
-    const struct mrc_paths *paths = &connection->paths;
-    *stats = paths->totals;
+void mrc_conn_get_stats(const struct mrc_conn *connection, struct mrc_connection_stats *stats,
+                        struct mrc_plane_stats *planes, struct mrc_path_stats *path_stats) {
+    const struct mrc_paths *paths = &connection->qp.paths;
+    *stats = connection->qp.stats;
     stats->pending = connection->channel.pending_count;
     stats->payload = paths->payload;
     stats->plane_count = paths->plane_count;
@@ -26,34 +22,50 @@ void mrc_connection_get_stats(const struct mrc_connection *connection, struct mr
     mrc_paths_get_stats(paths, planes, path_stats);
 }
 
-const char *mrc_connection_audit(const struct mrc_connection *connection) {
-    if (!mrc_connection_is_live(connection))
+const char *mrc_conn_audit(const struct mrc_conn *connection) {
+    if (!mrc_conn_is_live(connection))
         return NULL;
-    const struct mrc_receiver *receiver = &connection->receiver;
+    const struct mrc_responder *responder = &connection->responder;
     uint32_t placed = 0;
     for (size_t word = 0; word < MRC_WINDOW_WORDS; word++)
-        placed += (uint32_t)__builtin_popcountll(receiver->placed[word]);
-    if (placed != receiver->out_of_order)
+        placed += (uint32_t)__builtin_popcountll(responder->placed[word]);
+    if (placed != responder->out_of_order)
         return "the packets held out of order";
-    if (connection->channel.outbox.mailbox_used > MRC_MAILBOX_SIZE)
+    if (connection->channel.send_queue.mailbox_used > MRC_MAILBOX_SIZE)
         return "the space in the peer's mailbox";
-    return mrc_sender_audit(&connection->sender);
+    return mrc_requester_audit(&connection->requester);
 }
 
-bool mrc_engine_has_finished(const struct mrc_engine *engine) {
-    return engine->completions.first != engine->completions.end;
-}
-
-size_t mrc_engine_take_finished(struct mrc_engine *engine, uint64_t *watches, size_t capacity) {
-    return mrc_completions_take(&engine->completions, watches, capacity);
+struct mrc_op *mrc_engine_take_finished(struct mrc_engine *engine) {
+    struct mrc_list *link = mrc_list_pop(&engine->channels.finished);
+    return link ? MRC_CONTAINER(link, struct mrc_op, pending) : NULL;
 }
 
 bool mrc_engine_has_backlog(const struct mrc_engine *engine) {
     return engine->backlog_count > 0;
 }
 
-struct mrc_context *mrc_engine_context(struct mrc_engine *engine) {
-    return &engine->context;
+uint64_t mrc_engine_long_message_packets(const struct mrc_engine *engine) {
+    return engine->context.long_message_packets;
+}
+
+void mrc_engine_log(struct mrc_engine *engine, struct mrc_log_entry entry) {
+    mrc_context_log(&engine->context, entry);
+}
+
+bool mrc_engine_take_new_events(struct mrc_engine *engine) {
+    bool any = engine->context.has_new_events;
+    engine->context.has_new_events = false;
+    return any;
+}
+
+size_t mrc_engine_get_events(const struct mrc_engine *engine, uint64_t first, struct mrc_log_entry *entries) {
+    const struct mrc_context *context = &engine->context;
+    first = mrc_max(first, mrc_sub_sat(context->event_count, MRC_MAX_EVENTS));
+    size_t count = mrc_sub_sat(context->event_count, first);
+    for (size_t index = 0; index < count; index++)
+        entries[index] = context->events[(first + index) % MRC_MAX_EVENTS];
+    return count;
 }
 
 void mrc_engine_add_stats(const struct mrc_engine *engine, struct mrc_endpoint_stats *stats) {
@@ -61,21 +73,25 @@ void mrc_engine_add_stats(const struct mrc_engine *engine, struct mrc_endpoint_s
     stats->unknown_packets += engine->stats.unknown_packets;
     stats->refused_connections += engine->stats.refused_connections;
     stats->connections += engine->by_id.count;
-    stats->regions = engine->regions.by_key.count;
+    stats->regions = engine->channels.regions.by_key.count;
+}
+
+size_t mrc_engine_count(const struct mrc_engine *engine) {
+    return engine->by_id.count;
 }
 
 size_t mrc_engine_list(const struct mrc_engine *engine, uint32_t *ids, size_t capacity) {
     size_t count = 0;
     MRC_EACH(link, &engine->members) {
-        const struct mrc_connection *connection = MRC_CONNECTION_OF(link, member);
+        const struct mrc_conn *connection = MRC_CONN_OF(link, member);
         if (count == capacity)
             break;
         if (connection->phase != MRC_ENDED)
-            ids[count++] = connection->paths.id;
+            ids[count++] = connection->qp.id;
     }
     return count;
 }
 
-struct mrc_connection *mrc_engine_find(const struct mrc_engine *engine, uint32_t id) {
+struct mrc_conn *mrc_engine_find(const struct mrc_engine *engine, uint32_t id) {
     return mrc_table_find(&engine->by_id, id);
 }

@@ -1,44 +1,39 @@
 /* The calls on receives that outlast their posting, and the copying that those can leave to be done. */
 #include "engine/state.h"
-#include "message/inbox.h"
+#include "ops/tagged.h"
 
 #include <stdlib.h>
 
-int mrc_connection_set_mode(struct mrc_connection *connection, struct mrc_op *op,
-                            enum mrc_receive_mode mode) {
-    return mrc_inbox_set_mode(&connection->channel, op, mode);
+int mrc_conn_set_mode(struct mrc_conn *connection, struct mrc_op *op, enum mrc_receive_mode mode) {
+    return mrc_tagged_set_mode(&connection->channel, op, mode);
 }
 
-int mrc_connection_claim(struct mrc_connection *connection, struct mrc_op *op) {
-    return mrc_inbox_claim(&connection->channel, op);
+int mrc_conn_claim(struct mrc_conn *connection, struct mrc_op *op) {
+    return mrc_tagged_claim(&connection->channel, op);
 }
 
-void mrc_connection_collect(struct mrc_connection *connection, struct mrc_op *op) {
-    mrc_inbox_collect(&connection->channel, op);
+void mrc_conn_collect(struct mrc_conn *connection, struct mrc_op *op) {
+    mrc_tagged_collect(&connection->channel, op);
 }
 
-bool mrc_connection_advance(struct mrc_connection *connection, const struct mrc_op *op) {
-    if (mrc_list_empty(&connection->engine->deferred.queues) || !mrc_op_is_receive(op) ||
-        !mrc_inbox_advance(&connection->channel, op))
+bool mrc_conn_advance(struct mrc_conn *connection, const struct mrc_op *op) {
+    if (mrc_list_empty(&connection->engine->channels.deferred) || !mrc_op_is_receive(op) ||
+        !mrc_tagged_advance(&connection->channel, op))
         return false;
-    mrc_connection_touch(connection);
+    mrc_conn_mark_dirty(connection);
     return true;
 }
 
-bool mrc_connection_owes_answers(const struct mrc_connection *connection) {
-    return mrc_connection_is_live(connection) && mrc_receiver_has_answers(&connection->receiver);
-}
-
 bool mrc_engine_run_deferred(struct mrc_engine *engine) {
-    if (mrc_list_empty(&engine->deferred.queues))
+    if (mrc_list_empty(&engine->channels.deferred))
         return false;
-    mrc_connection_touch(MRC_CONNECTION_OF(mrc_inbox_run_deferred(&engine->deferred), channel));
+    mrc_conn_mark_dirty(MRC_CONN_OF(mrc_tagged_run_deferred(&engine->channels), channel));
     return true;
 }
 
 void *mrc_engine_take_garbage(struct mrc_engine *engine) {
-    void *garbage = engine->deferred.garbage;
-    engine->deferred.garbage = NULL;
+    void *garbage = engine->channels.garbage;
+    engine->channels.garbage = NULL;
     return garbage;
 }
 

@@ -1,11 +1,13 @@
 /* The state of an engine and of its connections, private to this directory. */
-#ifndef MRC_STATE_H
-#define MRC_STATE_H
+#ifndef MRC_ENGINE_STATE_H
+#define MRC_ENGINE_STATE_H
 
 #include "engine/engine.h"
-#include "engine/setup.h"
-#include "engine/timers.h"
-#include "message/channel.h"
+#include "ops/channel.h"
+#include "qp/requester.h"
+#include "qp/responder.h"
+#include "util/timers.h"
+#include "wire/setup.h"
 
 enum {
     MRC_MAX_CANDIDATES = 64,
@@ -19,17 +21,17 @@ enum mrc_phase {
     MRC_PROVING,
     MRC_DISCOVERING, /* from here on the peer is trusted and its data is taken */
     MRC_ESTABLISHED,
-    MRC_FAREWELL, /* work has failed, and the peer is being told */
+    MRC_CLOSING, /* work has failed, and the peer is being told */
     MRC_ENDED
 };
 
 /* One engine of another endpoint: what its connections share. */
 struct mrc_peer {
-    struct mrc_budget budget;
-    struct mrc_link ready;           /* in the engine's round of peers */
-    struct mrc_link connections;     /* those with something to send, in their round */
-    struct mrc_connection *sentinel; /* it pings as often as if it were the only one; or NULL */
-    uint64_t asked_at;               /* when any of them sent a ping, with nothing heard since; or 0 */
+    struct mrc_peer_budget budget;
+    struct mrc_list ready;       /* in the engine's round of peers */
+    struct mrc_list connections; /* those with something to send, in their round */
+    struct mrc_conn *sentinel;   /* it pings as often as if it were the only one; or NULL */
+    uint64_t queried_at;         /* when any of them sent a ping, with nothing heard since; or 0 */
     uint64_t key, port_status_at;
     uint32_t references, ports_down;
 };
@@ -44,8 +46,8 @@ struct mrc_handshake {
     uint32_t first_psn, attempts;
     uint16_t wrong_routes; /* a bit for each that leads to some other instance */
     uint8_t route_count;
-    enum mrc_ending refusal; /* the latest reason for not getting through */
-    bool has_cookie, answered_cookie, has_proofs, has_received_proof;
+    enum mrc_close_reason refusal; /* the latest reason for not getting through */
+    bool has_cookie, answered_cookie, has_received_proof;
 };
 
 /* A pair of addresses that might be a plane. */
@@ -71,57 +73,54 @@ struct mrc_discovery {
 
 struct mrc_liveness {
     uint64_t heard_at, pinged_at, ticked_at;
-    uint64_t asked_at;       /* the first ping since anything was heard; or 0 */
+    uint64_t queried_at;     /* the first ping since anything was heard; or 0 */
     uint64_t request_at;     /* when a write or probe last arrived */
     uint64_t unreachable_at; /* ICMP says that the port is closed, and nothing has been heard since; or 0 */
     uint64_t first_refuted_at, last_refuted_at; /* a run of such reports that proved false */
     uint64_t linger_ns;                         /* how long a graceful close waits without progress */
-    uint64_t farewell_at;
-    uint8_t cursor, farewells;
+    uint64_t close_retry_at;
+    uint8_t cursor, close_attempts;
 };
 
-struct mrc_connection {
+struct mrc_conn {
     struct mrc_engine *engine;
     struct mrc_peer *peer;
-    struct mrc_link member, touched, answering, ready;
-    struct mrc_link deserted;   /* it has ended in the backlog, or its dialler has let go of it */
-    struct mrc_link waiting;    /* among the half-open, or in the backlog */
-    struct mrc_link challenged; /* its challenge has yet to be taken */
-    struct mrc_link watchers;   /* operations that wait for it to open or end */
+    struct mrc_list member, dirty, answering, ready;
+    struct mrc_list deserted; /* it has ended in the backlog, or its dialler has let go of it */
+    struct mrc_list waiting;  /* among the half-open, or in the backlog */
+    struct mrc_list waiters;  /* operations that wait for it to open or end */
     struct mrc_timer timer;
     struct mrc_assembly *assemblies; /* allocated on first use */
     struct mrc_route route;
     uint64_t tag, peer_tag;
     enum mrc_phase phase;
-    enum mrc_ending ending;
+    enum mrc_close_reason close_reason;
     bool released, told_released; /* the application has let go of it */
-    bool ending_known;            /* to the application, which then needs no word of lost work */
+    bool close_known;             /* to the application, which then needs no word of lost work */
     bool confined;                /* to the handshake's route, which is a tunnel */
-    bool dialled, held, in_backlog, ended_by_peer, established;
-    struct mrc_paths paths;
-    struct mrc_sender sender;
+    bool dialled, held, in_backlog, closed_by_peer, established;
+    struct mrc_qp qp;
+    struct mrc_carrier carrier;
+    struct mrc_requester requester;
     struct mrc_channel channel;
     struct mrc_liveness liveness;
     struct mrc_handshake handshake;
-    struct mrc_offer peer_offer;
+    struct mrc_params peer_params;
     struct mrc_discovery discovery;
-    struct mrc_receiver receiver;
+    struct mrc_responder responder;
 };
 
 struct mrc_engine {
     struct mrc_context context;
-    mrc_random_source *random;
-    void *owner;
-    struct mrc_regions regions;
-    struct mrc_completions completions;
+    struct mrc_engine_hooks hooks;
+    struct mrc_channels channels;
     struct mrc_table by_id, by_dialler_tag, peers;
-    struct mrc_link members; /* every connection, ended ones too */
-    struct mrc_link touched; /* those whose work and deadline need another look */
-    struct mrc_link answering, ready_peers;
-    struct mrc_link deserted, deserted_backlog; /* oldest first */
-    struct mrc_deferred deferred;
-    struct mrc_link half_open, backlog, challenges;
-    struct mrc_link datagrams; /* built, and waiting to be sent */
+    struct mrc_list members; /* every connection, ended ones too */
+    struct mrc_list dirty;   /* those whose work and deadline need another look */
+    struct mrc_list answering, ready_peers;
+    struct mrc_list deserted, deserted_backlog; /* oldest first */
+    struct mrc_list half_open, backlog;
+    struct mrc_list datagrams; /* built, and waiting to be sent */
     uint32_t half_open_count, backlog_count, deserted_backlog_count, datagram_count;
     uint64_t accepted_at, drop_logged_at;
     struct mrc_losses losses; /* of the connections that are no longer members */
@@ -132,25 +131,29 @@ struct mrc_engine {
     struct mrc_totals destroyed; /* what the connections that are no longer members did */
 };
 
-#define MRC_CONNECTION_OF(link, member) MRC_CONTAINER(link, struct mrc_connection, member)
+#define MRC_CONN_OF(link, member) MRC_CONTAINER(link, struct mrc_conn, member)
 
-static inline uint64_t mrc_connection_now(const struct mrc_connection *connection) {
+static inline bool mrc_engine_has_secret(const struct mrc_engine *engine) {
+    return engine->hooks.hmac;
+}
+
+static inline uint64_t mrc_conn_now(const struct mrc_conn *connection) {
     return connection->engine->context.now;
 }
 
-static inline bool mrc_connection_is_live(const struct mrc_connection *connection) {
+static inline bool mrc_conn_is_live(const struct mrc_conn *connection) {
     return connection->phase == MRC_DISCOVERING || connection->phase == MRC_ESTABLISHED;
 }
 
 /* Never in the past, since a timer that fires late is taken for a pause of this process. */
-static inline void mrc_connection_arm(struct mrc_connection *connection, uint64_t deadline) {
+static inline void mrc_conn_arm(struct mrc_conn *connection, uint64_t deadline) {
     mrc_timers_arm(&connection->engine->timers, &connection->timer,
-                   mrc_max(deadline, mrc_connection_now(connection)));
+                   mrc_max(deadline, mrc_conn_now(connection)));
 }
 
-static inline void mrc_connection_touch(struct mrc_connection *connection) {
-    if (!mrc_linked(&connection->touched))
-        mrc_link_before(&connection->engine->touched, &connection->touched);
+static inline void mrc_conn_mark_dirty(struct mrc_conn *connection) {
+    if (!mrc_linked(&connection->dirty))
+        mrc_link_before(&connection->engine->dirty, &connection->dirty);
 }
 
 #endif

@@ -1,8 +1,8 @@
 /* Sums over every connection that an engine has had, so that a monitor misses none between two looks. */
 #include "engine/totals.h"
 
-#include "core/address.h"
 #include "engine/state.h"
+#include "util/address.h"
 
 static void add_histogram(struct mrc_histogram *sum, const struct mrc_histogram *part) {
     sum->sum_ns += part->sum_ns;
@@ -53,21 +53,21 @@ static struct mrc_plane_totals *add_plane(struct mrc_totals *totals, const struc
     return plane;
 }
 
-void mrc_totals_add(struct mrc_totals *totals, const struct mrc_connection *connection) {
+void mrc_totals_add(struct mrc_totals *totals, const struct mrc_conn *connection) {
     if (!connection->established)
         return;
-    const struct mrc_paths *paths = &connection->paths;
+    const struct mrc_paths *paths = &connection->qp.paths;
     bool open = connection->phase != MRC_ENDED;
     totals->opened++;
     totals->open += open;
     totals->sum.pending += open ? connection->channel.pending_count : 0;
-    add_counts(&totals->sum, &paths->totals);
+    add_counts(&totals->sum, &connection->qp.stats);
     for (unsigned index = 0; index < paths->plane_count; index++) {
-        const struct mrc_plane_stats *part = &paths->planes[index].stats;
-        struct mrc_plane_totals *plane = add_plane(totals, part);
+        struct mrc_plane_stats part = mrc_plane_get_stats(&paths->planes[index]);
+        struct mrc_plane_totals *plane = add_plane(totals, &part);
         if (plane && open) {
-            plane->states[part->state]++;
-            plane->sum.in_flight += part->in_flight;
+            plane->states[part.state]++;
+            plane->sum.in_flight += part.in_flight;
         }
     }
 }
@@ -79,5 +79,5 @@ void mrc_engine_add_totals(const struct mrc_engine *engine, struct mrc_totals *t
     for (unsigned index = 0; index < destroyed->plane_count; index++)
         add_plane(totals, &destroyed->planes[index].sum);
     MRC_EACH(link, &engine->members)
-        mrc_totals_add(totals, MRC_CONNECTION_OF(link, member));
+        mrc_totals_add(totals, MRC_CONN_OF(link, member));
 }

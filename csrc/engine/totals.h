@@ -4,6 +4,6 @@
 #include "engine/engine.h"
 
 /* Adds nothing for a connection that was never established. */
-void mrc_totals_add(struct mrc_totals *totals, const struct mrc_connection *connection);
+void mrc_totals_add(struct mrc_totals *totals, const struct mrc_conn *connection);
 
 #endif

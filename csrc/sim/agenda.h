@@ -2,7 +2,7 @@
 #ifndef MRC_SIM_AGENDA_H
 #define MRC_SIM_AGENDA_H
 
-#include "core/base.h"
+#include "util/base.h"
 
 struct mrc_agenda_entry {
     uint64_t time;

@@ -16,7 +16,7 @@ void mrc_sim_wake(struct mrc_sim *sim, uint32_t host);
 
 /* Dials the target's address on every plane. Results are those of mrc_engine_connect. */
 int mrc_sim_connect(struct mrc_sim *sim, uint32_t source, uint32_t target, uint64_t timeout_ns,
-                    struct mrc_connection **connection);
+                    struct mrc_conn **connection);
 
 /* Makes mrc_sim_run return MRC_SIM_STOPPED or MRC_SIM_NO_MEMORY after the present event. */
 void mrc_sim_stop(struct mrc_sim *sim, enum mrc_sim_outcome outcome);

@@ -1,4 +1,4 @@
-/* A simulated host: the driver loop of engine.h, with an inbox for a socket and ports for NICs. */
+/* A simulated host: the driver loop of engine.h, with a queue for a socket and ports for NICs. */
 #include "sim/network.h"
 
 #include <stdlib.h>
@@ -24,7 +24,8 @@ bool mrc_sim_host_init(struct mrc_sim *sim, uint32_t index) {
     config.port = MRC_SIM_PORT;
     config.listening = true;
     mrc_sim_assign_evs(sim, &config, &host->random_state);
-    host->engine = mrc_engine_create(&config, draw_random, host);
+    host->engine =
+        mrc_engine_create(&config, &(struct mrc_engine_hooks){.owner = host, .random = draw_random});
     if (!host->engine)
         return false;
     for (unsigned plane = 0; plane < sim->config.planes; plane++)
@@ -55,7 +56,7 @@ static struct mrc_route route_between(const struct mrc_sim *sim, uint32_t local,
 }
 
 int mrc_sim_connect(struct mrc_sim *sim, uint32_t source, uint32_t target, uint64_t timeout_ns,
-                    struct mrc_connection **connection) {
+                    struct mrc_conn **connection) {
     struct mrc_route routes[MRC_MAX_PLANES];
     uint16_t ports[MRC_MAX_PLANES];
     for (unsigned plane = 0; plane < sim->config.planes; plane++) {
@@ -81,15 +82,15 @@ void mrc_sim_wake(struct mrc_sim *sim, uint32_t host) {
 void mrc_sim_host_accept(struct mrc_sim *sim, struct mrc_sim_packet *packet) {
     struct mrc_sim_host *host = &sim->hosts[packet->target];
     uint32_t limit = sim->config.engine.receive_buffer;
-    if (limit && host->inbox.bytes + packet->size > limit) {
+    if (limit && host->socket.bytes + packet->size > limit) {
         sim->counters.socket_drops++;
         host->overflowed = true;
         free(packet);
         return;
     }
     packet->arrived_at = mrc_sim_now(sim);
-    host->inbox.bytes += packet->size;
-    mrc_sim_queue_push(&host->inbox, packet);
+    host->socket.bytes += packet->size;
+    mrc_sim_queue_push(&host->socket, packet);
     if (host->paused)
         sim->counters.waited_for_pause++;
     else if (!sim->config.wake_ns && !sim->config.wake_jitter_ns)
@@ -107,7 +108,7 @@ static bool can_follow(const struct mrc_sim_packet *first, size_t size, const st
 }
 
 static void receive_datagram(struct mrc_sim *sim, struct mrc_sim_host *host) {
-    const struct mrc_sim_packet first = *host->inbox.first;
+    const struct mrc_sim_packet first = *host->socket.first;
     struct mrc_datagram datagram = {.route = route_between(sim, host->index, first.source, first.plane),
                                     .data = sim->buffer,
                                     .stride = first.size,
@@ -116,25 +117,21 @@ static void receive_datagram(struct mrc_sim *sim, struct mrc_sim_host *host) {
                                     .source_port = first.source_port,
                                     .traffic_class = first.traffic_class};
     do {
-        struct mrc_sim_packet *packet = mrc_sim_queue_pop(&host->inbox);
+        struct mrc_sim_packet *packet = mrc_sim_queue_pop(&host->socket);
         mrc_sim_packet_unpack(packet, datagram.data + datagram.size);
         datagram.size += packet->size;
         free(packet);
         uint32_t checksum = mrc_get32(datagram.data + datagram.size - 4);
         sim->counters.trace = mrc_mix(sim->counters.trace + sim->now) + checksum;
         sim->counters.delivered++;
-    } while (sim->config.coalesce && can_follow(&first, datagram.size, host->inbox.first));
-    host->inbox.bytes -= datagram.size;
+    } while (sim->config.coalesce && can_follow(&first, datagram.size, host->socket.first));
+    host->socket.bytes -= datagram.size;
     mrc_engine_receive(host->engine, &datagram);
 }
 
-static void refuse(struct mrc_sim *sim, struct mrc_sim_host *host, const struct mrc_transmit *transmit,
-                   enum mrc_send_failure failure) {
-    sim->counters.refused++;
-    mrc_engine_send_failed(host->engine, transmit, failure);
-}
-
-static void send_burst(struct mrc_sim *sim, struct mrc_sim_host *host, const struct mrc_transmit *transmit) {
+static enum mrc_send_outcome send_burst(struct mrc_sim *sim, struct mrc_sim_host *host,
+                                        const struct mrc_burst *burst) {
+    const struct mrc_transmit *transmit = &burst->transmit;
     struct mrc_sim_packet envelope = {.source = host->index,
                                       .flow_label = transmit->flow_label,
                                       .source_port = transmit->source_port,
@@ -145,34 +142,37 @@ static void send_burst(struct mrc_sim *sim, struct mrc_sim_host *host, const str
                   (!transmit->route.device || transmit->route.device == envelope.plane + 1U);
     struct mrc_sim_port *port =
         routed ? mrc_sim_port_at(sim, MRC_SIM_HOST_TO_LEAF, envelope.plane, host->index) : NULL;
-    if (!port || port->impairments.link_down) {
-        refuse(sim, host, transmit, MRC_SEND_UNREACHABLE);
-    } else if (mrc_sim_ip_size(sim, transmit->stride) > sim->config.mtu) {
-        refuse(sim, host, transmit, MRC_SEND_TOO_BIG);
-    } else if (mrc_sim_nic_is_full(sim, port, transmit->traffic_class)) {
-        refuse(sim, host, transmit, MRC_SEND_BLOCKED);
-    } else {
-        envelope.spine = mrc_sim_choose_spine(sim, &envelope, transmit);
-        for (size_t at = 0; at < transmit->size; at += transmit->stride) {
-            size_t size = mrc_min(transmit->stride, transmit->size - at);
-            struct mrc_sim_packet *packet = mrc_sim_packet_pack(&envelope, transmit->data + at, size);
-            if (!packet) {
-                mrc_sim_stop(sim, MRC_SIM_NO_MEMORY);
-                return;
-            }
-            sim->counters.sent++;
-            mrc_sim_port_accept(sim, port, packet);
+    if (!port || port->impairments.link_down)
+        return MRC_SEND_UNREACHABLE;
+    if (mrc_sim_ip_size(sim, transmit->stride) > sim->config.mtu)
+        return MRC_SEND_TOO_BIG;
+    if (mrc_sim_nic_is_full(sim, port, transmit->traffic_class))
+        return MRC_SEND_BLOCKED;
+    envelope.spine = mrc_sim_choose_spine(sim, &envelope, burst);
+    for (size_t at = 0; at < transmit->size; at += transmit->stride) {
+        size_t size = mrc_min(transmit->stride, transmit->size - at);
+        struct mrc_sim_packet *packet = mrc_sim_packet_pack(&envelope, transmit->data + at, size);
+        if (!packet) {
+            mrc_sim_stop(sim, MRC_SIM_NO_MEMORY);
+            break;
         }
+        sim->counters.sent++;
+        mrc_sim_port_accept(sim, port, packet);
     }
+    return MRC_SEND_DONE;
 }
 
 /* False if the engine has more to send. */
 static bool transmit_all(struct mrc_sim *sim, struct mrc_sim_host *host) {
     for (unsigned bursts = 0; bursts < MAX_BURSTS_PER_TURN; bursts++) {
-        struct mrc_transmit transmit = {.data = sim->buffer};
-        if (!mrc_engine_transmit(host->engine, &transmit))
+        struct mrc_burst burst;
+        mrc_engine_flush(host->engine);
+        if (!mrc_engine_plan(host->engine, &burst))
             return true;
-        send_burst(sim, host, &transmit);
+        mrc_burst_seal(&burst, sim->buffer);
+        enum mrc_send_outcome outcome = send_burst(sim, host, &burst);
+        sim->counters.refused += outcome != MRC_SEND_DONE;
+        mrc_engine_sent(host->engine, &burst, outcome);
     }
     return false;
 }
@@ -194,10 +194,10 @@ void mrc_sim_host_turn(struct mrc_sim *sim, struct mrc_sim_host *host) {
     struct mrc_engine *engine = mrc_sim_engine(sim, host->index);
     uint32_t limit = sim->config.engine.receive_buffer;
     if (limit)
-        mrc_engine_set_pressure(engine, (double)host->inbox.bytes / limit, host->overflowed);
+        mrc_engine_set_pressure(engine, (double)host->socket.bytes / limit, host->overflowed);
     host->overflowed = false;
     mrc_garbage_free(mrc_engine_take_garbage(engine));
-    while (host->inbox.first)
+    while (host->socket.first)
         receive_datagram(sim, host);
     mrc_engine_run_timers(engine);
     if (sim->application)

@@ -44,7 +44,7 @@ void mrc_sim_destroy(struct mrc_sim *sim) {
     for (uint32_t host = 0; sim->hosts && host < sim->config.hosts; host++) {
         if (sim->hosts[host].engine)
             mrc_engine_destroy(sim->hosts[host].engine);
-        mrc_sim_queue_free(&sim->hosts[host].inbox);
+        mrc_sim_queue_free(&sim->hosts[host].socket);
     }
     for (unsigned hop = 0; hop < MRC_SIM_HOPS; hop++) {
         for (size_t index = 0; sim->ports[hop] && index < port_count(sim, hop); index++) {

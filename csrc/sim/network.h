@@ -35,7 +35,7 @@ struct mrc_sim_port {
 
 struct mrc_sim_host {
     struct mrc_engine *engine;
-    struct mrc_sim_queue inbox;
+    struct mrc_sim_queue socket;
     uint64_t random_state;
     uint64_t timer_at; /* the one timer event that counts; any other is stale */
     uint32_t index;
@@ -100,7 +100,7 @@ bool mrc_sim_locate(const struct mrc_sim *sim, const struct mrc_address *address
                     uint8_t *plane);
 void mrc_sim_assign_evs(const struct mrc_sim *sim, struct mrc_config *config, uint64_t *random_state);
 uint32_t mrc_sim_choose_spine(const struct mrc_sim *sim, const struct mrc_sim_packet *packet,
-                              const struct mrc_transmit *transmit);
+                              const struct mrc_burst *burst);
 
 /* Hands a packet that has crossed `packet->hop` to the next port, or to its host. */
 void mrc_sim_forward(struct mrc_sim *sim, struct mrc_sim_packet *packet);

@@ -2,7 +2,7 @@
 #ifndef MRC_SIM_PACKET_H
 #define MRC_SIM_PACKET_H
 
-#include "core/base.h"
+#include "util/base.h"
 
 enum {
     MRC_SIM_HEAD_SIZE = 44 /* what trimming leaves: the longest headers of a write, and an ICRC's room */

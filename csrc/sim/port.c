@@ -1,6 +1,6 @@
 /* An output port: two queues in strict priority, with tail drop, trimming and ECN. */
-#include "core/wire.h"
 #include "sim/network.h"
+#include "wire/packet.h"
 
 #include <stdlib.h>
 
@@ -68,7 +68,7 @@ static void mark(struct mrc_sim *sim, const struct mrc_sim_port *port, struct mr
     if (!config->ecn_to || ecn == 0 || ecn == MRC_ECN_CE || port->hop == MRC_SIM_HOST_TO_LEAF ||
         (port->hop == MRC_SIM_LEAF_TO_HOST && !config->ecn_last_hop))
         return;
-    uint64_t excess = mrc_excess(port->ordinary.bytes, config->ecn_from);
+    uint64_t excess = mrc_sub_sat(port->ordinary.bytes, config->ecn_from);
     if (excess && mrc_sim_below(sim, config->ecn_to - config->ecn_from) < excess) {
         packet->traffic_class |= MRC_ECN_CE;
         sim->counters.marked++;

@@ -1,9 +1,9 @@
 /* A seeded network in virtual time that drives real engines packet by packet. cffi reads this file too, so
  * it holds no macros. */
-#ifndef MRC_SIM_H
-#define MRC_SIM_H
+#ifndef MRC_SIM_SIM_H
+#define MRC_SIM_SIM_H
 
-#include "records.h"
+#include "config.h"
 
 struct mrc_sim;
 struct mrc_traffic;
@@ -116,7 +116,7 @@ struct mrc_flow_stats {
     uint64_t bytes_acknowledged, packets_sent, packets_resent, spurious_losses;
     uint64_t plane_bytes[MRC_MAX_PLANES], plane_windows[MRC_MAX_PLANES], plane_rtts_ns[MRC_MAX_PLANES];
     uint32_t retired_paths;
-    uint8_t ending; /* MRC_OPEN, or why one of its connections ended */
+    uint8_t close_reason; /* MRC_OPEN, or why one of its connections ended */
 };
 
 struct mrc_flow_completion {

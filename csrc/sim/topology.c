@@ -1,6 +1,6 @@
 /* Addresses and routes in a multi-plane Clos network of one or two tiers. */
-#include "core/address.h"
 #include "sim/network.h"
+#include "util/address.h"
 
 /* 10.PLANE.0.0/16 or fd00::PLANE:0/112, with hosts numbered from 1. */
 struct mrc_address mrc_sim_address(const struct mrc_sim *sim, uint32_t host, unsigned plane) {
@@ -29,7 +29,8 @@ void mrc_sim_assign_evs(const struct mrc_sim *sim, struct mrc_config *config, ui
 }
 
 uint32_t mrc_sim_choose_spine(const struct mrc_sim *sim, const struct mrc_sim_packet *packet,
-                              const struct mrc_transmit *transmit) {
+                              const struct mrc_burst *burst) {
+    const struct mrc_transmit *transmit = &burst->transmit;
     const struct mrc_sim_config *config = &sim->config;
     if (!config->spines)
         return 0;
@@ -41,7 +42,7 @@ uint32_t mrc_sim_choose_spine(const struct mrc_sim *sim, const struct mrc_sim_pa
     uint64_t ends = (uint64_t)packet->source << 40 | (uint64_t)packet->target << 8 | packet->plane;
     uint64_t entropy = (uint64_t)packet->flow_label << 16 | packet->source_port;
     if (config->routing == MRC_SIM_PINNED)
-        entropy = transmit->connection;
+        entropy = burst->connection;
     return (uint32_t)(mrc_mix(mrc_mix(mrc_mix(config->seed) ^ ends) + entropy) % config->spines);
 }
 

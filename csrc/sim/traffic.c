@@ -1,19 +1,16 @@
 /* Flows of writes between simulated hosts, and the times at which they complete. */
-#include "core/region.h"
 #include "sim/application.h"
 
 #include <stdlib.h>
 
 enum {
-    TARGET_KEY = MRC_FIRST_REGION_KEY,
-    WATCH_BATCH = 64
+    TARGET_KEY = MRC_FIRST_REGION_KEY
 };
 
-/* An operation's `watch` is the address of this. */
 struct request {
     struct mrc_op op;
     struct flow *flow; /* NULL for a notification */
-    struct mrc_connection *connection;
+    struct mrc_conn *connection;
     struct request *next; /* among notifications */
     uint32_t slot;
 };
@@ -55,9 +52,9 @@ static void retire(struct mrc_traffic *traffic, struct flow *flow) {
 
 static bool post(struct mrc_traffic *traffic, struct request *request, struct mrc_op op) {
     request->op = op;
-    request->op.watch = (uintptr_t)request;
-    int status = mrc_connection_post(request->connection, &request->op);
-    if (status != MRC_OK && status != MRC_E_ENDED)
+    request->op.user = 1;
+    int status = mrc_conn_post(request->connection, &request->op);
+    if (status != MRC_OK && status != MRC_E_CLOSED)
         mrc_sim_stop(traffic->sim, MRC_SIM_NO_MEMORY);
     return status == MRC_OK;
 }
@@ -141,7 +138,7 @@ static void finished(struct mrc_traffic *traffic, struct request *request) {
         mrc_sim_stop(traffic->sim, MRC_SIM_STOPPED);
 }
 
-static void adopt(struct mrc_traffic *traffic, struct mrc_connection *connection) {
+static void adopt(struct mrc_traffic *traffic, struct mrc_conn *connection) {
     if (!traffic->notifies)
         return;
     struct request *request = malloc(sizeof *request);
@@ -157,12 +154,10 @@ static void adopt(struct mrc_traffic *traffic, struct mrc_connection *connection
 static void take_turn(void *owner, uint32_t host) {
     struct mrc_traffic *traffic = owner;
     struct mrc_engine *engine = mrc_sim_engine(traffic->sim, host);
-    for (struct mrc_connection *connection; (connection = mrc_engine_accept(engine));)
+    for (struct mrc_conn *connection; (connection = mrc_engine_accept(engine));)
         adopt(traffic, connection);
-    uint64_t watches[WATCH_BATCH];
-    for (size_t count; (count = mrc_engine_take_finished(engine, watches, WATCH_BATCH));)
-        for (size_t index = 0; index < count; index++)
-            finished(traffic, (void *)(uintptr_t)watches[index]); // NOLINT(performance-no-int-to-ptr)
+    for (struct mrc_op *op; (op = mrc_engine_take_finished(engine));)
+        finished(traffic, MRC_CONTAINER(op, struct request, op));
 }
 
 static bool dial(struct mrc_traffic *traffic, struct flow *flow, uint64_t timeout_ns) {
@@ -266,25 +261,25 @@ void mrc_traffic_get_progress(const struct mrc_traffic *traffic, uint64_t *bytes
         bytes[index] = 0;
         for (const struct request *request = flow->dials; request < flow->stripes; request++) {
             struct mrc_connection_stats stats;
-            mrc_connection_get_stats(request->connection, &stats, NULL, NULL);
+            mrc_conn_get_stats(request->connection, &stats, NULL, NULL);
             bytes[index] += stats.bytes_acknowledged;
         }
     }
 }
 
-static void add_connection(struct mrc_flow_stats *sum, const struct mrc_connection *connection) {
+static void add_connection(struct mrc_flow_stats *sum, const struct mrc_conn *connection) {
     struct mrc_connection_stats stats;
     struct mrc_connection_info info;
     struct mrc_plane_stats planes[MRC_MAX_PLANES];
     struct mrc_path_stats paths[MRC_MAX_EVS];
-    mrc_connection_get_stats(connection, &stats, planes, paths);
-    mrc_connection_get_info(connection, &info);
+    mrc_conn_get_stats(connection, &stats, planes, paths);
+    mrc_conn_get_info(connection, &info);
     sum->bytes_acknowledged += stats.bytes_acknowledged;
     sum->packets_sent += stats.packets_sent;
     sum->packets_resent += stats.packets_resent;
     sum->spurious_losses += stats.spurious_losses;
-    if (info.ending != MRC_OPEN)
-        sum->ending = info.ending;
+    if (info.close_reason != MRC_OPEN)
+        sum->close_reason = info.close_reason;
     for (unsigned index = 0; index < stats.plane_count; index++) {
         unsigned plane = (planes[index].route.device - 1) % MRC_MAX_PLANES;
         sum->plane_bytes[plane] += planes[index].bytes_acknowledged;

@@ -6,7 +6,7 @@ from typing import Any
 from mrc import Connection, Endpoint, Transfer
 from mrc._collectives import records, tags
 from mrc._errors import Error
-from mrc._operation import wait_any
+from mrc._transport import wait_any
 
 _MAX_PENDING = 4096
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from mrc._memory import byte_view
+from mrc._transport import byte_view
 
 Bytes = NDArray[np.uint8]
 

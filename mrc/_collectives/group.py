@@ -16,7 +16,7 @@ from mrc._collectives.launch import Launch
 from mrc._collectives.rendezvous import exchange_addresses, reserve_port
 from mrc._collectives.shared_endpoint import SharedEndpoint
 from mrc._collectives.timers import Deadline
-from mrc._timeouts import Timeout
+from mrc._transport import Timeout
 
 A = TypeVar("A")
 

@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 
 from mrc._collectives.failures import Failure, Reported
 from mrc._collectives.timers import Deadline
-from mrc._timeouts import SLICE_NS, Timeout
+from mrc._transport import SLICE_NS, Timeout
 
 T = TypeVar("T")
 

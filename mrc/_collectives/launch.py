@@ -3,7 +3,7 @@
 import os
 from typing import NamedTuple
 
-from mrc._environment import default_port
+from mrc._transport import default_port
 
 MAX_RANKS = 1024  # all of them fit in one endpoint's backlog
 VARIABLES = ("RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")

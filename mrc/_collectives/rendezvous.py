@@ -19,8 +19,8 @@ from mrc._collectives.acceptor import Acceptor
 from mrc._collectives.best_effort import close_quietly, send_quietly
 from mrc._collectives.launch import Launch
 from mrc._collectives.timers import Deadline
-from mrc._environment import endpoint_options
 from mrc._errors import ConnectError, ConnectionClosed, PeerLost
+from mrc._transport import endpoint_options
 from mrc._util.text import printable
 
 _PATHS = 16

@@ -16,8 +16,8 @@ from mrc._collectives.acceptor import Acceptor
 from mrc._collectives.best_effort import close_quietly
 from mrc._collectives.launch import MAX_RANKS, data_port
 from mrc._collectives.timers import Deadline
-from mrc._environment import endpoint_options
 from mrc._errors import ConnectError
+from mrc._transport import endpoint_options, handle_of
 from mrc._util.text import printable
 
 _MAX_UNCLAIMED = 4096
@@ -40,7 +40,7 @@ class SharedEndpoint:
     def __init__(self, **given: Any) -> None:
         options = endpoint_options(**given)
         self.endpoint = Endpoint(data_port(), **options)
-        self.peer_timeout = self.endpoint._engine.peer_timeout
+        self.peer_timeout = handle_of(self.endpoint).peer_timeout
         self._loopback = "" if options.keys() & {"interfaces", "profile"} else _loopback_identity()
         self._pid = os.getpid()
         self._references = 1

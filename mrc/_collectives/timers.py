@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable
 
 from mrc import Connection
-from mrc._timeouts import Timeout, seconds
+from mrc._transport import Timeout, seconds
 
 _SAMPLE_SECONDS = 0.25
 

@@ -20,7 +20,7 @@ _NAME = re.compile(r"@(mrc/(\d+)/(\d+)/[0-9a-f]+)$")
 
 
 class Busy(Error):
-    """The process is stopped, or holds the GIL. Its transfers may be going on."""
+    """The process is stopped, or too busy to answer."""
 
 
 class Listing(NamedTuple):

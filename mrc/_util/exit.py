@@ -9,6 +9,8 @@ from typing import TypeAlias
 
 Hook: TypeAlias = Callable[[BaseException | None], None]
 
+_THREAD = "mrc-exit"
+
 _hooks: dict[Hook, None] = {}
 _watched_workers: set[int] = set()
 
@@ -18,11 +20,13 @@ def at_exit(hook: Hook) -> None:
     _hooks.setdefault(hook)
     multiprocessing = sys.modules.get("multiprocessing")
     if multiprocessing and multiprocessing.parent_process() and os.getpid() not in _watched_workers:
-        from multiprocessing.util import Finalize
+        from multiprocessing.util import Finalize, is_exiting
 
         # A forked worker ends with os._exit, which skips atexit.
         _watched_workers.add(os.getpid())
         Finalize(None, _finish_worker, exitpriority=0)
+        if is_exiting():  # this thread has outlived the worker's function, and the finalizers
+            _finish_after_threads(None)
 
 
 def cancel_at_exit(hook: Hook) -> None:
@@ -30,8 +34,12 @@ def cancel_at_exit(hook: Hook) -> None:
 
 
 def _awaited_threads() -> list[threading.Thread]:
-    ours = (threading.current_thread(), threading.main_thread())
-    return [thread for thread in threading.enumerate() if not thread.daemon and thread not in ours]
+    main = threading.main_thread()
+    return [
+        each
+        for each in threading.enumerate()
+        if not each.daemon and each is not main and each.name != _THREAD
+    ]
 
 
 def _run_hooks(cause: BaseException | None) -> None:
@@ -48,10 +56,14 @@ def _run_after_threads(cause: BaseException | None) -> None:
     _run_hooks(cause)
 
 
+def _finish_after_threads(cause: BaseException | None) -> None:
+    threading.Thread(target=_run_after_threads, args=(cause,), name=_THREAD, daemon=False).start()
+
+
 def _finish_worker() -> None:
     """Threads may outlive the worker's function, and some are told to stop only after this returns."""
     if _awaited_threads():
-        threading.Thread(target=_run_after_threads, args=(sys.exception(),), name="mrc-exit").start()
+        _finish_after_threads(sys.exception())
     else:
         _run_hooks(sys.exception())
 

@@ -2,15 +2,10 @@
 
 import asyncio
 import itertools
-import select
 from collections.abc import Callable
+from typing import Any
 
-from mrc._engine import Engine
-from mrc._link import Link
-from mrc._native import OK, PENDING, CData, failure, ffi, lib
-
-_BATCH = 256
-_poll, _watch = lib.mrc_poll, lib.mrc_watch
+from mrc._transport import CompletionQueue, EndpointHandle, Transfer
 
 
 def wake(futures: list[asyncio.Future[None]]) -> None:
@@ -23,64 +18,50 @@ class Reactor:
     """The loop reads the endpoint's socket itself, so a small message needs no hand-off between threads.
     Timers stay with the engine's thread, which also takes over whenever the loop is busy."""
 
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
-        self._handle = engine.handle
+    def __init__(self, endpoint: EndpointHandle) -> None:
+        self.endpoint = endpoint
         self._loop: asyncio.AbstractEventLoop | None = None
-        self._waiting: dict[int, list[asyncio.Future[None]]] = {}  # by `id`, of pending operations only
+        self._queue: CompletionQueue | None = None
+        self._waiting: dict[int, list[asyncio.Future[None]]] = {}  # by `id`, of pending transfers only
         self._accepting: list[asyncio.Future[None]] = []
-        self._readable: select.epoll | None = None
-        self._finished = ffi.new("uint64_t[]", _BATCH)
+        self._backlog = -1
         self._stopped = False
 
     def _attach(self, loop: asyncio.AbstractEventLoop) -> None:
-        if self._engine.is_inherited():
-            raise failure(lib.MRC_E_FORKED, "wait")
+        backlog = self.endpoint.accept_fd()  # it raises in a forked child
         if self._loop is not None and self._loop.is_running():
             raise RuntimeError("the endpoint is in use on another event loop")
         self._detach()
         self._waiting.clear()
         self._accepting.clear()
-        # The loop is not given the socket itself: libuv stops watching one for good at its first ICMP error.
-        self._readable = readable = select.epoll()
-        for descriptor in (self._engine.signals.finished, self._engine.signals.socket):
-            if descriptor >= 0:
-                readable.register(descriptor, select.EPOLLIN)
-        self._loop = loop
-        loop.add_reader(readable.fileno(), self._collect)
+        self._queue = self._queue or CompletionQueue(self.endpoint)
+        self._loop, self._backlog = loop, backlog
+        loop.add_reader(self._queue.descriptor, self._collect)
 
     def _detach(self) -> None:
         loop, self._loop = self._loop, None
-        readable, self._readable = self._readable, None
-        if readable is None:
-            return
-        if loop is not None and not loop.is_closed():
-            loop.remove_reader(readable.fileno())
-            loop.remove_reader(self._engine.signals.backlog)
-        readable.close()
+        if loop is not None and not loop.is_closed() and self._queue is not None:
+            loop.remove_reader(self._queue.descriptor)
+            loop.remove_reader(self._backlog)
 
     def _collect(self) -> None:
-        finished, waiting = self._finished, self._waiting
-        for index in range(_poll(self._handle, finished, _BATCH)):
-            wake(waiting.pop(finished[index], []))
+        for key in self._queue.poll() if self._queue else ():
+            wake(self._waiting.pop(key, []))
 
-    def finishing(self, link: Link, op: CData) -> asyncio.Future[None] | None:
-        """A future for when `op` has finished, or None if it has. Pass it to `forget` if it is cancelled."""
+    def finishing(self, transfer: Transfer[Any]) -> asyncio.Future[None] | None:
+        """A future for when a pending transfer has finished, or None if it has. Pass it to `forget` after."""
         loop = asyncio.get_running_loop()
         if loop is not self._loop and not self._stopped:
             self._attach(loop)
-        status = _watch(link.handle, op, id(op), not self._waiting)
-        if status != PENDING:
-            if status < OK and status != op.status:
-                raise failure(status, "wait")
+        if self._queue is None or not self._queue.watch(transfer):
             return None
         future = loop.create_future()
-        self._waiting.setdefault(id(op), []).append(future)
+        self._waiting.setdefault(id(transfer), []).append(future)
         return future
 
-    def forget(self, op: CData, future: asyncio.Future[None]) -> bool:
-        """Returns whether another task still waits for `op`."""
-        futures = self._waiting.get(id(op), [])
+    def forget(self, transfer: Transfer[Any], future: asyncio.Future[None]) -> bool:
+        """Returns whether another task still waits for the transfer."""
+        futures = self._waiting.get(id(transfer), [])
         if future in futures:
             futures.remove(future)
         return bool(futures)
@@ -92,13 +73,13 @@ class Reactor:
             self._attach(loop)
         future = loop.create_future()
         self._accepting.append(future)
-        loop.add_reader(self._engine.signals.backlog, wake, self._accepting)
+        loop.add_reader(self._backlog, wake, self._accepting)
         try:
             await future
         finally:
             self._accepting.remove(future)
             if not self._accepting and self._loop is loop:
-                loop.remove_reader(self._engine.signals.backlog)
+                loop.remove_reader(self._backlog)
 
     def stop(self) -> None:
         """Lets go of the descriptors, which must come before they close. Every waiter looks again."""
@@ -107,11 +88,12 @@ class Reactor:
             wake([*self._accepting, *itertools.chain.from_iterable(self._waiting.values())])
         self._waiting.clear()
         self._detach()
+        self._queue = None
 
     def stop_then(self, callback: Callable[[], None]) -> None:
         """For a finalizer, which may run in any thread."""
         loop = self._loop
-        if self._engine.is_inherited():
+        if self.endpoint.is_inherited():
             return
         if loop is None or loop.is_closed():
             callback()

@@ -8,11 +8,9 @@ posted or awaited. It then gives its message to that one, and is posted anew if 
 import asyncio
 import itertools
 import weakref
-from typing import Any
+from typing import Any, cast
 
-from mrc import _receive
-from mrc._link import Link
-from mrc._native import PENDING
+from mrc import _transport
 from mrc.aio._reactor import Reactor
 from mrc.aio._transfer import T_co, Transfer
 
@@ -22,7 +20,8 @@ _serials = itertools.count()
 class Receives:
     """One connection's receives that are awaited, and those whose task was cancelled, by tag."""
 
-    def __init__(self) -> None:
+    def __init__(self, connection: _transport.Connection) -> None:
+        self.connection = connection
         self.awaited: dict[int, dict[asyncio.Future[None], int]] = {}
         # Each set lasts as long as one of its members holds it.
         self.unwanted = weakref.WeakValueDictionary[int, weakref.WeakSet[Receive[Any]]]()
@@ -31,20 +30,22 @@ class Receives:
 
 class Receive(Transfer[T_co]):
     __slots__ = ("_among", "_into", "_receives", "_serial", "_tag", "_withdrawn")
-    _transfer: _receive.Receive[T_co]
+    _transfer: _transport.Receive[T_co]
 
-    def __init__(self, reactor: Reactor, link: Link, receives: Receives, into: object, tag: int) -> None:
+    def __init__(self, reactor: Reactor, receives: Receives, into: object, tag: int) -> None:
         self._reactor = reactor
         self._receives = receives
         self._steps = None
         self._into = into
         self._tag = tag
         self._among: weakref.WeakSet[Receive[Any]] | None = None
-        self._post(link)
+        self._post()
 
-    def _post(self, link: Link) -> None:
+    def _post(self) -> None:
         self._serial = next(_serials)
-        self._transfer = link.recv(self._into, self._tag)
+        self._transfer = cast(
+            "_transport.Receive[T_co]", self._receives.connection.recv(self._into, self._tag)
+        )
         self._withdrawn = False
         if self._receives.has_unwanted:
             self._displace_earlier()
@@ -58,7 +59,7 @@ class Receive(Transfer[T_co]):
 
     def _withdraw(self) -> None:
         self._wanted()
-        self._withdrawn = self._transfer._op.status >= PENDING and self._transfer.cancel()
+        self._withdrawn = self._transfer.park() and self._transfer.cancel()
 
     def _wanted(self) -> None:
         if self._among is not None:
@@ -68,7 +69,7 @@ class Receive(Transfer[T_co]):
     def _resume(self) -> None:
         self._wanted()
         if self._withdrawn:
-            self._post(self._transfer._link)
+            self._post()
         elif self._receives.has_unwanted:
             self._displace_earlier()
 
@@ -76,8 +77,8 @@ class Receive(Transfer[T_co]):
         if self._withdrawn or self._receives.has_unwanted:
             self._resume()
         transfer = self._transfer
-        while transfer._op.status == PENDING or not transfer.poll():
-            if future := self._reactor.finishing(transfer._link, transfer._op):
+        while not transfer.poll():
+            if future := self._reactor.finishing(transfer):
                 self._receives.awaited.setdefault(self._tag, {})[future] = self._serial
                 return future
         self._into = None

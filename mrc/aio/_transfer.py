@@ -7,10 +7,8 @@ import types
 from collections.abc import Awaitable, Coroutine, Generator
 from typing import Any, TypeVar
 
-from mrc import _operation
-from mrc._link import Link
-from mrc._native import PENDING, CData
-from mrc._timeouts import Timeout, seconds
+from mrc import _transport
+from mrc._transport import Timeout, is_pending, not_done, seconds
 from mrc.aio._reactor import Reactor, wake
 
 T = TypeVar("T")
@@ -26,17 +24,15 @@ async def within(timeout: Timeout, work: Awaitable[T], error: TimeoutError) -> T
         raise error from None
 
 
-async def ask(reactor: Reactor, link: Link, kind: int, name: str | None = None) -> CData:
-    """Posts a question and awaits it. If the task is cancelled, what it had taken goes back."""
-    op, memory = link.question(kind, name)
+async def answer(reactor: Reactor, query: _transport.Transfer[T]) -> T:
+    """Awaits an operation that has no handle. If the task is cancelled, what it had taken goes back."""
     try:
-        link.post(op, memory)
-        while future := reactor.finishing(link, op):  # even if it has finished: the ACK must have left
+        while is_pending(query) and (future := reactor.finishing(query)):
             await future
     except BaseException:
-        link.withdraw(op)
+        query.cancel()
         raise
-    return link.answered(op)
+    return query.wait()
 
 
 @types.coroutine
@@ -49,7 +45,7 @@ class Transfer(Coroutine[Any, Any, T_co]):
 
     __slots__ = ("__weakref__", "_reactor", "_steps", "_transfer")
 
-    def __init__(self, reactor: Reactor, transfer: _operation.Transfer[T_co]) -> None:
+    def __init__(self, reactor: Reactor, transfer: _transport.Transfer[T_co]) -> None:
         self._reactor = reactor
         self._transfer = transfer
         self._steps: Generator[Any, Any, T_co] | None = None
@@ -88,21 +84,20 @@ class Transfer(Coroutine[Any, Any, T_co]):
                 if timer is not None:
                     timer.cancel()
             self._woken(future)
-            if timer is not None and time.monotonic() >= deadline and self._transfer._op.status == PENDING:
+            if timer is not None and time.monotonic() >= deadline and is_pending(self._transfer):
                 self._timed_out()
-                link, op = self._transfer._link, self._transfer._op
+                late = not_done(self._transfer, duration).args
                 del self
-                raise link.not_done(op, duration)
+                raise TimeoutError(*late)
         return self._transfer.wait()
 
     def _sleep(self) -> asyncio.Future[None] | None:
         """What to wait on, or None once the result is there."""
-        op = self._transfer._op
-        return self._reactor.finishing(self._transfer._link, op) if op.status == PENDING else None
+        return self._reactor.finishing(self._transfer) if is_pending(self._transfer) else None
 
     def _woken(self, future: asyncio.Future[None]) -> bool:
         """Returns whether another task still waits."""
-        return self._reactor.forget(self._transfer._op, future)
+        return self._reactor.forget(self._transfer, future)
 
     def _timed_out(self) -> None:
         """`wait` is about to raise TimeoutError."""

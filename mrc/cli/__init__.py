@@ -19,6 +19,7 @@ _COMMANDS = {
     "top": "watch the planes and paths of a running process",
     "map": "probe every path and locate the bad link",
     "sim": "run the real core on a simulated cluster",
+    "env": "print the shell commands that set up building against the C library",
     "plan": "size a multi-plane Clos network",
 }
 

@@ -9,11 +9,8 @@ import threading
 from collections.abc import Iterable
 from typing import Self, TextIO
 
-from mrc._endpoint import BaseEndpoint
-from mrc._events import plain_event
-from mrc._snapshot import Record, snapshot
-from mrc._timeouts import Timeout, seconds
-from mrc.telemetry._source import checked_limits, engine_of
+from mrc._transport import BaseEndpoint, Record, Timeout, handle_of, seconds
+from mrc.telemetry._source import checked_limits
 
 logger = logging.getLogger("mrc")
 
@@ -59,7 +56,7 @@ class JsonLinesWriter:
         connections: int = 32,
         paths: int = 0,
     ) -> None:
-        self._engine = engine_of(endpoint)
+        self._handle = handle_of(endpoint)
         self._connections, self._paths = checked_limits(connections, paths)
         self._interval = seconds(interval)
         if self._interval < _SHORTEST_INTERVAL:
@@ -90,8 +87,8 @@ class JsonLinesWriter:
 
     def _append(self) -> None:
         serial = self._formatter.serial
-        events = map(plain_event, self._engine.events.after(serial))
-        reading = snapshot(self._engine, connections=self._connections, paths=self._paths)
+        events = self._handle.events(serial)
+        reading = self._handle.snapshot(connections=self._connections, paths=self._paths)
         try:
             self._file.write(self._formatter.format(events, reading))
         except BaseException:
@@ -103,19 +100,19 @@ class JsonLinesWriter:
         """A full disk may not stay full, so it keeps trying, and logs each outage once."""
         failing = last = False
         while not last and not self._closed.wait(self._interval):
-            last = self._engine.closing
+            last = self._handle.closing
             try:
                 with self._lock:
                     self._append()
                 failing = False
             except (OSError, ValueError) as error:
                 if not failing:
-                    logger.warning("cannot write the telemetry of port %d: %s", self._engine.port, error)
+                    logger.warning("cannot write the telemetry of port %d: %s", self._handle.port, error)
                 failing = True
 
     def close(self) -> None:
         """Writes once more, and closes the file if it was given as a path."""
-        if self._closed.is_set() or self._engine.is_inherited():
+        if self._closed.is_set() or self._handle.is_inherited():
             return
         self._closed.set()
         if self._thread is not None:

@@ -7,14 +7,18 @@ from collections.abc import Iterable
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Self
 
-from mrc._endpoint import BaseEndpoint
-from mrc._engine import Engine
-from mrc._options import whole_number
-from mrc._snapshot import Record, snapshot
-from mrc._stats import PATH_STATES, Histogram
+from mrc._transport import (
+    PATH_STATES,
+    BaseEndpoint,
+    EndpointHandle,
+    Histogram,
+    Record,
+    handle_of,
+    whole_number,
+)
 from mrc._util.text import printable
 from mrc.telemetry import _metrics
-from mrc.telemetry._source import checked_limits, engine_of
+from mrc.telemetry._source import checked_limits
 
 if TYPE_CHECKING:
     from prometheus_client import Metric as Family
@@ -67,13 +71,13 @@ class _Scrape:
         family.add_sample(f"{family.name}_count", labels, sum(counts))
         family.add_sample(f"{family.name}_sum", labels, histogram["sum"])
 
-    def add_endpoint(self, engine: Engine, reading: Record) -> None:
-        totals, labels = reading["totals"], {"port": str(engine.port)}
+    def add_endpoint(self, handle: EndpointHandle, reading: Record) -> None:
+        totals, labels = reading["totals"], {"port": str(handle.port)}
         self.add("endpoint", _metrics.TOTALS, totals, labels)
         self.add("endpoint", _metrics.ENDPOINT, reading["endpoint"], labels)
         unlisted = max(0, totals["open"] - len(reading["connections"]))
         self.add("endpoint", [_metrics.UNLISTED], {"count": unlisted}, labels)
-        events, missed = engine.events.counts()
+        events, missed = handle.event_counts()
         for kind, count in events.items():
             self.add("endpoint", [_metrics.EVENTS], {"count": count}, {**labels, "kind": kind})
         self.add("endpoint", [_metrics.MISSED_EVENTS], {"count": missed}, labels)
@@ -106,8 +110,8 @@ class PrometheusCollector:
         if not endpoints:
             raise TypeError("expected at least one endpoint")
         self._connections, self._paths = checked_limits(connections, paths)
-        self._listed: dict[Engine, list[int]] = {engine_of(endpoint): [] for endpoint in endpoints}
-        if len({engine.port for engine in self._listed}) < len(self._listed):
+        self._listed: dict[EndpointHandle, list[int]] = {handle_of(endpoint): [] for endpoint in endpoints}
+        if len({handle.port for handle in self._listed}) < len(self._listed):
             raise ValueError("two of the endpoints have the same port, so their series would be the same")
         self._counts: _Counts = {}
         self._lock = threading.Lock()
@@ -128,12 +132,12 @@ class PrometheusCollector:
     def collect(self) -> Iterable["Family"]:
         with self._lock:
             scrape = _Scrape(self._counts)
-            for engine, listed in self._listed.items():
-                if engine.is_inherited():  # It is the parent's to report.
+            for handle, listed in self._listed.items():
+                if handle.is_inherited():  # It is the parent's to report.
                     continue
-                reading = snapshot(engine, connections=self._connections, paths=self._paths, first=listed)
+                reading = handle.snapshot(connections=self._connections, paths=self._paths, first=listed)
                 listed[:] = [connection["id"] for connection in reading["connections"]]
-                scrape.add_endpoint(engine, reading)
+                scrape.add_endpoint(handle, reading)
             self._counts = scrape.counts
         return list(scrape.families.values())
 

@@ -1,13 +1,15 @@
 import ctypes
 import errno
 import math
+import subprocess
 
 import numpy as np
 import pytest
 
 import mrc
-from mrc._environment import default_port, endpoint_options, select_interfaces
+from mrc._transport.environment import default_port, endpoint_options
 from tests.api.peers import PATIENCE
+from tests.needs import need_tools
 
 
 class OnGpu:
@@ -154,8 +156,14 @@ def test_a_malformed_address_is_named(pair, address):
         ("eth0, 10.0.0.1", ["eth0", "10.0.0.1"]),
     ],
 )
-def test_interfaces_follow_nccl_syntax(pattern, chosen):
-    assert select_interfaces(pattern, ["lo", "eth0", "eth1", "eth10", "docker0"]) == chosen
+def test_interfaces_follow_nccl_syntax(make_lab, monkeypatch, pattern, chosen):
+    need_tools("ip")
+    monkeypatch.setenv("MRC_INTERFACES", pattern)
+    with make_lab(hosts=1, planes=1).hosts[0].enter():
+        subprocess.run(["ip", "link", "delete", "p0"], check=True)
+        for name in "eth0", "eth1", "eth10", "docker0":
+            subprocess.run(["ip", "link", "add", name, "type", "bridge"], check=True)
+        assert endpoint_options()["interfaces"] == chosen
 
 
 def test_arguments_win_over_variables(monkeypatch):

@@ -3,14 +3,14 @@
 #   make -C tests/c -j2 MODE=fast   build/c/fast/{seeds,units}, for long runs
 MODE = sanitized
 OUT = ../../build/c/$(MODE)
-CSRC = ../../csrc
 
 sanitized_FLAGS = -O1 -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
 fast_FLAGS = -O2
-FLAGS = -std=gnu11 -g1 -Wall -Wextra -Wshadow -Werror -pthread -I$(CSRC) $($(MODE)_FLAGS) $(CFLAGS)
+FLAGS = -g1 -pthread $($(MODE)_FLAGS)
 
-SOURCES = $(wildcard $(CSRC)/core/*.c $(CSRC)/message/*.c $(CSRC)/engine/*.c $(CSRC)/sim/*.c)
-LIBRARY = $(SOURCES:$(CSRC)/%.c=$(OUT)/%.o)
+include ../sources.mk
+
+LIBRARY = $(call objects,$(PROTOCOL) sim)
 
 all: $(OUT)/seeds $(OUT)/units
 
@@ -19,15 +19,3 @@ $(OUT)/seeds: $(addprefix $(OUT)/tests/,seeds.o jobs.o plan.o weather.o target.o
 
 $(OUT)/units: $(addprefix $(OUT)/tests/,units.o target.o) $(LIBRARY)
 	$(CC) $(FLAGS) $^ -lm -o $@
-
-$(OUT)/tests/%.o: %.c Makefile
-	@mkdir -p $(@D)
-	$(CC) $(FLAGS) -MMD -MP -c $< -o $@
-
-$(OUT)/%.o: $(CSRC)/%.c Makefile
-	@mkdir -p $(@D)
-	$(CC) $(FLAGS) -MMD -MP -c $< -o $@
-
--include $(wildcard $(OUT)/*/*.d)
-
-.PHONY: all

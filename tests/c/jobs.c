@@ -70,7 +70,7 @@ static void deregister_region(struct world *world, struct job *job) {
     mrc_sim_wake(world->sim, world->sides[job->side ^ 1].host);
     job->registered = false;
     if (job->kind == MRC_OP_WRITE)
-        check(world, job, target_settle(&job->target, false));
+        check(world, job, target_seal(&job->target, false));
     else
         free_source(job);
 }
@@ -107,7 +107,7 @@ static void check_notification(struct world *world, struct job *job, const struc
     require(world, job, op->size == job->size, "its notification has the wrong size");
     for (struct job *earlier = world->jobs; earlier <= job; earlier++)
         if (earlier->side == job->side && earlier->kind == MRC_OP_WRITE)
-            check(world, earlier, target_settle(&earlier->target, true));
+            check(world, earlier, target_seal(&earlier->target, true));
     world->tally->notifications++;
 }
 
@@ -125,7 +125,7 @@ static void succeeded(struct world *world, struct job *job, const struct mrc_op 
     case MRC_OP_READ:
         require(world, job, !job->revoked || job->kind == MRC_OP_READ || job->whole_when_revoked,
                 "it succeeded although its region went before its bytes had landed");
-        check(world, job, target_settle(&job->target, true));
+        check(world, job, target_seal(&job->target, true));
         if (one_in(world, 2))
             deregister_region(world, job);
         ++*(job->kind == MRC_OP_READ ? &world->tally->reads : &world->tally->writes);
@@ -140,7 +140,7 @@ static void succeeded(struct world *world, struct job *job, const struct mrc_op 
                 memcpy(target_data(&job->target), op->data, op->size);
             free(op->data);
         }
-        check(world, job, target_settle(&job->target, true));
+        check(world, job, target_seal(&job->target, true));
         world->tally->sends++;
         break;
     default:
@@ -155,14 +155,14 @@ static bool may_end(const struct world *world, const struct job *job, const stru
     if (!taken || op->kind != MRC_OP_WRITE || world->halted || has_revoked_write(world, job->side))
         return is_doomed(world, job->side);
     struct mrc_connection_info info;
-    mrc_connection_get_info(own->connection, &info);
-    bool heard_farewell = info.ending == MRC_END_CLOSED || info.ending == MRC_END_ABORTED;
+    mrc_conn_get_info(own->connection, &info);
+    bool heard_close = info.close_reason == MRC_END_CLOSED || info.close_reason == MRC_END_ABORTED;
     return (own->closed && own->aborts) ||
-           (peer->closed && !(heard_farewell && job->steps[RESPONDING].succeeded));
+           (peer->closed && !(heard_close && job->steps[RESPONDING].succeeded));
 }
 
 static void receive_again(struct world *world, struct job *job) {
-    check(world, job, target_settle(&job->target, false));
+    check(world, job, target_seal(&job->target, false));
     target_reset(&job->target);
     job->steps[RESPONDING].posted = false;
     job->twist = PLAIN;
@@ -182,13 +182,13 @@ static void failed(struct world *world, struct job *job, const struct mrc_op *op
     }
     if (op->status == MRC_E_ACCESS && job->revoked)
         world->tally->refusals++;
-    else if (op->status == MRC_E_ENDED && may_end(world, job, op, taken))
+    else if (op->status == MRC_E_CLOSED && may_end(world, job, op, taken))
         world->tally->ended++;
     else
         fail(world, "job %u: an operation of kind %d failed with %d", number(world, job), op->kind,
              op->status);
     if (op->kind == MRC_OP_READ || op->kind == MRC_OP_RECEIVE_INTO)
-        check(world, job, target_settle(&job->target, false));
+        check(world, job, target_seal(&job->target, false));
 }
 
 static void finish(struct world *world, struct job *job, enum role role, bool taken) {
@@ -210,8 +210,8 @@ static void finish(struct world *world, struct job *job, enum role role, bool ta
 
 static void collect(struct world *world, uint32_t host) {
     struct mrc_engine *engine = mrc_sim_engine(world->sim, host);
-    for (uint64_t watch; mrc_engine_take_finished(engine, &watch, 1);)
-        finish(world, &world->jobs[(watch - 1) / ROLES], (watch - 1) % ROLES, true);
+    for (const struct mrc_op *op; (op = mrc_engine_take_finished(engine));)
+        finish(world, &world->jobs[(op->user - 1) / ROLES], (op->user - 1) % ROLES, true);
 }
 
 static void post(struct world *world, struct job *job, enum role role) {
@@ -219,11 +219,11 @@ static void post(struct world *world, struct job *job, enum role role) {
     step->op = allocate(sizeof *step->op);
     step->posted = true;
     describe(job, role, step->op);
-    step->op->watch = 1 + number(world, job) * ROLES + role;
+    step->op->user = 1 + number(world, job) * ROLES + role;
     note(world, "job %u: side %u posts kind %d of %" PRIu64 " bytes", number(world, job), side_of(job, role),
          step->op->kind, job->size);
     const struct side *side = &world->sides[side_of(job, role)];
-    if (mrc_connection_post(side->connection, step->op) != MRC_OK)
+    if (mrc_conn_post(side->connection, step->op) != MRC_OK)
         finish(world, job, role, false);
     collect(world, side->host);
 }
@@ -267,9 +267,9 @@ static void respond(struct world *world, unsigned side) {
 static void cancel(struct world *world, struct job *job, uint32_t host) {
     struct step *step = &job->steps[RESPONDING];
     note(world, "job %u: receive cancelled", number(world, job));
-    struct mrc_connection *connection = world->sides[job->side ^ 1].connection;
-    int status = mrc_connection_cancel(connection, step->op);
-    while (mrc_connection_advance(connection, step->op))
+    struct mrc_conn *connection = world->sides[job->side ^ 1].connection;
+    int status = mrc_conn_cancel(connection, step->op);
+    while (mrc_conn_advance(connection, step->op))
         continue;
     require(world, job, status == MRC_OK && step->op->status == MRC_E_CANCELLED, "it cannot be cancelled");
     collect(world, host);
@@ -303,8 +303,8 @@ static void inspect(struct world *world, uint32_t host) {
         }
     }
     for (unsigned side = 0; side < world->side_count; side++) {
-        const struct mrc_connection *connection = world->sides[side].connection;
-        const char *fault = connection ? mrc_connection_audit(connection) : NULL;
+        const struct mrc_conn *connection = world->sides[side].connection;
+        const char *fault = connection ? mrc_conn_audit(connection) : NULL;
         if (fault)
             fail(world, "the audit of side %u says: %s", side, fault);
     }
@@ -312,15 +312,15 @@ static void inspect(struct world *world, uint32_t host) {
 
 static void accept_all(struct world *world, uint32_t host) {
     struct mrc_engine *engine = mrc_sim_engine(world->sim, host);
-    for (struct mrc_connection *connection; (connection = mrc_engine_accept(engine));) {
+    for (struct mrc_conn *connection; (connection = mrc_engine_accept(engine));) {
         struct mrc_connection_info info;
-        mrc_connection_get_info(connection, &info);
+        mrc_conn_get_info(connection, &info);
         uint32_t dialler = mrc_get16(info.route.remote.bytes + 14) - 1U;
         struct side *side = &world->sides[1];
         while (side->host != host || side[-1].host != dialler)
             side += 2;
         if (side->connection) /* a late copy of the handshake, after the real connection has ended */
-            mrc_connection_release(connection);
+            mrc_conn_release(connection);
         else
             side->connection = connection;
     }
@@ -344,7 +344,7 @@ void take_turn(void *owner, uint32_t host) {
         if (!side->closed && is_due(world, side->close_due)) {
             note(world, "side %u %s", index, side->aborts ? "aborts" : "closes");
             side->closed = true;
-            mrc_connection_close(side->connection, side->aborts ? 0 : PATIENCE);
+            mrc_conn_close(side->connection, side->aborts ? 0 : PATIENCE);
         }
     }
     collect(world, host);
@@ -370,7 +370,7 @@ const struct job *first_unfinished(const struct world *world) {
 
 void check_memory(struct world *world) {
     for (struct job *job = world->jobs; job < world->jobs + world->job_count; job++) {
-        check(world, job, target_settle(&job->target, false));
+        check(world, job, target_seal(&job->target, false));
         for (enum role role = 0; role < ROLES; role++)
             require(world, job, !job->steps[role].op, "an operation outlived its engine's halt");
     }

@@ -1,5 +1,5 @@
 /* Draws a seed's connections and jobs. */
-#include "core/region.h"
+#include "ops/region.h"
 #include "world.h"
 
 #include <stdio.h>

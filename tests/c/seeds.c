@@ -33,10 +33,10 @@ static void describe_side(const struct world *world, unsigned side) {
     struct mrc_connection_stats stats;
     struct mrc_connection_info info;
     struct mrc_plane_stats planes[MRC_MAX_PLANES];
-    mrc_connection_get_stats(world->sides[side].connection, &stats, planes, NULL);
-    mrc_connection_get_info(world->sides[side].connection, &info);
+    mrc_conn_get_stats(world->sides[side].connection, &stats, planes, NULL);
+    mrc_conn_get_info(world->sides[side].connection, &info);
     note(world, "side %u: ending %u, %u pending, %" PRIu64 " packets sent, %" PRIu64 " resent", side,
-         info.ending, stats.pending, stats.packets_sent, stats.packets_resent);
+         info.close_reason, stats.pending, stats.packets_sent, stats.packets_resent);
     for (const struct mrc_plane_stats *plane = planes; plane < planes + stats.plane_count; plane++)
         note(world, "  plane %u: state %u, payload %u, %" PRIu64 " of %" PRIu64 " in flight, RTT %" PRIu64,
              plane->route.device - 1, plane->state, plane->payload, plane->in_flight, plane->window,
@@ -95,7 +95,7 @@ static void dial(struct world *world) {
     for (struct side *side = world->sides; side < world->sides + world->side_count; side += 2) {
         side->opened.kind = MRC_OP_OPENED;
         if (mrc_sim_connect(world->sim, side->host, side[1].host, PATIENCE, &side->connection) ||
-            mrc_connection_post(side->connection, &side->opened))
+            mrc_conn_post(side->connection, &side->opened))
             fail(world, "cannot dial");
     }
     while (one_in(world, 3))
@@ -121,10 +121,10 @@ static void ride_out_storm(struct world *world) {
 
 static bool has_lost_peer(const struct world *world, unsigned side) {
     struct mrc_connection_info info = {0};
-    for (unsigned end = side & ~1U; end <= (side | 1) && !info.ending; end++)
+    for (unsigned end = side & ~1U; end <= (side | 1) && !info.close_reason; end++)
         if (world->sides[end].connection)
-            mrc_connection_get_info(world->sides[end].connection, &info);
-    return info.ending != MRC_OPEN;
+            mrc_conn_get_info(world->sides[end].connection, &info);
+    return info.close_reason != MRC_OPEN;
 }
 
 static void finish_and_close(struct world *world) {
@@ -139,7 +139,7 @@ static void finish_and_close(struct world *world) {
             continue;
         mrc_sim_engine(world->sim, side->host);
         side->ended.kind = MRC_OP_ENDED;
-        mrc_connection_post(side->connection, &side->ended);
+        mrc_conn_post(side->connection, &side->ended);
         if (side->ended.status != MRC_PENDING && !is_doomed(world, index))
             fail(world, "side %u ended for no reason", index);
         if (index % 2 == 0 || one_in(world, 2))
@@ -155,14 +155,14 @@ static void count_and_release(struct world *world) {
         if (!side->connection)
             continue;
         struct mrc_connection_stats stats;
-        mrc_connection_get_stats(side->connection, &stats, NULL, NULL);
+        mrc_conn_get_stats(side->connection, &stats, NULL, NULL);
         world->tally->resent += stats.packets_resent;
         world->tally->duplicates_seen += stats.duplicates;
         world->tally->corruption_seen += stats.corrupt_packets;
         int32_t first = world->config.engine.first_psn;
         world->tally->wrapped += first >= 0 && first + stats.packets_sent - stats.packets_resent > 1 << 24;
         if (one_in(world, 2))
-            mrc_connection_release(side->connection);
+            mrc_conn_release(side->connection);
     }
 }
 

@@ -86,7 +86,7 @@ static const char *compare(const struct target *target, bool whole) {
     return NULL;
 }
 
-const char *target_settle(struct target *target, bool whole) {
+const char *target_seal(struct target *target, bool whole) {
     uint8_t *memory = target->memory;
     if (target->settled) {
         bool untouched = memory[0] == SETTLED && memcmp(memory, memory + 1, target->size - 1) == 0;

@@ -2,7 +2,7 @@
 #ifndef TARGET_H
 #define TARGET_H
 
-#include "core/base.h"
+#include "util/base.h"
 
 enum {
     GUARD_SIZE = 24, /* on each side */
@@ -39,6 +39,6 @@ const char *target_sample(struct target *target);
 
 /* Checks that nothing but the expected bytes has landed, and all of them if `whole`. Then overwrites
  * everything; a second call checks that it has stayed so. */
-const char *target_settle(struct target *target, bool whole);
+const char *target_seal(struct target *target, bool whole);
 
 #endif

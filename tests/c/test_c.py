@@ -11,6 +11,20 @@ import pytest
 from tests.needs import need_tools
 
 SEEDS = 2000
+CSRC = Path(__file__).parents[2] / "csrc"
+PROTOCOL = ["util", "wire", "cc", "path", "qp", "ops", "engine"]
+MAY_USE = {
+    "util": [],
+    "wire": ["util"],
+    "cc": ["util"],
+    "path": ["util", "wire", "cc"],
+    "qp": ["util", "wire", "cc", "path"],
+    "ops": ["util", "wire"],
+    "engine": ["util", "wire", "cc", "path", "qp", "ops"],
+    "os": ["util", "wire"],
+    "runtime": ["util", "wire", "engine", "os"],
+    "sim": ["util", "wire", "engine"],
+}
 
 # Memory, arithmetic and what the compiler adds. Anything else could block, read a clock or break a replay.
 ALLOWED_SYMBOLS = re.compile(
@@ -51,11 +65,43 @@ def test_a_seed_repeats_in_another_process_and_differs_from_the_next(built):
     assert first["trace"] != other["trace"]
 
 
-def test_the_protocol_makes_no_system_call_and_reads_no_clock(built):
+def symbols_of(built, layer, *flags):
     need_tools("nm")
-    objects = [path for layer in ("core", "message", "engine") for path in (built / layer).glob("*.o")]
     # The CRC asks once which instructions the processor has.
-    objects = [path for path in objects if not path.name.startswith("crc32")]
-    symbols = set(re.findall(r" U (\S+)", output_of("nm", "--undefined-only", *objects)))
+    objects = [path for path in (built / layer).glob("*.o") if not path.name.startswith("crc32")]
+    return set(re.findall(r" [A-Z] (\S+)", output_of("nm", *flags, *objects)))
+
+
+def test_the_protocol_makes_no_system_call_and_reads_no_clock(built):
+    symbols = set().union(*(symbols_of(built, layer, "--undefined-only") for layer in PROTOCOL))
     assert "calloc" in symbols
     assert {symbol for symbol in symbols if not ALLOWED_SYMBOLS.fullmatch(symbol)} == set()
+
+
+@pytest.mark.parametrize("layer", [*PROTOCOL, "sim"])
+def test_a_layer_calls_only_those_below_it(built, layer):
+    below = set().union(*(symbols_of(built, each, "--defined-only") for each in (layer, *MAY_USE[layer])))
+    used = {name for name in symbols_of(built, layer, "--undefined-only") if name.startswith("mrc_")}
+    assert {name for name in used - below if not name.startswith("mrc_crc32")} == set()
+
+
+def includes_of(layer):
+    return {
+        (path.name, header)
+        for path in (CSRC / layer).glob("*.[ch]")
+        for header in re.findall(r'#include "(\w+/[^"]+)"', path.read_text())
+    }
+
+
+@pytest.mark.parametrize("layer", MAY_USE)
+def test_a_layer_includes_only_those_below_it(layer):
+    found = includes_of(layer)
+    assert found
+    assert {each for each in found if each[1].split("/")[0] not in {layer, "mrc", *MAY_USE[layer]}} == set()
+    if layer in ("runtime", "sim"):
+        assert {header for _, header in found if header.startswith("engine/")} == {"engine/engine.h"}
+
+
+def test_only_the_engine_chooses_a_congestion_controller():
+    naming = {path for path in CSRC.rglob("*.[ch]") if "mrc_nscc" in path.read_text()}
+    assert {str(path.relative_to(CSRC)) for path in naming if path.parent.name != "cc"} == {"engine/engine.c"}

@@ -1,11 +1,13 @@
 /* The small structures, each against a plain model or known values. */
-#include "core/address.h"
-#include "core/region.h"
-#include "core/ring.h"
-#include "message/hazards.h"
+#include "ops/hazards.h"
+#include "ops/region.h"
 #include "sim/agenda.h"
 #include "sim/packet.h"
 #include "target.h"
+#include "util/address.h"
+#include "util/list.h"
+#include "util/psn.h"
+#include "util/ring.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -51,7 +53,7 @@ static void histogram_buckets_end_at_powers_of_two(void) {
 }
 
 static void lists_survive_removal_while_visited(void) {
-    struct mrc_link head, links[4] = {0};
+    struct mrc_list head, links[4] = {0};
     mrc_list_init(&head);
     for (int index = 0; index < 4; index++)
         mrc_link_before(&head, &links[index]);
@@ -176,20 +178,20 @@ static void the_checker_notices_each_misdeed(void) {
     struct target target;
     target_init(&target, sizeof data);
     target_expect(&target, 0, data, sizeof data);
-    CHECK(!target_is_whole(&target) && says(target_settle(&target, true), "not landed"));
+    CHECK(!target_is_whole(&target) && says(target_seal(&target, true), "not landed"));
     target_data(&target)[1] = data[1];
-    CHECK(says(target_settle(&target, true), "taken it back"));
+    CHECK(says(target_seal(&target, true), "taken it back"));
     target_reset(&target);
     memcpy(target_data(&target), data, sizeof data);
     CHECK(!target_sample(&target) && target_is_whole(&target));
     memcpy(target_data(&target), data, sizeof data);
-    CHECK(says(target_sample(&target), "twice") && says(target_settle(&target, true), "twice"));
+    CHECK(says(target_sample(&target), "twice") && says(target_seal(&target, true), "twice"));
     target_reset(&target);
     target_data(&target)[1] = data[0];
-    CHECK(says(target_settle(&target, false), "wrong"));
+    CHECK(says(target_seal(&target, false), "wrong"));
     target_reset(&target);
     target_data(&target)[2] = data[1];
-    CHECK(says(target_settle(&target, false), "guard"));
+    CHECK(says(target_seal(&target, false), "guard"));
     target_free(&target);
 }
 

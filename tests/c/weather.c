@@ -1,5 +1,5 @@
 /* A seed's network, and the faults that come and go on it. */
-#include "core/wire.h"
+#include "wire/packet.h"
 #include "world.h"
 
 #include <inttypes.h>
@@ -18,7 +18,8 @@ static void choose_engine(struct world *world) {
     engine->ev_count = (uint16_t)(engine->paths + PICK(world, 0, engine->paths / 4));
     engine->burst = (uint16_t)PICK(world, 1, 4, engine->burst);
     engine->receive_buffer = (uint32_t)PICK(world, 0, 0, 12000, 100000, 4 << 20);
-    engine->congestion.target_delay_ns = PICK(world, 10, 200, 2000) * MRC_MICROSECOND;
+    engine->granularity_ns = engine->congestion.target_delay_ns =
+        PICK(world, 10, 200, 2000) * MRC_MICROSECOND;
     if (one_in(world, 2))
         engine->first_psn = (int32_t)(MRC_PSN_MASK - below(world, 100));
     if (one_in(world, 3))

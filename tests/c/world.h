@@ -51,7 +51,7 @@ struct job {
 };
 
 struct side {
-    struct mrc_connection *connection;
+    struct mrc_conn *connection;
     struct mrc_op opened, ended;
     uint32_t host;
     uint64_t close_due;

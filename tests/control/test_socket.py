@@ -8,7 +8,6 @@ import socket
 import pytest
 
 import mrc
-from mrc import _control
 from mrc._tools.admin_client import Client, list_endpoints
 from tests.api.peers import PATIENCE, eventually, join
 
@@ -94,14 +93,14 @@ def test_requests_may_be_split_or_joined_and_the_sending_half_closed(dial):
     assert client.reader.read() == b""
 
 
-def test_a_client_that_does_not_read_costs_one_answer_and_holds_nobody_up(pair, dial):
-    dial().socket.sendall(b'{"command": "stats"}\n' * 190)
-    other = dial()
-    for _ in range(40):
-        assert "events" in other.ask({"command": "events"})
-    one = len(json.dumps(other.ask({"command": "stats"})))
-    waiting = [len(session.unsent) for session in list(pair.client._service._control._sessions.values())]
-    assert max(waiting) <= one
+def test_a_client_that_does_not_read_holds_nobody_up_and_is_served_no_further(dial):
+    deaf, other = dial(), dial()
+    deaf.socket.sendall(b'{"command": "stats"}\n' * 180 + b'{"command": "deny", "ev": 1, "denied": true}\n')
+    for _ in range(200):
+        assert other.ask({"command": "stats", "paths": 0})["denied"] == []
+    for _ in range(181):
+        deaf.answer()
+    assert other.ask({"command": "stats", "paths": 0})["denied"] == [1]
 
 
 def test_a_newcomer_displaces_the_client_that_has_been_idle_longest(dial):
@@ -122,16 +121,6 @@ def test_stats_lists_what_was_asked_for(pair, dial):
     ]
     assert stats["totals"]["open"] == 3
     assert len(client.ask({"command": "stats", "first": 1})["connections"]) == 3
-
-
-def test_another_user_is_refused(pair, monkeypatch):
-    left, right = socket.socketpair()
-    with left, right:
-        assert _control._peer_user(left) == os.geteuid()
-    monkeypatch.setattr(_control, "_peer_user", lambda _: os.geteuid() + 1)
-    with Client(name_of(pair.client)) as client, pytest.raises(mrc.Error, match="own user or root"):
-        client.request({"command": "deny", "ev": 1, "denied": True})
-    assert not pair.client._engine.denied
 
 
 def test_the_socket_goes_with_its_endpoint(pair):

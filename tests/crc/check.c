@@ -7,8 +7,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "core/crc32.h"
-#include "core/crc32_variant.h"
+#include "util/crc32.h"
+#include "util/crc32_variant.h"
 
 enum {
     MAX_SIZE = 1 << 17,

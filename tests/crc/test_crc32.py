@@ -14,7 +14,8 @@ from tests.needs import need_tools
 
 HERE = Path(__file__).parent
 CSRC = HERE.parents[1] / "csrc"
-FLAGS = ["-std=gnu11", "-O2", "-Wall", "-Wextra", "-Wshadow", "-Werror", "-pthread", f"-I{CSRC}"]
+FLAGS = ["-std=gnu11", "-O2", "-Wall", "-Wextra", "-Wshadow", "-Werror", "-pthread"]
+INCLUDES = [f"-I{CSRC}", f"-I{CSRC}/include"]
 
 
 def reference(size=70_001):
@@ -25,8 +26,8 @@ def reference(size=70_001):
 
 def build(folder, compiler, *flags):
     program = folder / "check"
-    sources = [HERE / "check.c", *CSRC.glob("core/crc32*.c")]
-    subprocess.run([compiler, *FLAGS, *flags, *sources, "-o", program], check=True)
+    sources = [HERE / "check.c", *CSRC.glob("util/crc32*.c")]
+    subprocess.run([compiler, *FLAGS, *INCLUDES, *flags, *sources, "-o", program], check=True)
     return program
 
 

@@ -4,16 +4,17 @@
 CC = clang
 MODE = sanitized
 OUT = ../../build/fuzz/$(MODE)
-CSRC = ../../csrc
 
 sanitized_FLAGS = -O1 -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
 coverage_FLAGS = -O1 -fprofile-instr-generate -fcoverage-mapping
-FLAGS = -std=gnu11 -gline-tables-only -Wall -Wextra -Wshadow -Werror -I$(CSRC) $($(MODE)_FLAGS) $(CFLAGS)
+FLAGS = -gline-tables-only $($(MODE)_FLAGS)
 # The moves supply the magic numbers themselves, so tracing comparisons would only cost time.
 GUIDE = -fsanitize=fuzzer-no-link -fno-sanitize-coverage=trace-cmp
+LIBRARY_FLAGS = -Dmalloc=fallible_malloc -Dcalloc=fallible_calloc
 
-SOURCES = $(wildcard $(CSRC)/core/*.c $(CSRC)/message/*.c $(CSRC)/engine/*.c)
-LIBRARY = $(SOURCES:$(CSRC)/%.c=$(OUT)/%.o)
+include ../sources.mk
+
+LIBRARY = $(call objects,$(PROTOCOL))
 RIG = $(addprefix $(OUT)/tests/,input.o rig.o network.o calls.o forge.o)
 LIVE = $(addprefix $(OUT)/,handshake messages live)
 
@@ -24,16 +25,4 @@ $(OUT)/decoder $(LIVE): $(OUT)/%: $(OUT)/tests/%.o $(OUT)/tests/allocation.o $(L
 
 $(LIVE): $(RIG)
 
-$(OUT)/core/crc32% $(OUT)/engine/inspect.o: GUIDE =
-
-$(OUT)/tests/%.o: %.c Makefile
-	@mkdir -p $(@D)
-	$(CC) $(FLAGS) $(GUIDE) -MMD -MP -c $< -o $@
-
-$(OUT)/%.o: $(CSRC)/%.c Makefile
-	@mkdir -p $(@D)
-	$(CC) $(FLAGS) $(GUIDE) -Dmalloc=fallible_malloc -Dcalloc=fallible_calloc -MMD -MP -c $< -o $@
-
--include $(wildcard $(OUT)/*/*.d)
-
-.PHONY: all
+$(OUT)/util/crc32% $(OUT)/engine/inspect.o: GUIDE =

@@ -1,5 +1,4 @@
 /* What an application and an operator can do, within the contracts of engine.h. */
-#include "core/siphash.h"
 #include "rig.h"
 
 void register_region(struct side *side, unsigned index) {
@@ -23,7 +22,7 @@ void toggle_region(struct side *side) {
 void release(struct side *side) {
     if (!side->connection)
         return;
-    mrc_connection_release(side->connection);
+    mrc_conn_release(side->connection);
     side->connection = NULL;
     for (struct job *job = side->jobs; job < side->jobs + JOBS; job++)
         job->connection = NULL;
@@ -50,23 +49,6 @@ void accept_one(struct side *side) {
     side->connection = mrc_engine_accept(side->engine);
 }
 
-/* SipHash stands in for the HMAC that Python computes. */
-static void make_proof(uint8_t secret, bool dialler, const uint64_t *transcript, uint64_t *proof) {
-    for (uint64_t word = 0; word < MRC_PROOF_SIZE / 8; word++)
-        proof[word] =
-            mrc_siphash((uint64_t[]){secret, 2 * word + dialler}, transcript, MRC_TRANSCRIPT_SIZE / 8);
-}
-
-void prove(struct side *side) {
-    uint64_t transcript[MRC_TRANSCRIPT_SIZE / 8], ours[MRC_PROOF_SIZE / 8], theirs[MRC_PROOF_SIZE / 8];
-    bool dialled;
-    for (uint32_t id; (id = mrc_engine_take_challenge(side->engine, (uint8_t *)transcript, &dialled));) {
-        make_proof(side->secret, dialled, transcript, ours);
-        make_proof(side->secret, !dialled, transcript, theirs);
-        mrc_engine_supply_proofs(side->engine, id, (uint8_t *)ours, (uint8_t *)theirs);
-    }
-}
-
 static void free_job(struct job *job) {
     const struct mrc_op *op = job->op;
     CHECK(!op->blocks && !mrc_linked(&op->queue) && !mrc_linked(&op->pending));
@@ -80,9 +62,8 @@ static void free_job(struct job *job) {
 }
 
 void reap(struct side *side) {
-    uint64_t watches[4];
-    while (mrc_engine_take_finished(side->engine, watches, COUNT(watches)))
-        CHECK(watches[0] >= 1 && watches[0] <= JOBS);
+    for (const struct mrc_op *op; (op = mrc_engine_take_finished(side->engine));)
+        CHECK(op->user >= 1 && op->user <= JOBS && op->status != MRC_PENDING);
     for (struct job *job = side->jobs; job < side->jobs + JOBS; job++)
         if (job->op && job->op->status < MRC_PENDING && !job->kept)
             free_job(job);
@@ -102,7 +83,7 @@ static bool scatter(struct mrc_op *op) {
 
 void post(struct side *side) {
     static const size_t sizes[] = {0, 1, 100, 1024, 4097, REGION_SIZE, MRC_MAX_EAGER, MRC_MAX_EAGER + 1};
-    uint64_t kind = take(1) % (MRC_OP_ENDED + 1), choice = take(1), flags = take(1);
+    uint64_t kind = take(1) % (MRC_OP_RECORD), choice = take(1), flags = take(1);
     struct job *job = side->jobs;
     while (job < side->jobs + JOBS && job->op)
         job++;
@@ -115,7 +96,6 @@ void post(struct side *side) {
         job->buffer = lend(size, kind != MRC_OP_WRITE && kind != MRC_OP_SEND);
     if (kind == MRC_OP_LOOKUP)
         job->buffer.data[0] = (uint8_t)('a' + choice % 4);
-    uint64_t watch = (uint64_t)(job - side->jobs) + 1;
     *job->op = (struct mrc_op){.kind = (uint8_t)kind,
                                .notify = kind == MRC_OP_WRITE && flags & 2,
                                .revocable = flags & 2,
@@ -124,34 +104,34 @@ void post(struct side *side) {
                                .offset = kind <= MRC_OP_READ && flags & 4 ? take(2) : 0,
                                .tag = choice / 32 % 2,
                                .data = job->buffer.data,
-                               .watch = flags & 8 ? watch : 0};
+                               .user = flags & 8 ? (uint64_t)(job - side->jobs) + 1 : 0};
     if (kind <= MRC_OP_READ && flags & 16 && !scatter(job->op))
         job->op->status = MRC_E_MEMORY;
-    else if (mrc_connection_post(side->connection, job->op) == MRC_OK && flags & 32)
-        mrc_connection_watch(side->connection, job->op, watch);
+    else
+        mrc_conn_post(side->connection, job->op);
 }
 
 /* Or any other change of mind about a receive. */
 void cancel(struct side *side) {
-    uint64_t choice = take(1), way = choice / JOBS % 8;
+    uint64_t choice = take(1), way = choice / JOBS % 7;
     struct job *job = &side->jobs[choice % JOBS];
     job->kept = false;
     if (!job->op || !job->connection)
         return;
     if (way < 2 || !job->op->revocable || !mrc_op_is_receive(job->op))
-        mrc_connection_cancel(job->connection, job->op);
+        mrc_conn_cancel(job->connection, job->op);
     else if (way == 2)
-        mrc_connection_claim(job->connection, job->op);
+        mrc_conn_claim(job->connection, job->op);
     else if (way == 3)
-        mrc_connection_collect(job->connection, job->op);
+        mrc_conn_collect(job->connection, job->op);
     else
-        mrc_connection_set_mode(job->connection, job->op, (enum mrc_receive_mode)(way - 3));
+        mrc_conn_set_mode(job->connection, job->op, (enum mrc_receive_mode)(way - 3));
 }
 
 /* Seldom, like `starve`, since little can follow it. */
 void close_connection(struct side *side) {
     if (side->connection && take(1) >= 192)
-        mrc_connection_close(side->connection, take(1) * MRC_MILLISECOND);
+        mrc_conn_close(side->connection, take(1) * MRC_MILLISECOND);
 }
 
 void close_all(struct side *side) {
@@ -189,11 +169,11 @@ void inspect(struct side *side) {
     struct mrc_connection_info info;
     uint32_t ids[4];
     for (size_t count = mrc_engine_list(side->engine, ids, COUNT(ids)); count-- > 0;) {
-        mrc_connection_get_info(mrc_engine_find(side->engine, ids[count]), &info);
+        mrc_conn_get_info(mrc_engine_find(side->engine, ids[count]), &info);
         CHECK(info.id == ids[count]);
     }
     if (side->connection) {
-        mrc_connection_get_stats(side->connection, &stats, planes, paths);
+        mrc_conn_get_stats(side->connection, &stats, planes, paths);
         CHECK(stats.plane_count <= MRC_MAX_PLANES && stats.pending <= JOBS);
     }
 }

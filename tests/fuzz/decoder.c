@@ -1,9 +1,9 @@
 /* Arbitrary bytes as one packet. What decodes must lie inside the packet and survive a round trip. */
 #include "check.h"
-#include "core/address.h"
-#include "core/crc32.h"
-#include "core/wire.h"
-#include "engine/setup.h"
+#include "util/address.h"
+#include "util/crc32.h"
+#include "wire/packet.h"
+#include "wire/setup.h"
 
 static uint8_t buffers[2][MRC_TRANSMIT_CAPACITY];
 
@@ -11,19 +11,16 @@ static struct mrc_transmit encode(const struct mrc_packet *packet, bool v4, uint
     struct mrc_transmit transmit = {.data = buffer, .source_port = 49152, .destination_port = 4971};
     if (v4)
         transmit.route.local = transmit.route.remote = mrc_address_from_v4("\x0A\0\0\1");
-    struct mrc_icrc icrc = mrc_icrc_outgoing(&transmit);
-    if (mrc_opcode_is_write(packet->opcode))
-        mrc_wire_append_write(&transmit, &icrc, packet, NULL, 0, packet->write.payload);
-    else
-        mrc_wire_append_control(&transmit, &icrc, packet);
+    struct mrc_envelope envelope = mrc_envelope_outgoing(&mrc_icrc, &transmit);
+    mrc_packet_append(&transmit, &envelope, packet, NULL, 0);
     return transmit;
 }
 
 static void check_packet(const uint8_t *data, size_t size) {
     struct mrc_packet packet = {0}, again = {0};
     if (size >= MRC_BTH_SIZE)
-        mrc_wire_decode_base(&packet, data);
-    if (!mrc_wire_decode(&packet, data, size))
+        mrc_packet_decode_base(&packet, data);
+    if (size < MRC_ICRC_SIZE || !mrc_packet_decode(&packet, data, size - MRC_ICRC_SIZE))
         return;
     if (mrc_opcode_is_write(packet.opcode)) {
         CHECK(packet.write.payload_size <= MRC_MAX_PAYLOAD);
@@ -32,26 +29,26 @@ static void check_packet(const uint8_t *data, size_t size) {
     }
     bool v4 = packet.psn & 1;
     struct mrc_transmit first = encode(&packet, v4, buffers[0]);
-    struct mrc_icrc icrc = mrc_icrc_outgoing(&first);
-    CHECK(first.size <= size && mrc_wire_verify(&icrc, first.data, first.size));
-    CHECK(mrc_wire_decode(&again, first.data, first.size));
+    struct mrc_envelope envelope = mrc_envelope_outgoing(&mrc_icrc, &first);
+    CHECK(first.size <= size && mrc_icrc.open(&envelope, first.data, first.size));
+    CHECK(mrc_packet_decode(&again, first.data, first.size - MRC_ICRC_SIZE));
     struct mrc_transmit second = encode(&again, v4, buffers[1]);
     CHECK(second.size == first.size && memcmp(first.data, second.data, first.size) == 0);
 
     /* The ICRC leaves out only the byte that holds FECN and BECN. */
     size_t bit = mrc_get32(data + size - MRC_ICRC_SIZE) % (first.size * 8);
     first.data[bit / 8] ^= (uint8_t)(1 << bit % 8);
-    CHECK(mrc_wire_verify(&icrc, first.data, first.size) == (bit / 8 == 4));
+    CHECK(mrc_icrc.open(&envelope, first.data, first.size) == (bit / 8 == 4));
 }
 
-static void check_offer(const uint8_t *data, size_t size) {
-    struct mrc_offer offer, again;
-    if (!mrc_offer_decode(&offer, data, size))
+static void check_params(const uint8_t *data, size_t size) {
+    struct mrc_params params, again;
+    if (!mrc_params_decode(&params, data, size))
         return;
-    size_t encoded = mrc_offer_encode(&offer, buffers[0]);
-    CHECK(encoded <= size && encoded <= MRC_MAX_OFFER_SIZE);
-    CHECK(mrc_offer_decode(&again, buffers[0], encoded));
-    CHECK(mrc_offer_encode(&again, buffers[1]) == encoded && memcmp(buffers[0], buffers[1], encoded) == 0);
+    size_t encoded = mrc_params_encode(&params, buffers[0]);
+    CHECK(encoded <= size && encoded <= MRC_MAX_PARAMS_SIZE);
+    CHECK(mrc_params_decode(&again, buffers[0], encoded));
+    CHECK(mrc_params_encode(&again, buffers[1]) == encoded && memcmp(buffers[0], buffers[1], encoded) == 0);
 }
 
 static void check_setup(const uint8_t *data, size_t size) {
@@ -77,6 +74,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         return 0;
     check_packet(data, size);
     check_setup(data, size);
-    check_offer(data, size);
+    check_params(data, size);
     return 0;
 }

@@ -3,39 +3,39 @@
 
 static uint8_t buffer[MRC_TRANSMIT_CAPACITY];
 
-static struct mrc_transmit addressed(const struct side *side, unsigned sender, unsigned nic) {
+static struct mrc_transmit addressed(const struct side *side, unsigned requester, unsigned nic) {
     return (struct mrc_transmit){
         .data = buffer,
-        .route = {.local = rig_address(sender, nic), .remote = rig_address(host_of(side), nic)},
-        .source_port = port_of(sender),
+        .route = {.local = rig_address(requester, nic), .remote = rig_address(host_of(side), nic)},
+        .source_port = port_of(requester),
         .destination_port = port_of(host_of(side))};
 }
 
 /* The newest, which need not have been accepted. */
-static struct mrc_connection *victim(const struct side *side) {
-    struct mrc_link *members = &side->engine->members;
-    return mrc_list_empty(members) ? NULL : MRC_CONNECTION_OF(members->previous, member);
+static struct mrc_conn *victim(const struct side *side) {
+    struct mrc_list *members = &side->engine->members;
+    return mrc_list_empty(members) ? NULL : MRC_CONN_OF(members->previous, member);
 }
 
 static size_t take_offer(const struct side *side, uint8_t *data) {
-    struct mrc_offer offer = {.instance = take(1),
-                              .first_psn = (uint32_t)take_near(0),
-                              .receive_buffer = (uint32_t)take_near(0),
-                              .immediate_limit = (uint16_t)take_near(MRC_IMMEDIATE_LIMIT),
-                              .mpr = (uint8_t)take_near(8),
-                              .authenticated = take_near(side->secret != 0),
-                              .address_count = take(1) % (MRC_MAX_NICS + 1)};
-    for (unsigned index = 0; index < offer.address_count; index++) {
+    struct mrc_params params = {.instance = take(1),
+                                .first_psn = (uint32_t)take_near(0),
+                                .receive_buffer = (uint32_t)take_near(0),
+                                .immediate_limit = (uint16_t)take_near(MRC_IMMEDIATE_LIMIT),
+                                .mpr = (uint8_t)take_near(8),
+                                .authenticated = take_near(side->secret != 0),
+                                .address_count = take(1) % (MRC_MAX_NICS + 1)};
+    for (unsigned index = 0; index < params.address_count; index++) {
         uint64_t choice = take(1);
-        offer.addresses[index] = (struct mrc_offered_address){
+        params.addresses[index] = (struct mrc_advertised_address){
             .address = rig_address(choice & 1 ? index : !host_of(side), choice & 2 ? 0 : index),
             .mtu = choice & 4 ? (uint16_t)take(2) : 1500,
             .port_number = (uint8_t)(index + 1),
             .device = choice & 8 ? 0 : (uint8_t)index};
         if (choice & 16)
-            offer.addresses[index].address.bytes[choice & 32 ? 0 : 12] = (uint8_t)take(1);
+            params.addresses[index].address.bytes[choice & 32 ? 0 : 12] = (uint8_t)take(1);
     }
-    return mrc_offer_encode(&offer, data);
+    return mrc_params_encode(&params, data);
 }
 
 /* It is masked, so only an eavesdropper can answer it. */
@@ -43,42 +43,41 @@ static uint64_t latest_ping_time(void) {
     for (size_t index = rig.wire_count; index-- > 0;) {
         struct mrc_setup setup;
         const struct mrc_datagram *datagram = &rig.wire[index];
-        if (mrc_setup_decode(&setup, datagram->data, datagram->size) && setup.type == MRC_PING)
+        if (mrc_setup_decode(&setup, datagram->data, datagram->size) && setup.type == MRC_SETUP_PING)
             return mrc_get64(setup.body);
     }
     return 0;
 }
 
-static size_t take_body(const struct side *side, const struct mrc_connection *connection, uint8_t type,
+static size_t take_body(const struct side *side, const struct mrc_conn *connection, uint8_t type,
                         uint8_t *body) {
-    const struct mrc_connection *other = victim(&rig.sides[!host_of(side)]);
-    if (type == MRC_CONNECT || type == MRC_ACCEPT) {
+    const struct mrc_conn *other = victim(&rig.sides[!host_of(side)]);
+    if (type == MRC_SETUP_CONNECT || type == MRC_SETUP_ACCEPT) {
         if (other)
             memcpy(body, other->handshake.cookie, MRC_COOKIE_SIZE);
         return MRC_COOKIE_SIZE + take_offer(side, body + MRC_COOKIE_SIZE);
     }
-    if (type == MRC_PING || type == MRC_PONG) {
+    if (type == MRC_SETUP_PING || type == MRC_SETUP_PONG) {
         mrc_put64(body, take_near(latest_ping_time()));
         mrc_put16(body + 8, (uint16_t)take_near(1024));
         return MRC_PING_SIZE;
     }
-    if (type == MRC_PROOF) {
+    if (type == MRC_SETUP_PROOF) {
         /* A reflection of the victim's own proof, or a replay of what the other side sends. */
-        const struct mrc_connection *source = take(1) & 1 ? other : connection;
+        const struct mrc_conn *source = take(1) & 1 ? other : connection;
         if (source)
             memcpy(body, source->handshake.our_proof, MRC_PROOF_SIZE);
         return MRC_PROOF_SIZE;
     }
-    mrc_put24(body, 0, take_near(connection ? connection->sender.next - 1 : 0));
+    mrc_put24(body, 0, take_near(connection ? connection->requester.next - 1 : 0));
     return MRC_COOKIE_SIZE;
 }
 
-static struct mrc_setup addressed_to(const struct mrc_connection *connection, uint8_t type,
-                                     const uint8_t *body) {
+static struct mrc_setup addressed_to(const struct mrc_conn *connection, uint8_t type, const uint8_t *body) {
     struct mrc_setup setup = {.type = type, .body = body};
     if (connection) {
-        setup.dqp = connection->paths.id;
-        setup.sqp = connection->paths.peer_id;
+        setup.dqp = connection->qp.id;
+        setup.sqp = connection->qp.peer_id;
         setup.destination_tag = connection->tag;
         setup.source_tag = connection->peer_tag;
     }
@@ -86,13 +85,13 @@ static struct mrc_setup addressed_to(const struct mrc_connection *connection, ui
 }
 
 void forge_setup(struct side *side) {
-    const struct mrc_connection *connection = victim(side), *other = victim(&rig.sides[!host_of(side)]);
-    uint8_t body[MRC_COOKIE_SIZE + MRC_MAX_OFFER_SIZE] = {0};
+    const struct mrc_conn *connection = victim(side), *other = victim(&rig.sides[!host_of(side)]);
+    uint8_t body[MRC_COOKIE_SIZE + MRC_MAX_PARAMS_SIZE] = {0};
     uint64_t choice = take(1);
     struct mrc_setup setup = addressed_to(connection, choice % 16, body);
     setup.reason = (uint8_t)take(1);
     setup.attempt = (uint8_t)take(1);
-    if (setup.type == MRC_CONNECT && other)
+    if (setup.type == MRC_SETUP_CONNECT && other)
         setup.source_tag = other->tag;
     setup.body_size = take_body(side, connection, setup.type, body);
     struct mrc_transmit transmit =
@@ -104,38 +103,37 @@ void forge_setup(struct side *side) {
 
 /* Without a cookie or a tag, it must leave no state and get back no more than it sent. */
 void stranger_knocks(struct side *side) {
-    uint8_t body[MRC_COOKIE_SIZE + MRC_MAX_OFFER_SIZE] = {0};
-    const struct mrc_connection *connection = victim(side);
-    struct mrc_setup setup = {
-        .type = take(1) % 16, .dqp = connection ? connection->paths.id : 0, .body = body};
+    uint8_t body[MRC_COOKIE_SIZE + MRC_MAX_PARAMS_SIZE] = {0};
+    const struct mrc_conn *connection = victim(side);
+    struct mrc_setup setup = {.type = take(1) % 16, .dqp = connection ? connection->qp.id : 0, .body = body};
     setup.body_size = mrc_min(take(1), MRC_COOKIE_SIZE + take_offer(side, body + MRC_COOKIE_SIZE));
     struct mrc_transmit transmit = addressed(side, STRANGER, 0);
     mrc_setup_encode(&transmit, &setup, port_of(STRANGER));
-    rig_settle();
+    rig_flush();
     uint64_t sent = rig.bytes_to_stranger, connections = side->engine->by_id.count;
     receive(side, arrival_of(&transmit));
-    rig_settle();
+    rig_flush();
     CHECK(rig.bytes_to_stranger - sent <= transmit.size && side->engine->by_id.count == connections);
 }
 
 static struct mrc_datagram build(const struct side *side, const struct mrc_packet *packet, unsigned nic,
                                  const uint8_t *payload) {
     struct mrc_transmit transmit = addressed(side, !host_of(side), nic);
-    struct mrc_icrc icrc = mrc_icrc_outgoing(&transmit);
+    struct mrc_envelope envelope = mrc_envelope_outgoing(&mrc_icrc, &transmit);
+    struct mrc_packet whole = *packet;
     if (mrc_opcode_is_write(packet->opcode))
-        mrc_wire_append_write(&transmit, &icrc, packet, NULL, 0, payload);
-    else
-        mrc_wire_append_control(&transmit, &icrc, packet);
+        whole.write.payload = payload;
+    mrc_packet_append(&transmit, &envelope, &whole, NULL, 0);
     return arrival_of(&transmit);
 }
 
-static struct mrc_packet next_write(const struct mrc_connection *connection, uint32_t key, uint32_t size) {
+static struct mrc_packet next_write(const struct mrc_conn *connection, uint32_t key, uint32_t size) {
     return (struct mrc_packet){
         .opcode = MRC_WRITE_ONLY_IMMEDIATE,
-        .dqp = connection->paths.id,
-        .psn = (uint32_t)connection->receiver.expected,
+        .dqp = connection->qp.id,
+        .psn = (uint32_t)connection->responder.expected,
         .write = {
-            .key = key, .message_size = size, .payload_size = size, .rqmsn = connection->receiver.rqmsn}};
+            .key = key, .message_size = size, .payload_size = size, .rqmsn = connection->responder.rqmsn}};
 }
 
 /* One of the keys of a table, or a number near `otherwise`. */
@@ -159,12 +157,12 @@ static void receive_in_vain(struct side *side, struct mrc_datagram datagram) {
 }
 
 void forge_write(struct side *side) {
-    const struct mrc_connection *connection = victim(side);
+    const struct mrc_conn *connection = victim(side);
     if (!connection)
         return;
     uint8_t payload[MRC_MAX_PAYLOAD];
     uint64_t choice = take(1), size = take(2) % (MRC_MAX_PAYLOAD + 1);
-    uint32_t key = choice & 8 ? take_key(&connection->channel.landings, MRC_MAILBOX_KEY)
+    uint32_t key = choice & 8 ? take_key(&connection->channel.rendezvous, MRC_MAILBOX_KEY)
                               : (uint32_t)take_near(key_of(0));
     struct mrc_packet packet = next_write(connection, key, (uint32_t)size);
     packet.opcode = (uint8_t)(MRC_WRITE_FIRST + choice % 8 % 6);
@@ -176,7 +174,7 @@ void forge_write(struct side *side) {
     packet.write.immediate = (uint32_t)take(1);
     struct mrc_datagram datagram = build(side, &packet, choice / 64 % 2, memset(payload, (int)take(1), size));
     datagram.data[datagram.size - 1] ^= choice >= 240;
-    uint32_t ahead = (packet.psn - (uint32_t)connection->receiver.expected) & MRC_PSN_MASK;
+    uint32_t ahead = (packet.psn - (uint32_t)connection->responder.expected) & MRC_PSN_MASK;
     if (choice >= 240 || ahead >= (uint32_t)side->engine->context.config.mpr * MRC_MPR_UNIT)
         receive_in_vain(side, datagram);
     else
@@ -186,7 +184,7 @@ void forge_write(struct side *side) {
 /* A write in two pieces, which may lie about their places and its size. */
 void forge_pieces(struct side *side) {
     static const uint8_t payload[MRC_MAX_PAYLOAD] = {2};
-    const struct mrc_connection *connection = victim(side);
+    const struct mrc_conn *connection = victim(side);
     if (!connection)
         return;
     uint8_t whole[2 * MRC_MAX_PAYLOAD], body[2 * MRC_MAX_PAYLOAD];
@@ -196,19 +194,19 @@ void forge_pieces(struct side *side) {
     size_t cuts[] = {0, take(2) % datagram.size, datagram.size};
     memcpy(whole, datagram.data, datagram.size);
     for (unsigned index = 0; index < 2; index++) {
-        struct mrc_setup piece = addressed_to(connection, MRC_PIECE, body);
-        piece.body_size = MRC_PIECE_HEADER_SIZE + cuts[index + 1] - cuts[index];
+        struct mrc_setup piece = addressed_to(connection, MRC_SETUP_FRAGMENT, body);
+        piece.body_size = MRC_FRAGMENT_HEADER_SIZE + cuts[index + 1] - cuts[index];
         mrc_put24(body, 0, take_near(packet.psn));
         mrc_put16(body + 4, (uint16_t)take_near(cuts[index]));
         mrc_put16(body + 6, (uint16_t)take_near(datagram.size));
-        memcpy(body + MRC_PIECE_HEADER_SIZE, whole + cuts[index], cuts[index + 1] - cuts[index]);
+        memcpy(body + MRC_FRAGMENT_HEADER_SIZE, whole + cuts[index], cuts[index + 1] - cuts[index]);
         struct mrc_transmit transmit = addressed(side, !host_of(side), 0);
         mrc_setup_encode(&transmit, &piece, port_of(!host_of(side)));
         receive(side, arrival_of(&transmit));
     }
 }
 
-static void take_sack(const struct mrc_sender *sender, struct mrc_packet *packet, uint64_t choice) {
+static void take_sack(const struct mrc_requester *requester, struct mrc_packet *packet, uint64_t choice) {
     struct mrc_sack_fields *sack = &packet->sack;
     sack->mark = choice / 16 % 4;
     sack->answers_probe = choice & 64;
@@ -217,7 +215,7 @@ static void take_sack(const struct mrc_sender *sender, struct mrc_packet *packet
     sack->trigger_offset = (int16_t)take_near(sack->answers_probe ? 1024 : 1);
     sack->bitmap_offset = (int16_t)take_near(1);
     sack->bitmap = take(1) & 1 ? take(8) : take(1);
-    sack->out_of_order = (uint16_t)take_near(sender->known_arrived - sender->unacknowledged);
+    sack->out_of_order = (uint16_t)take_near(requester->known_arrived - requester->sacked);
     sack->mpr = (uint8_t)take(1);
     sack->penalty = take(1) & 0x7F;
 }
@@ -231,16 +229,16 @@ void forge_feedback(struct side *side) {
                                       MRC_PROBE,
                                       MRC_ENDPOINT_REQUEST,
                                       MRC_ENDPOINT_RESPONSE};
-    const struct mrc_connection *connection = victim(side);
+    const struct mrc_conn *connection = victim(side);
     if (!connection)
         return;
     uint64_t choice = take(1);
-    struct mrc_packet packet = {.opcode = opcodes[choice % 8], .dqp = connection->paths.id};
+    struct mrc_packet packet = {.opcode = opcodes[choice % 8], .dqp = connection->qp.id};
     packet.retransmit = choice & 8;
-    packet.psn = (uint32_t)take_near(connection->sender.unacknowledged - (packet.opcode != MRC_NACK));
+    packet.psn = (uint32_t)take_near(connection->requester.sacked - (packet.opcode != MRC_NACK));
     packet.timestamp = (uint16_t)take_near(0);
     if (packet.opcode == MRC_SACK) {
-        take_sack(&connection->sender, &packet, choice);
+        take_sack(&connection->requester, &packet, choice);
     } else if (packet.opcode == MRC_ACK) {
         packet.ack.syndrome = (uint8_t)take_near(MRC_SYNDROME_ACK);
     } else if (packet.opcode == MRC_NACK) {
@@ -257,29 +255,29 @@ void forge_feedback(struct side *side) {
 }
 
 void acknowledge_all(struct side *side) {
-    const struct mrc_connection *connection = victim(side);
+    const struct mrc_conn *connection = victim(side);
     if (!connection)
         return;
     struct mrc_packet packet = {
-        .opcode = MRC_ACK, .dqp = connection->paths.id, .psn = (uint32_t)connection->sender.next - 1};
+        .opcode = MRC_ACK, .dqp = connection->qp.id, .psn = (uint32_t)connection->requester.next - 1};
     receive(side, build(side, &packet, 0, NULL));
     wire_clear();
 }
 
 static struct mrc_record take_record(const struct mrc_channel *channel) {
     struct mrc_record record = {.type = (enum mrc_record_type)(take(1) % 11)};
-    if (record.type == MRC_RECORD_CLEAR && channel->outbox.offers.count == 0)
-        record.type = MRC_RECORD_OFFER;
+    if (record.type == MRC_RECORD_CTS && channel->send_queue.offers.count == 0)
+        record.type = MRC_RECORD_RTS;
     record.subject = record.type == MRC_RECORD_READ ? take_near(key_of(1)) : take_near(take(1) & 1);
     record.size = take_near(100);
-    record.id = take_key(&channel->outbox.offers, channel->last_id);
+    record.id = take_key(&channel->send_queue.offers, channel->last_id);
     record.key = (uint32_t)take_near(record.type == MRC_RECORD_FOUND ? key_of(0) : 2);
     return record;
 }
 
 /* In order and well framed, so that only the message layer can object. Repeats reach its limits. */
 void forge_record(struct side *side) {
-    const struct mrc_connection *connection = victim(side);
+    const struct mrc_conn *connection = victim(side);
     if (!connection)
         return;
     uint8_t payload[MRC_MAX_PAYLOAD] = {0}, *body = payload + MRC_RECORD_SIZE;
@@ -301,17 +299,17 @@ void forge_record(struct side *side) {
         receive(side, build(side, &packet, 0, payload));
 }
 
-void forge_landing(struct side *side) {
+void forge_rendezvous(struct side *side) {
     static const uint8_t payload[MRC_MAX_PAYLOAD] = {1};
-    const struct mrc_connection *connection = victim(side);
+    const struct mrc_conn *connection = victim(side);
     if (!connection)
         return;
-    uint32_t key = take_key(&connection->channel.landings, key_of(0));
-    const struct mrc_landing *landing = mrc_table_find(&connection->channel.landings, key);
+    uint32_t key = take_key(&connection->channel.rendezvous, key_of(0));
+    const struct mrc_rendezvous *rendezvous = mrc_table_find(&connection->channel.rendezvous, key);
     uint64_t choice = take(1), size = choice / 4;
     struct mrc_packet packet = next_write(connection, key, (uint32_t)size);
     packet.opcode = choice & 1 ? MRC_WRITE_ONLY : MRC_WRITE_ONLY_IMMEDIATE;
     packet.write.immediate = choice / 2 % 2;
-    packet.write.va = take_near(mrc_excess(landing ? landing->size : REGION_SIZE, size));
+    packet.write.va = take_near(mrc_sub_sat(rendezvous ? rendezvous->size : REGION_SIZE, size));
     receive(side, build(side, &packet, 0, payload));
 }

@@ -1,7 +1,7 @@
 /* What the network can do to the datagrams that the engines really sent. */
-#include "core/address.h"
-#include "core/crc32.h"
 #include "rig.h"
+#include "util/address.h"
+#include "util/crc32.h"
 
 static unsigned owner_of(const struct mrc_address *address) {
     for (unsigned host = DIALLER; host <= STRANGER; host++)
@@ -98,13 +98,14 @@ void drop_all(struct side *side) {
 }
 
 static void reseal(const struct mrc_datagram *datagram, uint8_t *packet, size_t size) {
-    struct mrc_icrc icrc = mrc_icrc_incoming(datagram, port_of(owner_of(&datagram->route.local)));
+    struct mrc_envelope envelope =
+        mrc_envelope_incoming(&mrc_icrc, datagram, port_of(owner_of(&datagram->route.local)));
     uint8_t masked = packet[4];
     if (packet[0] != MRC_SETUP_MARKER) {
-        mrc_wire_verify(&icrc, packet, size);
+        mrc_icrc.open(&envelope, packet, size);
         packet[4] = 0xFF;
     }
-    mrc_put32(packet + size - 4, __builtin_bswap32(mrc_crc32(icrc.seed, packet, size - 4)));
+    mrc_put32(packet + size - 4, __builtin_bswap32(mrc_crc32(envelope.icrc_seed, packet, size - 4)));
     packet[4] = masked;
 }
 
@@ -151,6 +152,6 @@ void bounce_one(struct side *side) {
 
 void refuse_sends(struct side *side) {
     uint64_t choice = take(1);
-    side->refusal = (enum mrc_send_failure)(choice % 4); /* the fourth is a send that was only slow */
+    side->refusal = (enum mrc_send_outcome)(choice % 4); /* the fourth is a send that was only slow */
     side->refusals_left = (uint8_t)(choice / 4);
 }

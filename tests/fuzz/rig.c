@@ -1,6 +1,7 @@
 #include "rig.h"
 
-#include "core/address.h"
+#include "util/address.h"
+#include "util/siphash.h"
 
 #include <sanitizer/asan_interface.h>
 
@@ -56,6 +57,17 @@ static void draw(void *owner, void *buffer, size_t size) {
         ((uint8_t *)buffer)[index] = (uint8_t)mrc_random_next(&rig.random_state);
 }
 
+/* SipHash stands in for the HMAC. */
+static bool authenticate(void *owner, const uint8_t *message, size_t size, uint8_t digest[MRC_PROOF_SIZE]) {
+    uint64_t words[8] = {0};
+    CHECK(size <= sizeof words);
+    memcpy(words, message, size);
+    for (uint64_t word = 0; word < MRC_PROOF_SIZE / 8; word++)
+        mrc_put64(digest + 8 * word,
+                  mrc_siphash((uint64_t[]){((struct side *)owner)->secret, word}, words, COUNT(words)));
+    return true;
+}
+
 static void start_side(unsigned host, uint8_t secret) {
     static struct mrc_config config;
     uint64_t choice = take(1);
@@ -63,7 +75,6 @@ static void start_side(unsigned host, uint8_t secret) {
     config.instance = host + 1;
     config.port = port_of(host);
     config.listening = host == LISTENER;
-    config.authenticated = secret != 0;
     config.paths = choice & 1 ? 1 : 8;
     config.ev_count = config.paths + config.paths / 4;
     config.mpr = choice & 2 ? 1 : UINT8_MAX;
@@ -75,7 +86,9 @@ static void start_side(unsigned host, uint8_t secret) {
         config.evs[ev].source_port = (uint16_t)(50000 + ev);
     struct side *side = &rig.sides[host];
     side->secret = secret;
-    side->engine = mrc_engine_create(&config, draw, NULL);
+    side->engine = mrc_engine_create(
+        &config,
+        &(struct mrc_engine_hooks){.owner = side, .random = draw, .hmac = secret ? authenticate : NULL});
     mrc_engine_set_time(side->engine, rig.now);
     for (unsigned nic = 0; nic < (choice & 64 ? 1 : 2); nic++) {
         struct mrc_nic description = rig_nic(host, nic);
@@ -101,7 +114,7 @@ static void advance(uint64_t nanoseconds) {
 void pass_time(struct side *side) {
     uint64_t choice = take(1), deadline = mrc_engine_deadline(side->engine);
     if (choice < 128)
-        advance(deadline == MRC_NEVER ? 0 : mrc_excess(deadline, rig.now));
+        advance(deadline == MRC_NEVER ? 0 : mrc_sub_sat(deadline, rig.now));
     else
         advance(MRC_MICROSECOND << choice % 32);
 }
@@ -112,7 +125,7 @@ void rig_establish(void) {
     uint16_t port = port_of(LISTENER);
     CHECK(mrc_engine_connect(dialler->engine, &route, &port, 1, 0, MRC_SECOND, &dialler->connection) ==
           MRC_OK);
-    for (rig_settle(); rig.wire_count; rig_settle()) {
+    for (rig_flush(); rig.wire_count; rig_flush()) {
         advance(50 * MRC_MICROSECOND);
         deliver_all(NULL);
     }
@@ -122,38 +135,37 @@ void rig_establish(void) {
 
 static void transmit_all(struct side *side) {
     static uint8_t buffer[MRC_TRANSMIT_CAPACITY];
-    struct mrc_transmit transmit = {.data = buffer};
-    for (unsigned count = 0; mrc_engine_transmit(side->engine, &transmit); count++) {
+    struct mrc_burst burst;
+    const struct mrc_transmit *transmit = &burst.transmit;
+    for (unsigned count = 0; mrc_engine_flush(side->engine), mrc_engine_plan(side->engine, &burst); count++) {
+        mrc_burst_seal(&burst, buffer);
         CHECK(count < MAX_TRANSMITS);
-        CHECK(transmit.stride > 0 && transmit.stride <= transmit.size && transmit.size <= sizeof buffer);
-        CHECK(transmit.size <= MRC_MAX_BURST * transmit.stride);
-        CHECK(transmit.ev >= -1 && transmit.ev < side->engine->context.config.ev_count);
-        if (!side->refusals_left) {
-            wire_add(&transmit);
-        } else if (side->refusals_left--, side->refusal <= MRC_SEND_TOO_BIG) {
-            mrc_engine_send_failed(side->engine, &transmit, side->refusal);
-        } else {
-            mrc_engine_send_delayed(side->engine, &transmit);
-            wire_add(&transmit);
-        }
+        CHECK(transmit->stride > 0 && transmit->stride <= transmit->size && transmit->size <= sizeof buffer);
+        CHECK(transmit->size <= MRC_MAX_BURST * transmit->stride);
+        CHECK(transmit->ev >= -1 && transmit->ev < side->engine->context.config.ev_count);
+        enum mrc_send_outcome outcome = side->refusals_left ? side->refusal : MRC_SEND_DONE;
+        side->refusals_left -= side->refusals_left > 0;
+        if (outcome == MRC_SEND_DONE || outcome == MRC_SEND_DELAYED)
+            wire_add(transmit);
+        mrc_engine_sent(side->engine, &burst, outcome);
     }
 }
 
 static void audit(const struct side *side) {
     bool may_trust = !side->secret || rig.sides[DIALLER].secret == rig.sides[LISTENER].secret;
     MRC_EACH(link, &side->engine->members) {
-        const struct mrc_connection *connection = MRC_CONNECTION_OF(link, member);
-        const char *broken = mrc_connection_audit(connection);
+        const struct mrc_conn *connection = MRC_CONN_OF(link, member);
+        const char *broken = mrc_conn_audit(connection);
         if (broken)
             fprintf(stderr, "the audit finds fault with %s\n", broken);
         CHECK(!broken);
-        CHECK(may_trust || !connection->paths.paths);
+        CHECK(may_trust || !connection->qp.paths.paths);
         /* Without a timer it would hold its memory for ever. */
         CHECK(connection->phase == MRC_ENDED || connection->timer.position);
     }
 }
 
-void rig_settle(void) {
+void rig_flush(void) {
     for (struct side *side = rig.sides; side < rig.sides + 2; side++) {
         unsigned rounds = 0;
         do {
@@ -169,7 +181,6 @@ void rig_settle(void) {
 static void stop_side(struct side *side) {
     mrc_engine_halt(side->engine);
     release(side);
-    CHECK(side->engine->completions.reserved == 0);
     for (struct job *job = side->jobs; job < side->jobs + JOBS; job++) {
         CHECK(!job->op || job->op->status < MRC_PENDING);
         job->kept = false;
@@ -189,9 +200,9 @@ void rig_play(move *const *moves, size_t count) {
         if (choice & 2)
             reap(side);
         else
-            rig_settle();
+            rig_flush();
     }
-    rig_settle();
+    rig_flush();
     stop_side(&rig.sides[DIALLER]);
     stop_side(&rig.sides[LISTENER]);
     wire_clear();

@@ -4,6 +4,7 @@
 
 #include "check.h"
 #include "engine/state.h"
+#include "util/psn.h"
 
 enum {
     DIALLER,
@@ -25,19 +26,19 @@ struct loan {
 
 struct job {
     struct mrc_op *op;
-    struct mrc_connection *connection; /* NULL once that handle is released */
+    struct mrc_conn *connection; /* NULL once that handle is released */
     struct loan buffer;
     bool kept; /* it stays after finishing, for a late cancel */
 };
 
 struct side {
     struct mrc_engine *engine;
-    struct mrc_connection *connection; /* the handle that the application holds, or NULL */
+    struct mrc_conn *connection; /* the handle that the application holds, or NULL */
     struct loan regions[REGIONS];
     struct job jobs[JOBS];
     uint8_t secret;        /* 0 for none */
     uint8_t refusals_left; /* sends that the host will refuse */
-    enum mrc_send_failure refusal;
+    enum mrc_send_outcome refusal;
 };
 
 struct rig {
@@ -72,7 +73,7 @@ void rig_establish(void);
 void rig_play(move *const *moves, size_t count);
 
 /* Lets both engines do all that is due at the present time. */
-void rig_settle(void);
+void rig_flush(void);
 struct mrc_address rig_address(unsigned host, unsigned nic);
 struct mrc_nic rig_nic(unsigned host, unsigned nic);
 struct loan lend(size_t size, bool writable);
@@ -104,11 +105,11 @@ move deliver_all, deliver_one, duplicate_one, drop_one, drop_all, tamper, trim_o
 /* calls.c */
 void reap(struct side *side);
 void register_region(struct side *side, unsigned index);
-move dial, accept_one, prove, post, cancel, toggle_region, close_connection, release, close_all, change_nic,
+move dial, accept_one, post, cancel, toggle_region, close_connection, release, close_all, change_nic,
     override, inspect, starve;
 
 /* forge.c: packets that pass the checksums, with the queue pairs, tags and cookies of a real connection. */
-move forge_setup, forge_write, forge_pieces, forge_feedback, forge_record, forge_landing, acknowledge_all,
+move forge_setup, forge_write, forge_pieces, forge_feedback, forge_record, forge_rendezvous, acknowledge_all,
     stranger_knocks;
 
 #endif

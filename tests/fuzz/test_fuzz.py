@@ -10,10 +10,10 @@ from tests.fuzz.programs import build, run
 
 # How many inputs to try, and functions that they must reach for the run to mean anything.
 FUZZERS = {
-    "decoder": (100_000, {"mrc_wire_append_write", "mrc_offer_encode", "mrc_setup_encode"}),
-    "handshake": (1500, {"judge_proof", "mrc_connection_establish", "mrc_liveness_handle"}),
-    "messages": (1500, {"mrc_inbox_landed", "mrc_read_serve", "mrc_read_answered", "mrc_lookup_handle"}),
-    "live": (1500, {"mrc_sender_requeue", "mrc_receiver_refuse", "mrc_recovery_nack", "mrc_health_lost"}),
+    "decoder": (100_000, {"mrc_packet_append", "mrc_params_encode", "mrc_setup_encode"}),
+    "handshake": (1500, {"mrc_auth_handle_proof", "mrc_conn_establish", "mrc_liveness_handle"}),
+    "messages": (1500, {"mrc_tagged_placed", "mrc_read_serve", "mrc_read_answered", "mrc_lookup_handle"}),
+    "live": (1500, {"mrc_requester_requeue", "mrc_responder_refuse", "mrc_recovery_nack", "mrc_health_lost"}),
 }
 
 

@@ -7,7 +7,7 @@ from multiprocessing.shared_memory import SharedMemory
 import numpy as np
 import pytest
 
-from mrc._memory import byte_view, locks, pin
+from mrc._transport.memory import byte_view, locks, pin
 
 SIZE = 1 << 16
 

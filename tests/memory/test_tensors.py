@@ -7,7 +7,7 @@ from multiprocessing.reduction import ForkingPickler
 import numpy as np
 import pytest
 
-from mrc._memory import pin
+from mrc._transport.memory import pin
 from tests.api.peers import PATIENCE
 
 torch = pytest.importorskip("torch")

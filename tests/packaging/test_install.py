@@ -10,7 +10,10 @@ from pathlib import Path
 
 import pytest
 
+from tests.needs import need_tools
+
 TOP = Path(__file__).parents[2]
+BUILT = ["*.so", "*.so.0", "*.pc", "__pycache__"]
 SOURCES = ["LICENSE", "MANIFEST.in", "README.md", "pyproject.toml", "setup.py", "csrc", "mrc"]
 
 
@@ -19,7 +22,7 @@ def wheel(tmp_path_factory):
     tree = tmp_path_factory.mktemp("tree")
     for name in SOURCES:
         if (TOP / name).is_dir():
-            shutil.copytree(TOP / name, tree / name, ignore=shutil.ignore_patterns("*.so", "__pycache__"))
+            shutil.copytree(TOP / name, tree / name, ignore=shutil.ignore_patterns(*BUILT))
         else:
             shutil.copy(TOP / name, tree)
     # With neither --sdist nor --wheel, the wheel is built from the sdist.
@@ -43,7 +46,7 @@ def test_the_wheel_has_every_file_of_the_package(wheel):
 def test_the_installed_package_runs_the_main_job(wheel, tmp_path):
     zipfile.ZipFile(wheel).extractall(tmp_path / "site")
     options = {"cwd": tmp_path, "env": {**os.environ, "PYTHONPATH": str(tmp_path / "site")}, "text": True}
-    where = "import mrc; print(mrc._core.__file__); print(mrc.Endpoint(0).port)"
+    where = "import mrc; print(mrc._transport._core.__file__); print(mrc.Endpoint(0).port)"
     extension, port = subprocess.check_output([sys.executable, "-c", where], timeout=60, **options).split()
     assert Path(extension).is_relative_to(tmp_path)
 
@@ -55,3 +58,22 @@ def test_the_installed_package_runs_the_main_job(wheel, tmp_path):
         finally:
             server.kill()
     assert report["end"]["sum_received"]["bytes"] == 64 << 20
+
+
+@pytest.mark.timeout(300)
+def test_the_installed_package_builds_and_runs_a_c_program(wheel, tmp_path):
+    need_tools("cc", "pkg-config")
+    zipfile.ZipFile(wheel).extractall(tmp_path / "a site")
+    (tmp_path / "which.c").write_text(
+        "#include <mrc/transport.h>\n#include <stdio.h>\nint main(void) { puts(mrc_version()); }"
+    )
+    script = """
+        eval "$("$0" -m mrc.cli env c)"
+        eval "cc which.c $(pkg-config --cflags --libs mrc-transport) -o which"
+        ./which; ldd which"""
+    environment = {**os.environ, "PYTHONPATH": str(tmp_path / "a site")}
+    output = subprocess.check_output(
+        ["sh", "-ec", script, sys.executable], cwd=tmp_path, env=environment, text=True
+    )
+    assert output.splitlines()[0] == wheel.name.split("-")[1]
+    assert f"libmrc-transport.so.0 => {tmp_path}/a site/" in output

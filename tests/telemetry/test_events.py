@@ -72,29 +72,32 @@ def test_planes_that_fail_and_return_are_reported_and_logged(lab, connect, caplo
         eventually(lambda record=record: record in caplog.record_tuples)
 
 
-def test_the_stream_keeps_the_latest_and_its_serials_show_the_gap(pair):
-    engine = pair.client._engine
-    with engine.events._lock:  # Nothing is collected, so the engine's own ring overflows too.
-        for _ in range(750):
-            engine.deny(5, True)
-            engine.deny(5, False)
+@pytest.fixture
+def handle(pair, monkeypatch):
+    """Of an endpoint whose events stay in its engine until the test asks."""
+    monkeypatch.setattr(pair.client._handle, "log_events", lambda: None)
+    return pair.client._handle
+
+
+def test_the_stream_keeps_the_latest_and_its_serials_show_the_gap(pair, handle):
+    for _ in range(750):
+        handle.deny(5, True)
+        handle.deny(5, False)
     events = pair.client.events()
     last = events[-1].serial
     assert last >= 1500 and [event.serial for event in events] == list(range(last - 1023, last + 1))
     assert [(event.kind, event.path) for event in events[-2:]] == [("path_denied", 5), ("path_allowed", 5)]
     assert pair.client.events(last - 2) == events[-2:] and pair.client.events(last) == []
-    counts, missed = engine.events.counts()
+    counts, missed = handle.event_counts()
     assert missed >= 1500 - 1024 and sum(counts.values()) + missed == last
 
 
-def test_an_event_has_the_time_when_it_happened_and_not_when_it_was_read(pair):
-    engine = pair.client._engine
-    with engine.events._lock:
-        before = time.time()
-        for ev in range(100):
-            engine.deny(ev, True)
-        after = time.time()
-        time.sleep(0.1)
+def test_an_event_has_the_time_when_it_happened_and_not_when_it_was_read(pair, handle):
+    before = time.time()
+    for ev in range(100):
+        handle.deny(ev, True)
+    after = time.time()
+    time.sleep(0.1)
     times = [event.time for event in pair.client.events() if event.kind == "path_denied"]
     assert len(times) == 100 and times == sorted(times)
     assert before - 0.05 < times[0] <= times[-1] < after + 0.05

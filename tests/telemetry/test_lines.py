@@ -33,12 +33,12 @@ def test_a_file_is_appended_to_at_each_interval_and_on_closing(pair, tmp_path):
 
 
 def test_each_event_is_written_once_and_gaps_are_counted(pair):
-    file, engine = io.StringIO(), pair.client._engine
+    file, handle = io.StringIO(), pair.client._handle
     with JsonLinesWriter(pair.client, file, interval=None) as writer:
-        engine.deny(7, True)
+        handle.deny(7, True)
         writer.write()
         for turn in range(1100):
-            engine.deny(3, turn % 2 == 0)
+            handle.deny(3, turn % 2 == 0)
     events = parse(file.getvalue(), "event")
     assert len(parse(file.getvalue(), "snapshot")) == 2
     assert [(e["kind"], e["port"]) for e in events if e["path"] == 7] == [("path_denied", pair.client.port)]
@@ -58,7 +58,7 @@ def test_a_full_disk_is_logged_once_and_loses_no_event(pair, caplog):
     disk = Disk()
     with JsonLinesWriter(pair.client, disk, interval=0.01):
         disk.full = True
-        pair.client._engine.deny(7, True)
+        pair.client._handle.deny(7, True)
         eventually(lambda: disk.refusals >= 3)
         disk.full = False
     assert [event["path"] for event in parse(disk.getvalue(), "event")].count(7) == 1

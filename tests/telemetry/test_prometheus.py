@@ -8,8 +8,9 @@ from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
 import mrc
-from mrc.telemetry import PrometheusCollector, PrometheusServer, _prometheus
+from mrc.telemetry import PrometheusCollector, PrometheusServer
 from tests.api.peers import PATIENCE, eventually, join
+from tests.needs import need_tools
 from tests.telemetry.traffic import LOOPBACKS, SIZE, write
 
 
@@ -86,7 +87,7 @@ def test_no_counter_goes_back_when_a_connection_or_the_endpoint_ends(pair):
     scrape = scraper(pair.client)
     outgoing, incoming = join(pair.client, pair.server)
     write(pair, connection=outgoing)
-    pair.client._engine.deny(1, True)
+    pair.client._handle.deny(1, True)
     before = scrape()
     assert before.sum("mrc_endpoint_events_total", kind="path_denied") == 2
     write(pair, connection=outgoing)
@@ -104,20 +105,24 @@ def test_no_counter_goes_back_when_a_connection_or_the_endpoint_ends(pair):
 
 
 def test_a_bucket_that_wraps_keeps_counting(pair, monkeypatch):
-    def snapshot(*arguments, real=_prometheus.snapshot, **options):
+    def snapshot(*arguments, real=pair.client._handle.snapshot, **options):
         reading = real(*arguments, **options)
         reading["totals"]["completion_histogram"]["counts"][3] = counts.pop(0)
         return reading
 
     counts, scrape = [2**32 - 2, 5, 6], scraper(pair.client)
-    monkeypatch.setattr(_prometheus, "snapshot", snapshot)
+    monkeypatch.setattr(pair.client._handle, "snapshot", snapshot)
     seen = [scrape().sum("mrc_endpoint_completion_seconds_count") for _ in range(3)]
     assert seen == [2**32 - 2, 2**32 + 5, 2**32 + 6]
 
 
-def test_an_odd_interface_name_stays_text(pair, monkeypatch):
-    monkeypatch.setattr(pair.client._engine, "interface_of", lambda _: 'a"}\x1b\n\udcff')
-    assert scraper(pair.client, paths=1)().values("interface") == {r'a"}\x1b\n\udcff'}
+def test_an_odd_interface_name_stays_text(make_lab):
+    need_tools("ip")
+    with make_lab(hosts=1, planes=1).hosts[0].enter():
+        subprocess.run(["ip", "link", "set", "lo", "down", "name", b'a"}\x1b\\\xff', "up"], check=True)
+        with mrc.Endpoint(0, interfaces="127.0.0.1") as endpoint:
+            _kept = join(endpoint, endpoint)
+            assert scraper(endpoint, paths=1)().values("interface") == {r'a"}\x1b\\udcff'}
 
 
 def test_an_asyncio_endpoint(pair):

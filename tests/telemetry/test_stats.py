@@ -8,7 +8,6 @@ import time
 import pytest
 
 import mrc
-from mrc._snapshot import snapshot
 from tests.api.peers import eventually, join
 from tests.telemetry.traffic import LOOPBACKS, SIZE, write
 
@@ -63,7 +62,7 @@ def test_a_snapshot_has_the_fields_and_values_of_the_records(open_pair):
 
     def agree():
         stats = pair.outgoing.stats()
-        [listed] = snapshot(pair.client._engine)["connections"]
+        [listed] = pair.client._handle.snapshot()["connections"]
         fields = {**dataclasses.asdict(stats), "paths": [dataclasses.asdict(path) for path in stats.paths]}
         return listed == {"id": listed["id"], "peer": pair.outgoing.peer, **json.loads(json.dumps(fields))}
 
@@ -81,8 +80,8 @@ def test_the_totals_count_connections_that_nobody_saw(open_pair, threads):
         outgoing.close()
         incoming.close()
     del outgoing, incoming
-    eventually(lambda: snapshot(pair.client._engine)["totals"]["open"] == 1)
-    totals = snapshot(pair.client._engine)["totals"]
+    eventually(lambda: pair.client._handle.snapshot()["totals"]["open"] == 1)
+    totals = pair.client._handle.snapshot()["totals"]
     assert (totals["opened"], totals["operations"], totals["bytes_sent"]) == (5, 4, sent) and sent >= 4 * SIZE
     assert sum(totals["completion_histogram"]["counts"]) == 4
     assert sum(plane["bytes_acknowledged"] for plane in totals["planes"]) == sent

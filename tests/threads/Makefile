@@ -4,32 +4,21 @@
 CC = clang
 MODE = thread
 OUT = ../../build/threads/$(MODE)
-CSRC = ../../csrc
 
 thread_FLAGS = -O1 -fsanitize=thread
 address_FLAGS = -O0 -fsanitize=address,undefined -fno-sanitize-recover=all
-FLAGS = -std=gnu11 -D_GNU_SOURCE -gline-tables-only -Wall -Wextra -Wshadow -Werror -pthread -I$(CSRC) -I.. \
-	$($(MODE)_FLAGS) $(CFLAGS)
+FLAGS = -gline-tables-only -pthread $($(MODE)_FLAGS)
 
-SOURCES = $(wildcard $(CSRC)/core/*.c $(CSRC)/message/*.c $(CSRC)/engine/*.c $(CSRC)/io/*.c)
-LIBRARY = $(SOURCES:$(CSRC)/%.c=$(OUT)/%.o)
+LIBRARY_FLAGS = -DMRC_VERSION='"test"'
+
+include ../sources.mk
+
+LIBRARY = $(call objects,$(PROTOCOL) os runtime)
 PROGRAMS = $(OUT)/spinner $(OUT)/errnos
 
 all: $(PROGRAMS)
 
 $(PROGRAMS): $(OUT)/%: $(OUT)/tests/%.o $(OUT)/tests/loopback.o $(LIBRARY)
-	$(CC) $(FLAGS) $^ $(WRAP) -lm -o $@
+	$(CC) $(FLAGS) $^ $(WRAP) -lm -ldl -o $@
 
 $(OUT)/errnos: WRAP = -Wl,--wrap=sendmsg,--wrap=sendmmsg
-
-$(OUT)/tests/%.o: %.c Makefile
-	@mkdir -p $(@D)
-	$(CC) $(FLAGS) -MMD -MP -c $< -o $@
-
-$(OUT)/%.o: $(CSRC)/%.c Makefile
-	@mkdir -p $(@D)
-	$(CC) $(FLAGS) -MMD -MP -c $< -o $@
-
--include $(wildcard $(OUT)/*/*.d)
-
-.PHONY: all

@@ -3,7 +3,6 @@
  *
  *     errnos NUMBER always|segmented|singly
  */
-#include "core/region.h"
 #include "loopback.h"
 
 #include <errno.h>
@@ -53,22 +52,19 @@ int __wrap_sendmmsg(int socket, struct mmsghdr *messages, unsigned count, int fl
     return __real_sendmmsg(socket, messages, singly ? (count + 1) / 2 : count, flags);
 }
 
-static void move_data(const struct host *target, struct mrc_connection **ends, uint32_t round) {
+static void move_data(const struct host *target, mrc_connection **ends, uint32_t round) {
     uint8_t *source = make_pattern(SIZE, round + 1), *region = calloc(1, SIZE), *copy = calloc(1, SIZE);
-    uint32_t key = MRC_FIRST_REGION_KEY;
-    CHECK(mrc_register(target->endpoint, key, region, SIZE, MRC_ACCESS_READ | MRC_ACCESS_WRITE, NULL, 0) ==
-          0);
-    struct mrc_op write = {
-        .kind = MRC_OP_WRITE, .data = source, .size = SIZE, .key = key, .notify = true, .value = round};
-    struct mrc_op notification = {.kind = MRC_OP_NOTIFICATION};
-    struct mrc_op read = {.kind = MRC_OP_READ, .data = copy, .size = SIZE, .key = key};
-    mrc_post(ends[0], &write);
-    mrc_post(ends[1], &notification);
-    CHECK(finish(ends[1], &notification) == MRC_OK && notification.value == round);
-    CHECK(memcmp(region, source, SIZE) == 0 && finish(ends[0], &write) == MRC_OK);
-    mrc_post(ends[0], &read);
-    CHECK(finish(ends[0], &read) == MRC_OK && memcmp(copy, source, SIZE) == 0);
-    mrc_deregister(target->endpoint, key);
+    struct mrc_remote remote;
+    struct mrc_result write, notification, read;
+    CHECK(mrc_register(target->endpoint, region, SIZE, MRC_ACCESS_READ | MRC_ACCESS_WRITE, NULL, 0,
+                       &remote) == MRC_OK);
+    CHECK(mrc_write(ends[0], source, SIZE, &remote, 0, round, NULL, 0, &write) == MRC_OK);
+    CHECK(mrc_notification(ends[1], 0, NULL, 0, &notification) == MRC_OK);
+    CHECK(mrc_wait(&notification, MRC_FOREVER) == MRC_OK && notification.value == round);
+    CHECK(memcmp(region, source, SIZE) == 0 && mrc_wait(&write, MRC_FOREVER) == MRC_OK);
+    CHECK(mrc_read(ends[0], copy, SIZE, &remote, 0, NULL, 0, &read) == MRC_OK);
+    CHECK(mrc_wait(&read, MRC_FOREVER) == MRC_OK && memcmp(copy, source, SIZE) == 0);
+    CHECK(mrc_deregister(target->endpoint, &remote) == MRC_OK);
     free(source);
     free(region);
     free(copy);
@@ -83,15 +79,15 @@ int main(int count, char **arguments) {
     singly = strcmp(arguments[2], "singly") == 0;
     refuses_segments = strcmp(arguments[2], "always") != 0;
     alarm(WATCHDOG_SECONDS);
-    struct host hosts[] = {open_host(1, 10 * MRC_SECOND), open_host(1, 10 * MRC_SECOND)};
-    struct mrc_connection *ends[2];
+    struct host hosts[] = {open_host("1", "10"), open_host("1", "10")};
+    mrc_connection *ends[2];
     connect_hosts(&hosts[0], &hosts[1], ends);
     for (uint32_t round = 0; round < WRITES; round++)
         move_data(&hosts[1], ends, round);
     struct mrc_endpoint_stats stats;
-    mrc_endpoint_get_stats(hosts[0].endpoint, &stats);
+    mrc_endpoint_get_stats(hosts[0].endpoint, &stats, sizeof stats);
     for (unsigned side = 0; side < 2; side++) {
-        mrc_release(ends[side]);
+        mrc_connection_release(ends[side]);
         mrc_endpoint_release(hosts[side].endpoint);
     }
     printf("{\"injected\": %u, \"send_errors\": %lu, \"unsegmented_sends\": %lu}\n", failures,

@@ -1,9 +1,8 @@
 /* Random calls from several threads, with closing, cancelling and deregistering racing verified traffic.
- * Memory is freed the moment that api.h allows, so the sanitizers see any later use.
+ * Memory is freed the moment that the header allows, so the sanitizers see any later use.
  *
  *     spinner SEED ROUNDS ENGINE_THREADS
  */
-#include "core/region.h"
 #include "loopback.h"
 
 #include <dirent.h>
@@ -29,15 +28,16 @@ enum {
 static struct { TALLIES(AS_FIELD) } tally;
 
 static struct host hosts[2];
-static struct mrc_connection *pairs[PAIRS][2];
+static mrc_cq *queues[2];
+static mrc_connection *pairs[PAIRS][2];
 static atomic_uint last_serial;
 
 /* One step of one worker, on a connection that the other workers use too. */
 struct step {
     uint64_t *random;
     struct host *own, *other;
-    struct mrc_connection *near, *far;
-    uint32_t serial; /* unique: its key, tag and name */
+    mrc_connection *near, *far;
+    uint32_t serial; /* unique: its tag and name */
     size_t size;
     bool late; /* near the end of its round */
 };
@@ -46,71 +46,85 @@ static uint64_t below(const struct step *step, uint64_t limit) {
     return mrc_random_next(step->random) % limit;
 }
 
-/* By each of the ways that there are to wait. */
-static int await(const struct step *step, struct mrc_connection *connection, struct mrc_op *op) {
-    uint64_t way = below(step, 4), watches[8];
-    struct mrc_op never = {.status = MRC_PENDING};
-    if (way == 0 && mrc_watch(connection, op, step->serial, step->serial % 2) == MRC_PENDING) {
-        mrc_poll(step->own->endpoint, watches, COUNT(watches));
-        mrc_poll(step->other->endpoint, watches, COUNT(watches));
+/* By each of the ways that there are to wait. `host` is the operation's own. */
+static int await(const struct step *step, const struct host *host, struct mrc_result *result) {
+    uint64_t way = below(step, 4);
+    mrc_cq *cq = queues[host - hosts];
+    struct mrc_result taken[8];
+    int status;
+    if (way == 0 && mrc_cq_watch(cq, step->serial, result) == MRC_PENDING) {
+        CHECK(mrc_cq_poll(cq, taken, COUNT(taken), sizeof *taken, (int64_t)below(step, 2) * 100000) >= 0);
     } else if (way == 1) {
-        mrc_wait_any(connection, (struct mrc_op *[]){&never, op}, 2, below(step, MRC_MILLISECOND));
+        CHECK(mrc_wait_any((struct mrc_result *[]){result, result}, 2,
+                           (int64_t)below(step, MRC_MILLISECOND)) >= 0);
     } else if (way == 2) {
-        while (__atomic_load_n(&op->status, __ATOMIC_ACQUIRE) == MRC_PENDING)
+        while ((status = __atomic_load_n(&result->status, __ATOMIC_ACQUIRE)) == MRC_PENDING)
             usleep(100);
-        return op->status;
+        return status;
     }
-    return finish(connection, op);
+    return mrc_wait(result, MRC_FOREVER);
 }
 
+/* A write to a region that was taken back ends the connection, with MRC_E_ACCESS. */
 static bool succeeded(int status) {
-    CHECK(status == MRC_OK || status == MRC_E_ENDED);
+    CHECK(status == MRC_OK || status == MRC_E_CLOSED || status == MRC_E_PEER_LOST || status == MRC_E_ACCESS);
     tally.cut_short += status != MRC_OK;
     return status == MRC_OK;
 }
 
-static bool lend(const struct step *step, uint8_t *data, uint8_t access) {
-    return succeeded(mrc_register(step->other->endpoint, step->serial, data, step->size, access,
-                                  &step->serial, sizeof step->serial));
+struct loan {
+    uint8_t *data;
+    struct mrc_remote remote;
+};
+
+static bool lend(const struct step *step, struct loan *loan, uint64_t seed, unsigned access) {
+    *loan = (struct loan){.data = make_pattern(step->size, seed)};
+    return succeeded(mrc_register(step->other->endpoint, loan->data, step->size, access, &step->serial,
+                                  sizeof step->serial, &loan->remote));
 }
 
-static void take_back(const struct step *step, uint8_t **region) {
-    mrc_deregister(step->other->endpoint, step->serial);
-    free(*region);
-    *region = NULL;
+static void take_back(const struct step *step, struct loan *loan) {
+    mrc_deregister(step->other->endpoint, &loan->remote);
+    free(loan->data);
+    loan->data = NULL;
 }
 
 static void write_region(const struct step *step) {
-    uint8_t *source = make_pattern(step->size, step->serial), *region = make_pattern(step->size, 0);
-    struct mrc_op op = {.kind = MRC_OP_WRITE, .data = source, .size = step->size, .key = step->serial};
-    op.notify = below(step, 2);
-    if (lend(step, region, MRC_ACCESS_WRITE)) {
-        if (step->size % 2 == 0 && below(step, 2))
-            CHECK(mrc_set_blocks(&op, (uint64_t[]){1, 0}, (uint64_t[]){1, 0}, 2, step->size / 2) == MRC_OK);
-        mrc_post(step->near, &op);
+    uint8_t *source = make_pattern(step->size, step->serial);
+    struct mrc_blocks halves = {(int64_t[]){1, 0}, (int64_t[]){1, 0}, 2, step->size / 2};
+    int64_t notify = below(step, 2) ? 0 : MRC_NO_NOTIFY;
+    struct mrc_result result;
+    struct loan loan;
+    if (lend(step, &loan, 0, MRC_ACCESS_WRITE)) {
+        if (step->size && step->size % 2 == 0 && below(step, 2))
+            CHECK(mrc_write_blocks(step->near, source, step->size, &loan.remote, &halves, notify, NULL, 0,
+                                   &result) == MRC_OK);
+        else
+            CHECK(mrc_write(step->near, source, step->size, &loan.remote, 0, notify, NULL, 0, &result) ==
+                  MRC_OK);
         if (below(step, 64) == 0)
-            take_back(step, &region);
-        bool done = succeeded(await(step, step->near, &op));
-        mrc_deregister(step->other->endpoint, step->serial);
-        CHECK(!done || !region || memcmp(region, source, step->size) == 0);
-        tally.writes += done && region;
+            take_back(step, &loan);
+        bool done = succeeded(await(step, step->own, &result));
+        mrc_deregister(step->other->endpoint, &loan.remote);
+        CHECK(!done || !loan.data || memcmp(loan.data, source, step->size) == 0);
+        tally.writes += done && loan.data;
     }
     free(source);
-    take_back(step, &region);
+    take_back(step, &loan);
 }
 
 static void read_region(const struct step *step) {
     uint8_t *expected = make_pattern(step->size, step->serial), *into = make_pattern(step->size, 0);
-    uint8_t *region = make_pattern(step->size, step->serial);
-    struct mrc_op op = {.kind = MRC_OP_READ, .data = into, .size = step->size, .key = step->serial};
-    if (lend(step, region, MRC_ACCESS_READ)) {
-        mrc_post(step->near, &op);
+    struct mrc_result result;
+    struct loan loan;
+    if (lend(step, &loan, step->serial, MRC_ACCESS_READ)) {
+        CHECK(mrc_read(step->near, into, step->size, &loan.remote, 0, NULL, 0, &result) == MRC_OK);
         if (below(step, 3) == 0) {
-            mrc_wait(step->near, &op, below(step, 300 * MRC_MICROSECOND));
-            take_back(step, &region);
+            mrc_wait(&result, (int64_t)below(step, 300 * MRC_MICROSECOND));
+            take_back(step, &loan);
         }
-        int status = await(step, step->near, &op);
-        if (status == MRC_E_ACCESS && !region) {
+        int status = await(step, step->own, &result);
+        if (status == MRC_E_ACCESS && !loan.data) {
             tally.refused_reads++;
         } else if (succeeded(status)) {
             CHECK(memcmp(into, expected, step->size) == 0);
@@ -119,111 +133,105 @@ static void read_region(const struct step *step) {
     }
     free(expected);
     free(into);
-    take_back(step, &region);
+    take_back(step, &loan);
 }
 
-static void post_receive(const struct step *step, struct mrc_op *op) {
-    *op = (struct mrc_op){.kind = MRC_OP_RECEIVE, .tag = step->serial};
-    if (below(step, 2)) {
-        op->kind = MRC_OP_RECEIVE_INTO;
-        op->data = make_pattern(op->size = step->size, 0);
-    }
-    mrc_post(step->far, op);
+/* Returns its buffer, or NULL if the library allocates. */
+static uint8_t *post_receive(const struct step *step, struct mrc_result *result) {
+    uint8_t *into = below(step, 2) ? make_pattern(step->size, 0) : NULL;
+    CHECK(mrc_recv(step->far, into, into ? step->size : 0, step->serial,
+                   MRC_REVOCABLE | (into ? 0 : MRC_ALLOCATE), NULL, 0, result) == MRC_OK);
+    return into;
 }
 
 static void send_message(const struct step *step) {
     uint8_t *source = make_pattern(step->size, step->serial);
-    struct mrc_op send = {.kind = MRC_OP_SEND, .data = source, .size = step->size, .tag = step->serial},
-                  receive;
-    mrc_post(step->near, &send);
-    post_receive(step, &receive);
+    struct mrc_result send, receive;
+    CHECK(mrc_send(step->near, source, step->size, step->serial, NULL, 0, &send) == MRC_OK);
+    uint8_t *into = post_receive(step, &receive);
     while (below(step, 3) == 0) {
-        mrc_wait(step->far, &receive, below(step, 300 * MRC_MICROSECOND));
-        uint8_t *buffer = receive.kind == MRC_OP_RECEIVE_INTO ? receive.data : NULL;
-        CHECK(mrc_cancel(step->far, &receive) == MRC_OK && receive.status != MRC_PENDING);
-        free(buffer);
+        mrc_wait(&receive, (int64_t)below(step, 300 * MRC_MICROSECOND));
+        CHECK(mrc_cancel(&receive) < MRC_OK);
+        free(into);
         tally.cancels++;
-        post_receive(step, &receive);
+        into = post_receive(step, &receive);
     }
-    bool sent = succeeded(await(step, step->near, &send));
-    bool received = succeeded(await(step, step->far, &receive));
+    bool sent = succeeded(await(step, step->own, &send));
+    int status = await(step, step->other, &receive);
+    bool received = succeeded(status == MRC_READY ? mrc_collect(&receive) : status);
+    into = into ? into : receive.data;
     CHECK(received || !sent);
-    CHECK(!received || (receive.size == step->size && memcmp(receive.data, source, step->size) == 0));
+    CHECK(!received ||
+          (receive.size == step->size && (!step->size || memcmp(into, source, step->size) == 0)));
     tally.messages += received;
-    free(receive.data);
+    free(into);
     free(source);
 }
 
 static void look_up(const struct step *step) {
-    uint8_t *region = make_pattern(step->size, 0);
-    uint32_t name = step->serial;
-    struct mrc_op op = {.kind = MRC_OP_LOOKUP, .data = (uint8_t *)&name, .size = sizeof name};
-    mrc_post(step->near, &op);
-    if (!lend(step, region, MRC_ACCESS_READ) || below(step, 4) == 0) {
-        mrc_cancel(step->near, &op);
-    } else if (succeeded(await(step, step->near, &op))) {
-        CHECK(op.key == step->serial && op.size == step->size);
+    struct mrc_result result;
+    struct mrc_remote found;
+    struct loan loan;
+    CHECK(mrc_lookup(step->near, &step->serial, sizeof step->serial, &found, NULL, 0, &result) == MRC_OK);
+    if (!lend(step, &loan, 0, MRC_ACCESS_READ) || below(step, 4) == 0) {
+        CHECK(mrc_cancel(&result) <= MRC_OK);
+    } else if (succeeded(await(step, step->own, &result))) {
+        CHECK(memcmp(&found, &loan.remote, sizeof found) == 0);
         tally.lookups++;
     }
-    take_back(step, &region);
+    take_back(step, &loan);
 }
 
 static void take_notification(const struct step *step) {
-    struct mrc_op op = {.kind = MRC_OP_NOTIFICATION};
-    mrc_post(step->far, &op);
-    if (mrc_wait(step->far, &op, below(step, MRC_MILLISECOND)) == MRC_OK && below(step, 2))
-        tally.notifications++;
-    else
-        mrc_cancel(step->far, &op);
+    struct mrc_result result;
+    CHECK(mrc_notification(step->far, MRC_REVOCABLE, NULL, 0, &result) == MRC_OK);
+    if (mrc_wait(&result, (int64_t)below(step, MRC_MILLISECOND)) == MRC_READY && below(step, 2))
+        tally.notifications += mrc_collect(&result) == MRC_OK;
+    CHECK(mrc_cancel(&result) <= MRC_OK);
 }
 
 static void operate(const struct step *step) {
-    static _Thread_local struct mrc_path_stats paths[MRC_MAX_EVS];
-    struct mrc_endpoint *endpoint = step->own->endpoint;
+    mrc_endpoint *endpoint = step->own->endpoint;
+    struct mrc_path_stats paths[PATHS];
     struct mrc_plane_stats planes[MRC_MAX_PLANES];
     struct mrc_connection_stats stats;
-    struct mrc_connection_info info;
-    struct mrc_nic nics[MRC_MAX_NICS];
-    char names[MRC_MAX_NICS][16];
-    uint32_t ids[8];
-    for (size_t count = mrc_endpoint_list(endpoint, ids, COUNT(ids)); count-- > 0;)
-        mrc_endpoint_inspect(endpoint, ids[count], &info, &stats, planes, paths);
-    mrc_get_info(step->near, &info);
-    mrc_get_stats(step->near, &stats, planes, paths);
-    mrc_endpoint_get_stats(endpoint, &(struct mrc_endpoint_stats){0});
-    mrc_endpoint_get_nics(endpoint, nics, names);
-    mrc_endpoint_get_events(endpoint, 0, 0, (struct mrc_event[4]){0}, 4);
-    mrc_take_attention(endpoint);
-    mrc_deny(endpoint, (unsigned)below(step, PATHS / 2), below(step, 2));
-    mrc_drain(endpoint, nics[0].device, below(step, 4) == 0);
+    char *json, line[100];
+    CHECK(mrc_endpoint_snapshot(endpoint, 8, 2, NULL, 0, &json) == MRC_OK);
+    mrc_free(json);
+    CHECK(mrc_endpoint_events(endpoint, 0, &json) == MRC_OK);
+    mrc_free(json);
+    CHECK(mrc_connection_get_stats(step->near, &stats, sizeof stats,
+                                   &(struct mrc_array){planes, sizeof *planes, COUNT(planes), 0},
+                                   &(struct mrc_array){paths, sizeof *paths, COUNT(paths), 0}) == MRC_OK);
+    CHECK(mrc_endpoint_next_log_line(endpoint, line, sizeof line) >= 0);
+    mrc_endpoint_deny(endpoint, (int64_t)below(step, PATHS / 2), below(step, 2));
+    mrc_endpoint_drain(endpoint, "lo", below(step, 4) == 0);
 }
 
 static void dial_and_leave(const struct step *step) {
-    struct mrc_op opened = {.kind = MRC_OP_OPENED};
-    struct mrc_connection *connection = start_dialling(step->own, step->other, 300 * MRC_MILLISECOND);
-    if (!connection)
+    struct mrc_result opened;
+    mrc_connection *connection;
+    if (!succeeded(mrc_connect(step->own->endpoint, step->other->address, 300 * MRC_MILLISECOND, &connection,
+                               NULL, 0, &opened)))
         return;
-    mrc_post(connection, &opened);
-    tally.dials += mrc_wait(connection, &opened, below(step, 2) * MRC_SECOND) == MRC_OK;
-    mrc_cancel(connection, &opened);
+    tally.dials += mrc_wait(&opened, (int64_t)(below(step, 2) * MRC_SECOND)) == MRC_OK;
+    CHECK(mrc_cancel(&opened) <= MRC_OK);
     if (below(step, 2))
-        mrc_close(connection, below(step, 2) * MRC_MILLISECOND);
-    mrc_release(connection);
-    if (mrc_accept(step->other->endpoint, &connection) == MRC_OK)
-        mrc_release(connection);
+        CHECK((below(step, 2) ? mrc_abort(connection) : mrc_close(connection, NULL, 0, NULL)) == MRC_OK);
+    mrc_connection_release(connection);
+    if (mrc_accept(step->other->endpoint, 0, &connection) == MRC_OK)
+        mrc_connection_release(connection);
 }
 
 static void wreck(const struct step *step) {
     uint64_t choice = below(step, step->late ? 4 : 128);
     if (choice < 2) {
-        mrc_close(step->near, choice * MRC_MILLISECOND);
+        CHECK((choice ? mrc_abort(step->near) : mrc_close(step->near, NULL, 0, NULL)) == MRC_OK);
         tally.closes++;
     } else if (choice == 2) {
-        if (below(step, 2)) {
-            mrc_endpoint_shut_down(step->own->endpoint, MRC_MILLISECOND);
-            mrc_endpoint_wait_quiet(step->own->endpoint, 5 * MRC_MILLISECOND);
-        }
-        mrc_endpoint_close(step->own->endpoint);
+        if (below(step, 2))
+            mrc_endpoint_shutdown(step->own->endpoint, 5 * MRC_MILLISECOND);
+        mrc_endpoint_abort(step->own->endpoint);
         tally.endpoint_closes++;
     }
 }
@@ -235,7 +243,7 @@ static void *work(void *random) {
         operate,      dial_and_leave, wreck};
     static const size_t sizes[] = {0, 8, 8, 1001, 5000, 65536, 70001, 300000};
     for (unsigned count = 0; count < STEPS; count++) {
-        struct step step = {.random = random, .serial = MRC_FIRST_REGION_KEY + ++last_serial};
+        struct step step = {.random = random, .serial = ++last_serial};
         uint64_t pair = below(&step, PAIRS), side = below(&step, 2);
         step.late = count > STEPS - STEPS / 5;
         step.own = &hosts[side];
@@ -248,12 +256,14 @@ static void *work(void *random) {
     return NULL;
 }
 
-static void play_round(uint64_t seed, unsigned engine_threads) {
+static void play_round(uint64_t seed, const char *engine_threads) {
     pthread_t workers[WORKERS];
     uint64_t randoms[WORKERS];
     alarm(WATCHDOG_SECONDS);
-    for (unsigned side = 0; side < 2; side++)
-        hosts[side] = open_host(engine_threads, MRC_SECOND);
+    for (unsigned side = 0; side < 2; side++) {
+        hosts[side] = open_host(engine_threads, "1");
+        CHECK(mrc_cq_create(hosts[side].endpoint, &queues[side]) == MRC_OK && mrc_cq_fd(queues[side]) >= 0);
+    }
     for (unsigned pair = 0; pair < PAIRS; pair++)
         connect_hosts(&hosts[0], &hosts[1], pairs[pair]);
     for (unsigned index = 0; index < WORKERS; index++) {
@@ -265,9 +275,11 @@ static void play_round(uint64_t seed, unsigned engine_threads) {
     /* One endpoint goes before its connections, and the other after. */
     mrc_endpoint_release(hosts[0].endpoint);
     for (unsigned pair = 0; pair < PAIRS; pair++) {
-        mrc_release(pairs[pair][0]);
-        mrc_release(pairs[pair][1]);
+        mrc_connection_release(pairs[pair][0]);
+        mrc_connection_release(pairs[pair][1]);
     }
+    mrc_cq_release(queues[0]);
+    mrc_cq_release(queues[1]);
     mrc_endpoint_release(hosts[1].endpoint);
 }
 
@@ -288,7 +300,7 @@ int main(int count, char **arguments) {
     uint64_t seed = strtoull(arguments[1], NULL, 10);
     unsigned rounds = (unsigned)strtoul(arguments[2], NULL, 10), descriptors = count_descriptors();
     for (unsigned round = 0; round < rounds; round++)
-        play_round(mrc_random_next(&seed), (unsigned)strtoul(arguments[3], NULL, 10));
+        play_round(mrc_random_next(&seed), arguments[3]);
     CHECK(count_descriptors() == descriptors);
     printf("{\"rounds\": %u", rounds);
     TALLIES(AS_JSON)

@@ -35,7 +35,7 @@ def rogue(server, open_peer):
 )
 def test_a_write_outside_what_is_registered_changes_nothing(server, rogue, access, va, key_change):
     memory = bytearray(48)
-    key = server.register(memoryview(memory)[16:32], access=access)._key
+    key = server.register(memoryview(memory)[16:32], access=access)._native.key
     rogue.write(key ^ key_change, b"evil", va=va)
     assert rogue.expect(CLOSE).reason == REMOTE_ACCESS
     assert memory == bytes(48)
@@ -46,7 +46,7 @@ def test_a_write_outside_what_is_registered_changes_nothing(server, rogue, acces
     [("r", 8, 8, True), ("r", 9, 8, False), ("r", 2**64 - 8, 16, False), ("w", 8, 8, False)],
 )
 def test_a_read_outside_what_is_registered_reveals_nothing(server, rogue, access, offset, size, allowed):
-    key = server.register(memoryview(bytearray(b"Z" * 48))[16:32], access=access)._key
+    key = server.register(memoryview(bytearray(b"Z" * 48))[16:32], access=access)._native.key
     rogue.record(READ, struct.pack(">2Q", offset, 0), subject=key, size=size, key=2)
     answer = next(packet for packet in rogue.answers() if packet[0] == 0xCB)
     assert answer[32:-4] == (bytes(4) + b"Z" * 8 if allowed else (1).to_bytes(4))
@@ -54,7 +54,7 @@ def test_a_read_outside_what_is_registered_reveals_nothing(server, rogue, access
 
 def test_a_duplicate_a_damaged_packet_and_one_past_the_window_change_nothing(server, rogue):
     memory = bytearray(8)
-    key = server.register(memory)._key
+    key = server.register(memory)._native.key
     rogue.write(key, b"good", psn=0)
     rogue.write(key, b"good", psn=2, va=4)
     for psn in (0, 2, 1 + 255 * 128):
@@ -66,7 +66,7 @@ def test_a_duplicate_a_damaged_packet_and_one_past_the_window_change_nothing(ser
 
 
 def test_a_notification_waits_for_every_earlier_packet(server, rogue):
-    key = server.register(bytearray(4))._key
+    key = server.register(bytearray(4))._native.key
     rogue.write(key, b"last", psn=1, immediate=5)
     rogue.answers()
     with pytest.raises(TimeoutError):
@@ -107,12 +107,12 @@ def test_ignoring_the_limit_on_offers_ends_the_connection(rogue):
 
 
 def test_ignoring_the_credit_for_notifications_ends_the_connection(server, rogue):
-    key = server.register(bytearray(4))._key
+    key = server.register(bytearray(4))._native.key
     assert flood(rogue, lambda: rogue.write(key, b"", immediate=1)) == 65536 + 64
 
 
 def test_reads_whose_answers_are_never_acknowledged_end_the_connection(server, rogue):
-    key = server.register(bytearray(4), access="r")._key
+    key = server.register(bytearray(4), access="r")._native.key
     assert flood(rogue, lambda: rogue.record(READ, bytes(16), subject=key, size=4, key=2)) <= 512 + 64
 
 
@@ -132,7 +132,9 @@ def test_a_peer_that_stops_answering_holds_up_only_its_own_work(rogue):
 def test_claiming_another_peers_instance_does_not_use_up_its_budget(open_endpoint, open_peer):
     server, client = open_endpoint(peer_timeout=60), open_endpoint()
     impostor = open_peer(server)
-    impostor.connect(instance=client._engine.instance, buffer=1, addresses=["127.0.0.1"]).establish()
+    impostor.connect(
+        instance=client.register(b"x", access="r")._native.instance, buffer=1, addresses=["127.0.0.1"]
+    ).establish()
     server.accept(PATIENCE).send(b"never acknowledged")
     near, far = client.connect(("127.0.0.1", server.port)), server.accept(PATIENCE)
     far.send(b"hello")

@@ -3,7 +3,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import mrc
-from tests.trust.peer import LOOKUP, PATIENCE, PROOF, READ, REFUSE, decode
+from tests.api.peers import eventually
+from tests.trust.peer import LOOKUP, PATIENCE, PING, PROOF, READ, REFUSE, decode
 
 SECRET = b"correct horse"
 WRONG_SECRET = 12
@@ -81,7 +82,7 @@ def test_a_listener_cannot_reflect_the_diallers_proof(open_endpoint, open_peer):
 
 def test_nothing_is_named_read_or_written_before_the_proof(open_endpoint, open_peer):
     server, memory = open_endpoint(secret=SECRET), bytearray(b"private!")
-    key = server.register(memory, name="weights", access="rw")._key
+    key = server.register(memory, name="weights", access="rw")._native.key
     peer = open_peer(server).connect(secret=True)
 
     def try_everything():
@@ -108,6 +109,11 @@ def test_nothing_is_named_read_or_written_before_the_proof(open_endpoint, open_p
 
 def test_a_proof_that_never_comes_leaves_nothing_behind(open_endpoint, open_peer):
     server = open_endpoint(secret=SECRET, peer_timeout=0.2)
-    open_peer(server).connect(secret=True)
-    assert any(server._engine.is_quiet(50_000_000) for _ in range(20 * PATIENCE))
+    peer = open_peer(server).connect(secret=True)
+
+    def is_forgotten():
+        peer.setup(PING, bytes(12))
+        return server.stats().unknown_packets > 0
+
+    eventually(is_forgotten)
     assert server.stats().connections == 0

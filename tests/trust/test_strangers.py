@@ -22,7 +22,7 @@ from tests.trust.peer import Peer
 endpoint = mrc.Endpoint(0, interfaces="127.0.0.1", paths=1)
 for _ in range(2):
     peer = Peer(endpoint.port).connect()
-    key = endpoint.register(bytearray(1))._key
+    key = endpoint.register(bytearray(1))._native.key
     print(key, peer.their_id, peer.their_psn, peer.their_tag, int.from_bytes(peer.their_nonce))
 """
 
@@ -38,8 +38,9 @@ def test_keys_queue_pairs_psns_tags_and_nonces_differ_between_runs_and_connectio
 
 def test_siphash_gives_the_published_vectors(tmp_path):
     need_tools("cc")
-    source, library = ROOT / "csrc/core/siphash.c", tmp_path / "siphash.so"
-    subprocess.run(["cc", "-shared", "-fPIC", "-I", ROOT / "csrc", source, "-o", library], check=True)
+    source, library = ROOT / "csrc/util/siphash.c", tmp_path / "siphash.so"
+    includes = ["-I", ROOT / "csrc", "-I", ROOT / "csrc/include"]
+    subprocess.run(["cc", "-shared", "-fPIC", *includes, source, "-o", library], check=True)
     siphash = ctypes.CDLL(str(library)).mrc_siphash
     siphash.restype, siphash.argtypes = ctypes.c_uint64, [ctypes.c_char_p, ctypes.c_char_p, ctypes.c_size_t]
     # The reference implementation's, for the key 0, 1, ... 15 and the messages 0, 1, ... of whole words.
@@ -98,7 +99,7 @@ def test_a_cookie_is_good_only_for_whoever_was_sent_it(open_endpoint, open_peer,
 
 def test_a_write_from_outside_the_verified_addresses_is_dropped_and_counted(open_endpoint, open_peer):
     server, memory = open_endpoint(), bytearray(4)
-    key = server.register(memory)._key
+    key = server.register(memory)._native.key
     peer = open_peer(server)
     advertised, unknown = (
         open_peer(server, host=host, port=peer.port) for host in ("127.0.0.8", "127.0.0.9")
@@ -117,7 +118,7 @@ def test_a_write_from_outside_the_verified_addresses_is_dropped_and_counted(open
 
 def test_a_connection_cannot_be_ended_or_extended_without_its_tag(open_endpoint, open_peer):
     server = open_endpoint()
-    key = server.register(bytearray(4))._key
+    key = server.register(bytearray(4))._native.key
     peer = open_peer(server).connect().establish()
     connection, guesser = server.accept(PATIENCE), open_peer(server)
     guesser.impersonate(peer)
@@ -127,7 +128,8 @@ def test_a_connection_cannot_be_ended_or_extended_without_its_tag(open_endpoint,
     peer.write(key, b"fine", immediate=1)
     assert connection.notification(PATIENCE).value == 1
     assert server.stats().unknown_packets == 7
-    assert not connection._ended().done()
+    peer.write(key, b"open", immediate=2)
+    assert connection.notification(PATIENCE).value == 2
 
 
 def test_advertised_addresses_that_never_answer_get_a_few_small_pings(open_endpoint, open_peer):

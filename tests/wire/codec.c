@@ -3,7 +3,7 @@
  *   encode SOURCE DESTINATION PORT PORT name=value ... [payload=HEX] [| name=value ...]   prints the burst in
  * hex decode SOURCE DESTINATION PORT PORT HEX                                               prints the fields
  */
-#include "core/wire.h"
+#include "wire/packet.h"
 
 #include <arpa/inet.h>
 #include <inttypes.h>
@@ -70,7 +70,7 @@ static void set_field(struct mrc_packet *packet, const char *name, uint64_t valu
 }
 
 /* Returns whether another packet follows. */
-static bool append_packet(struct mrc_transmit *transmit, struct mrc_icrc *icrc) {
+static bool append_packet(struct mrc_transmit *transmit, struct mrc_envelope *envelope) {
     struct mrc_packet packet;
     memset(&packet, 0, sizeof packet);
     const char *payload_hex = "";
@@ -85,29 +85,30 @@ static bool append_packet(struct mrc_transmit *transmit, struct mrc_icrc *icrc) 
     size_t size;
     uint8_t *payload = from_hex(payload_hex, &size);
     size_t head = mrc_min(packet.psn % 32, size); /* any split must give the same bytes */
-    if (mrc_opcode_is_write(packet.opcode))
-        mrc_wire_append_write(transmit, icrc, &packet, payload, head, payload + head);
-    else
-        mrc_wire_append_control(transmit, icrc, &packet);
+    bool is_write = mrc_opcode_is_write(packet.opcode);
+    if (is_write)
+        packet.write.payload = payload + head;
+    mrc_packet_append(transmit, envelope, &packet, payload, is_write ? head : 0);
     free(payload);
     return *word == '|';
 }
 
-static void encode(struct mrc_icrc *icrc) {
+static void encode(struct mrc_envelope *envelope) {
     static uint8_t buffer[MRC_TRANSMIT_CAPACITY];
     memset(buffer, 0xA5, sizeof buffer); /* exposes reserved bits and pads left unwritten */
     struct mrc_transmit transmit = {.data = buffer};
-    while (append_packet(&transmit, icrc)) {
+    while (append_packet(&transmit, envelope)) {
     }
     print_hex(buffer, transmit.size);
 }
 
-static void decode(struct mrc_icrc *icrc) {
+static void decode(struct mrc_envelope *envelope) {
     size_t size;
     uint8_t *data = from_hex(next_word(), &size);
     struct mrc_packet packet;
     memset(&packet, 0, sizeof packet);
-    bool verified = mrc_wire_verify(icrc, data, size), decoded = mrc_wire_decode(&packet, data, size);
+    bool verified = mrc_icrc.open(envelope, data, size),
+         decoded = mrc_packet_decode(&packet, data, size - MRC_ICRC_SIZE);
     printf("verified=%d decoded=%d", verified, decoded);
     for (const struct field *field = fields; decoded && field->name; field++) {
         uint64_t value = 0;
@@ -126,10 +127,11 @@ int main(void) {
     while (fgets(line, sizeof line, stdin)) {
         bool encoding = strcmp(strtok(line, " "), "encode") == 0;
         struct mrc_address source = next_address(), destination = next_address();
-        struct mrc_icrc icrc = {.source = &source, .destination = &destination};
-        icrc.source_port = (uint16_t)strtoul(next_word(), NULL, 10);
-        icrc.destination_port = (uint16_t)strtoul(next_word(), NULL, 10);
-        (encoding ? encode : decode)(&icrc);
+        struct mrc_envelope envelope = {
+            .protection = &mrc_icrc, .source = &source, .destination = &destination};
+        envelope.source_port = (uint16_t)strtoul(next_word(), NULL, 10);
+        envelope.destination_port = (uint16_t)strtoul(next_word(), NULL, 10);
+        (encoding ? encode : decode)(&envelope);
         putchar('\n');
     }
     return 0;

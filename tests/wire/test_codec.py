@@ -50,9 +50,9 @@ class Codec:
 @pytest.fixture(scope="module")
 def codec(tmp_path_factory):
     program = tmp_path_factory.mktemp("codec") / "codec"
-    flags = ["-std=gnu11", "-Wall", "-Wextra", "-Werror", "-pthread", f"-I{CSRC}"]
+    flags = ["-std=gnu11", "-Wall", "-Wextra", "-Werror", "-pthread", f"-I{CSRC}", f"-I{CSRC}/include"]
     sanitizers = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
-    sources = [Path(__file__).with_name("codec.c"), CSRC / "core/wire.c", *CSRC.glob("core/crc32*.c")]
+    sources = [Path(__file__).with_name("codec.c"), *CSRC.glob("wire/*.c"), *CSRC.glob("util/*.c")]
     subprocess.run(["cc", *flags, *sanitizers, *sources, "-o", program], check=True)
     return Codec(program)
 

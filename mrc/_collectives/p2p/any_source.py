@@ -12,7 +12,7 @@ from mrc._collectives.communicator import Communicator
 from mrc._collectives.p2p.message import Message
 from mrc._collectives.p2p.table import MessageTable
 from mrc._errors import ConnectionClosed, Error, PeerLost
-from mrc._operation import wait_any
+from mrc._transport import wait_any
 
 MAX_ANY_SOURCE = 256
 

@@ -16,8 +16,7 @@ from mrc._collectives.p2p.table import MessageTable
 from mrc._collectives.p2p.watcher import Watcher
 from mrc._collectives.timers import Deadline
 from mrc._errors import Error, PeerLost
-from mrc._operation import wait_any
-from mrc._timeouts import Timeout
+from mrc._transport import Timeout, wait_any
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from mrc._operation import wait_any
+from mrc._transport import wait_any
 
 if TYPE_CHECKING:
     from mrc._collectives.p2p.message import Message

@@ -3,8 +3,7 @@
 from ipaddress import IPv4Address, IPv6Address
 
 from mrc import Endpoint
-from mrc._address import parse
-from mrc._environment import default_port, endpoint_options
+from mrc._transport import default_port, endpoint_options, handle_of
 from mrc.telemetry import LineFormatter, format_line
 
 __all__ = [
@@ -19,9 +18,12 @@ __all__ = [
 
 def listening_hosts(endpoint: Endpoint) -> set[str]:
     """The hosts in its `address`."""
-    return {host for host, _ in parse(endpoint.address)}
+    return {place.rpartition(":")[0].strip("[]") for place in endpoint.address.partition("#")[0].split(",")}
 
 
 def usable_addresses(endpoint: Endpoint) -> list[tuple[int, IPv4Address | IPv6Address]]:
     """Each local address that it may use, up or down, after the index of its device and in that order."""
-    return [(nic.device, nic.address) for nic in sorted(endpoint._engine.nics(), key=lambda nic: nic.device)]
+    return [
+        (nic.device, nic.address)
+        for nic in sorted(handle_of(endpoint).interfaces(), key=lambda nic: nic.device)
+    ]

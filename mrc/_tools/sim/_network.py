@@ -118,7 +118,8 @@ class Network:
         engine.receive_buffer = self.receive_buffer or 0
         congestion = engine.congestion
         if self.target_delay:
-            congestion.target_delay_ns = nanoseconds(self.target_delay)
+            # Simulated hosts are as prompt as the target implies.
+            congestion.target_delay_ns = engine.granularity_ns = nanoseconds(self.target_delay)
         if self.initial_window:
             congestion.initial_window = self.initial_window
             congestion.max_window = max(congestion.max_window, self.initial_window)

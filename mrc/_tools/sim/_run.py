@@ -146,7 +146,7 @@ class _Run:
     def _flow_result(self, number: int) -> FlowResult:
         stats, planes = ffi.new("struct mrc_flow_stats *"), self._network.planes
         lib.mrc_traffic_get_stats(self._traffic, number, stats)
-        close_reason = ffi.string(ffi.cast("enum mrc_ending", stats.ending))
+        close_reason = ffi.string(ffi.cast("enum mrc_close_reason", stats.close_reason))
         return FlowResult(
             stats.completed,
             stats.bytes_acknowledged,
@@ -157,7 +157,7 @@ class _Run:
             list(stats.plane_bytes[0:planes]),
             list(stats.plane_windows[0:planes]),
             [rtt / 1e9 for rtt in stats.plane_rtts_ns[0:planes]],
-            close_reason.removeprefix("MRC_END_").replace("_", " ").lower() if stats.ending else None,
+            close_reason.removeprefix("MRC_END_").replace("_", " ").lower() if stats.close_reason else None,
         )
 
     def result(self) -> Result:

@@ -95,7 +95,7 @@ def test_rates_are_the_growth_over_the_interval_and_the_busy_connection_is_follo
 
 def test_once_prints_plain_text_or_json(pair, capsys):
     write(pair)
-    pair.client._engine.deny(4, True)
+    pair.client._handle.deny(4, True)
     assert main([*choice(pair.client), "--once"]) == 0
     text = capsys.readouterr().out
     assert "\x1b" not in text and f"> {pair.outgoing.peer}" in text

@@ -1,0 +1,253 @@
+/* Checks each packet that arrives, and hands it to its connection. */
+#include "engine/candidates.h"
+#include "engine/connection.h"
+#include "engine/control_queue.h"
+#include "engine/discovery.h"
+#include "engine/endpoint_ops.h"
+#include "engine/fragments.h"
+#include "engine/handshake.h"
+#include "engine/liveness.h"
+#include "ops/send_queue.h"
+#include "qp/recovery.h"
+
+/* What the packets of one datagram are likely to share. */
+struct reception {
+    struct mrc_engine *engine;
+    struct mrc_arrival arrival;
+    struct mrc_envelope envelope;
+    struct mrc_conn *connection; /* of the previous packet, if it came by a verified route */
+    uint8_t trim_reason;
+};
+
+static uint32_t foreign_shard(const struct mrc_config *config, uint32_t id) {
+    unsigned shard = mrc_shard_of(id, config->shard_count);
+    return shard == config->shard ? 0 : 1U << shard;
+}
+
+static void handle_tagged(struct mrc_conn *connection, const struct mrc_setup *setup,
+                          const struct mrc_datagram *datagram) {
+    mrc_conn_mark_dirty(connection);
+    /* Only a dialler that got our answer knows the tag. */
+    if (connection->phase == MRC_HALF_OPEN &&
+        (setup->type == MRC_SETUP_PING || setup->type == MRC_SETUP_CLOSE))
+        mrc_conn_trust(connection);
+    if (connection->phase < MRC_DISCOVERING ||
+        (setup->type == MRC_SETUP_PROOF && connection->phase < MRC_CLOSING)) {
+        mrc_handshake_handle(connection, setup, datagram);
+        return;
+    }
+    if (connection->phase == MRC_ENDED ||
+        mrc_setup_is_translated(setup, datagram, connection->engine->context.config.port))
+        return;
+    if (setup->type == MRC_SETUP_CLOSE || setup->type == MRC_SETUP_CLOSED || setup->type == MRC_SETUP_RESET) {
+        mrc_liveness_handle(connection, setup, datagram);
+    } else if (mrc_conn_is_live(connection) &&
+               (setup->type == MRC_SETUP_PING || setup->type == MRC_SETUP_PONG)) {
+        mrc_liveness_heard(connection);
+        if (setup->type == MRC_SETUP_PING)
+            mrc_discovery_handle_ping(connection, setup, datagram);
+        else
+            mrc_discovery_handle_pong(connection, setup, datagram);
+    }
+}
+
+/* Returns a write packet, and sets `size` to its own, if this was the last fragment of one. */
+static uint8_t *handle_setup(struct mrc_engine *engine, const uint8_t *data, size_t *size,
+                             const struct mrc_datagram *datagram) {
+    struct mrc_setup setup;
+    if (!mrc_setup_decode(&setup, data, *size)) {
+        engine->stats.malformed_packets++;
+        return NULL;
+    }
+    if (setup.type == MRC_SETUP_HELLO || setup.type == MRC_SETUP_CONNECT) {
+        mrc_handshake_handle_request(engine, &setup, datagram);
+        return NULL;
+    }
+    struct mrc_conn *connection = mrc_engine_find(engine, setup.dqp);
+    if (connection && connection->tag == setup.destination_tag &&
+        (connection->phase == MRC_DIALLING || connection->peer_tag == setup.source_tag)) {
+        if (setup.type == MRC_SETUP_FRAGMENT && mrc_conn_is_live(connection))
+            return mrc_fragments_join(connection, &setup, size);
+        if (setup.version == MRC_SETUP_VERSION || setup.type == MRC_SETUP_REFUSE)
+            handle_tagged(connection, &setup, datagram);
+        return NULL;
+    }
+    engine->stats.unknown_packets++;
+    if ((setup.type == MRC_SETUP_PING || setup.type == MRC_SETUP_CLOSE || setup.type == MRC_SETUP_PROOF) &&
+        mrc_may_use(&engine->context, &datagram->route.local))
+        mrc_control_answer(engine, (struct mrc_setup){.type = MRC_SETUP_RESET}, &setup, datagram);
+    return NULL;
+}
+
+static void end_with_nak(struct mrc_conn *connection) {
+    struct mrc_burst burst;
+    mrc_responder_plan(&connection->responder, &burst);
+    mrc_control_send_burst(connection->engine, &burst);
+    bool access = connection->responder.syndrome == MRC_SYNDROME_REMOTE_ACCESS;
+    mrc_conn_end(connection, access ? MRC_END_ACCESS : MRC_END_PROTOCOL, MRC_END_TELLING);
+}
+
+/* The order matters: window and duplicate, then key and bounds, and only then the copy. */
+static void handle_write(struct mrc_conn *connection, const struct mrc_packet *packet,
+                         const struct mrc_arrival *arrival) {
+    struct mrc_responder *responder = &connection->responder;
+    struct mrc_channel *channel = &connection->channel;
+    uint64_t psn = mrc_responder_admit(responder, packet, arrival);
+    const struct mrc_write_fields *write = &packet->write;
+    if (psn && mrc_channel_place(channel, write->key, write->va, write->payload, write->payload_size)) {
+        mrc_responder_placed(responder, packet, psn, arrival);
+        struct mrc_immediate immediate;
+        while (!channel->failure && mrc_responder_next_immediate(responder, &immediate))
+            mrc_channel_deliver(channel, &immediate);
+    } else if (psn) {
+        mrc_responder_refuse(responder, psn, arrival, MRC_SYNDROME_REMOTE_ACCESS);
+    }
+    if (channel->failure)
+        mrc_conn_end(connection, channel->failure, MRC_END_TELLING);
+    else if (mrc_responder_has_refused(responder))
+        end_with_nak(connection);
+}
+
+static void handle_ack(struct mrc_conn *connection, const struct mrc_packet *packet) {
+    uint8_t syndrome = packet->ack.syndrome;
+    if (syndrome <= MRC_SYNDROME_ACK) {
+        if (mrc_recovery_confirm(&connection->requester, packet->psn))
+            mrc_send_queue_retire(&connection->channel);
+    } else if (mrc_recovery_confirm(&connection->requester, (packet->psn - 1) & MRC_PSN_MASK)) {
+        mrc_conn_end(connection, syndrome == MRC_SYNDROME_REMOTE_ACCESS ? MRC_END_ACCESS : MRC_END_PROTOCOL,
+                     MRC_END_BY_PEER);
+    }
+}
+
+static void dispatch(struct mrc_conn *connection, const struct mrc_packet *packet,
+                     const struct mrc_arrival *arrival) {
+    MRC_ASSERT(mrc_conn_is_live(connection));
+    if (mrc_opcode_is_write(packet->opcode) || packet->opcode == MRC_PROBE)
+        connection->liveness.request_at = mrc_conn_now(connection);
+    if (mrc_opcode_is_write(packet->opcode))
+        handle_write(connection, packet, arrival);
+    else if (packet->opcode == MRC_PROBE)
+        mrc_responder_probed(&connection->responder, packet, arrival);
+    else if (packet->opcode == MRC_SACK)
+        mrc_recovery_sack(&connection->requester, packet, arrival->datagram->arrived_at);
+    else if (packet->opcode == MRC_ACK)
+        handle_ack(connection, packet);
+    else if (packet->opcode == MRC_NACK && packet->nack.reason == MRC_NACK_UNEXPECTED_EVENT)
+        mrc_conn_end(connection, MRC_END_PROTOCOL, MRC_END_BY_PEER);
+    else if (packet->opcode == MRC_NACK)
+        mrc_recovery_nack(&connection->requester, packet);
+}
+
+/* The live connection with this number, if the datagram came by one of its verified routes. */
+static struct mrc_conn *recipient(struct reception *reception, uint32_t id) {
+    struct mrc_conn *connection = reception->connection;
+    if (connection && connection->qp.id == id && mrc_conn_is_live(connection))
+        return connection;
+    connection = mrc_engine_find(reception->engine, id);
+    if (!connection || !mrc_conn_is_live(connection)) {
+        reception->engine->stats.unknown_packets++;
+        return NULL;
+    }
+    struct mrc_candidate *candidate =
+        mrc_candidates_find(&connection->discovery, &reception->arrival.datagram->route);
+    if (!candidate || !candidate->verified) {
+        connection->qp.stats.foreign_packets++;
+        return NULL;
+    }
+    reception->arrival.plane = candidate->plane;
+    reception->arrival.early = &candidate->early;
+    mrc_liveness_heard(connection);
+    mrc_conn_mark_dirty(connection);
+    return reception->connection = connection;
+}
+
+static bool open_packet(struct reception *reception, uint32_t id, struct mrc_packet *packet, uint8_t *data,
+                        size_t size) {
+    const struct mrc_conn *connection = reception->connection;
+    if (!connection || connection->qp.id != id)
+        connection = mrc_engine_find(reception->engine, id);
+    const struct mrc_protection *protection = connection ? connection->qp.protection : &mrc_icrc;
+    reception->envelope.protection = protection;
+    return size >= MRC_BTH_SIZE + protection->overhead &&
+           protection->open(&reception->envelope, data, size) &&
+           mrc_packet_decode(packet, data, size - protection->overhead);
+}
+
+static uint32_t handle_packet(struct reception *reception, uint8_t *data, size_t size) {
+    struct mrc_engine *engine = reception->engine;
+    struct mrc_packet packet;
+    if (size < MRC_BTH_SIZE) {
+        engine->stats.malformed_packets++;
+        return 0;
+    }
+    uint32_t id = mrc_get24(data + 4), foreign = foreign_shard(&engine->context.config, id);
+    if (foreign && data[0] != MRC_ENDPOINT_REQUEST)
+        return foreign;
+    struct mrc_conn *connection;
+    if (data[0] == MRC_SETUP_MARKER) {
+        reception->connection = NULL;
+        if (!(data = handle_setup(engine, data, &size, reception->arrival.datagram)))
+            return 0;
+        id = mrc_get24(data + 4);
+    }
+    if (reception->trim_reason && mrc_opcode_is_write(data[0])) {
+        mrc_packet_decode_base(&packet, data);
+        if ((connection = recipient(reception, id)))
+            mrc_responder_trimmed(&connection->responder, &packet, &reception->arrival,
+                                  reception->trim_reason);
+    } else if (!open_packet(reception, id, &packet, data, size)) {
+        connection = mrc_engine_find(engine, id);
+        ++*(connection ? &connection->qp.stats.corrupt_packets : &engine->stats.malformed_packets);
+    } else if (packet.opcode == MRC_ENDPOINT_REQUEST) {
+        return mrc_endpoint_ops_handle(engine, &packet, size, reception->arrival.datagram);
+    } else if (packet.opcode != MRC_ENDPOINT_RESPONSE && (connection = recipient(reception, id))) {
+        dispatch(connection, &packet, &reception->arrival);
+    }
+    return 0;
+}
+
+uint32_t mrc_engine_receive(struct mrc_engine *engine, const struct mrc_datagram *datagram) {
+    const struct mrc_config *config = &engine->context.config;
+    uint8_t dscp = datagram->traffic_class >> 2;
+    struct reception reception = {.engine = engine,
+                                  .arrival.datagram = datagram,
+                                  .envelope = mrc_envelope_incoming(&mrc_icrc, datagram, config->port),
+                                  .trim_reason = dscp == config->dscp.trimmed ? MRC_NACK_TRIMMED
+                                                 : dscp == config->dscp.trimmed_last_hop
+                                                     ? MRC_NACK_TRIMMED_LAST_HOP
+                                                     : 0};
+    size_t stride = datagram->stride ? datagram->stride : datagram->size;
+    uint32_t shards = 0;
+    for (size_t offset = 0; offset < datagram->size; offset += stride)
+        shards |=
+            handle_packet(&reception, datagram->data + offset, mrc_min(stride, datagram->size - offset));
+    return shards;
+}
+
+/* A pair of addresses that is only being tried may lead to some other host. */
+static bool was_for_peer(struct mrc_conn *connection, const struct mrc_setup *setup) {
+    struct mrc_route route = {.local = setup->source, .remote = setup->destination};
+    const struct mrc_candidate *candidate = mrc_candidates_find(&connection->discovery, &route);
+    return !candidate || candidate->verified;
+}
+
+uint32_t mrc_engine_port_unreachable(struct mrc_engine *engine, const uint8_t *quoted, size_t size) {
+    struct mrc_setup setup;
+    if (size < MRC_BTH_SIZE)
+        return 0;
+    if (quoted[0] != MRC_SETUP_MARKER) {
+        /* A BTH names only the peer's queue pair. */
+        MRC_EACH(link, &engine->members) {
+            struct mrc_conn *connection = MRC_CONN_OF(link, member);
+            if (connection->qp.peer_id == mrc_get24(quoted + 4) && connection->phase == MRC_ESTABLISHED)
+                mrc_liveness_unreachable(connection);
+        }
+        return mrc_other_shards(&engine->context.config);
+    }
+    if (!mrc_setup_decode_names(&setup, quoted, size))
+        return 0;
+    struct mrc_conn *connection = mrc_engine_find(engine, setup.sqp);
+    if (connection && connection->tag == setup.source_tag && was_for_peer(connection, &setup))
+        mrc_liveness_unreachable(connection);
+    return foreign_shard(&engine->context.config, setup.sqp);
+}

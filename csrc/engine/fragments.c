@@ -1,0 +1,49 @@
+#include "engine/fragments.h"
+
+#include <stdlib.h>
+
+enum {
+    SMALLEST_STEP = 208,
+    ASSEMBLIES = 16 /* packets whose fragments may arrive interleaved */
+};
+
+struct mrc_assembly {
+    uint32_t psn;
+    uint32_t seen; /* a bit for each fragment, by its offset */
+    uint16_t filled, size, source_port;
+    uint8_t data[MRC_MAX_PACKET];
+};
+
+/* If a fragment is missing, the packet is lost like any other. A resend from another port has another ICRC,
+ * so it starts afresh. */
+uint8_t *mrc_fragments_join(struct mrc_conn *connection, const struct mrc_setup *fragment, size_t *size) {
+    if (!connection->assemblies &&
+        !(connection->assemblies = calloc(ASSEMBLIES, sizeof *connection->assemblies)))
+        return NULL;
+    uint32_t psn = mrc_get24(fragment->body);
+    uint16_t offset = mrc_get16(fragment->body + 4), whole = mrc_get16(fragment->body + 6);
+    size_t length = fragment->body_size - MRC_FRAGMENT_HEADER_SIZE;
+    struct mrc_assembly *assembly = &connection->assemblies[psn % ASSEMBLIES];
+    if (whole < MRC_WRITE_OVERHEAD || whole > MRC_MAX_PACKET || !mrc_fits(offset, length, whole))
+        return NULL;
+    if (assembly->psn != psn || assembly->size != whole || assembly->source_port != fragment->source_port ||
+        assembly->filled >= whole) {
+        assembly->psn = psn;
+        assembly->size = whole;
+        assembly->source_port = fragment->source_port;
+        assembly->seen = assembly->filled = 0;
+    }
+    uint32_t bit = 1U << offset / SMALLEST_STEP;
+    if (assembly->seen & bit)
+        return NULL;
+    assembly->seen |= bit;
+    assembly->filled += (uint16_t)length;
+    memcpy(assembly->data + offset, fragment->body + MRC_FRAGMENT_HEADER_SIZE, length);
+    *size = whole;
+    return assembly->filled == whole && mrc_opcode_is_write(assembly->data[0]) ? assembly->data : NULL;
+}
+
+void mrc_fragments_free(struct mrc_conn *connection) {
+    free(connection->assemblies);
+    connection->assemblies = NULL;
+}

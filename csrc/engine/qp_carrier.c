@@ -1,0 +1,40 @@
+#include "engine/qp_carrier.h"
+
+#include "engine/state.h"
+
+enum {
+    FILL_BYTES = 256 * 1024 /* a few bursts, so that a large write takes no memory of its own */
+};
+
+static struct mrc_requester *requester_of(const struct mrc_carrier *carrier) {
+    return &MRC_CONN_OF(carrier, carrier)->requester;
+}
+
+static struct mrc_carrier_room room(const struct mrc_carrier *carrier) {
+    const struct mrc_requester *requester = requester_of(carrier);
+    return (struct mrc_carrier_room){.wants_data = requester->unsent_bytes < FILL_BYTES,
+                                     .immediates = requester->immediate_limit - requester->immediates};
+}
+
+static bool push(struct mrc_carrier *carrier, const struct mrc_message *message) {
+    return mrc_requester_push(requester_of(carrier), message);
+}
+
+static struct mrc_message *pop(struct mrc_carrier *carrier, enum mrc_pop which) {
+    struct mrc_requester *requester = requester_of(carrier);
+    return mrc_requester_pop(requester, which == MRC_POP_CONFIRMED ? requester->acked
+                                        : which == MRC_POP_ARRIVED ? requester->sacked
+                                                                   : requester->end);
+}
+
+static struct mrc_message *peek(const struct mrc_carrier *carrier, uint64_t index) {
+    const struct mrc_requester *requester = requester_of(carrier);
+    uint64_t number = requester->first_message + index;
+    return number < requester->end_message ? mrc_requester_message(requester, number) : NULL;
+}
+
+static uint64_t progress_at(const struct mrc_carrier *carrier) {
+    return requester_of(carrier)->progress_at;
+}
+
+const struct mrc_carrier_ops mrc_qp_carrier = {room, push, pop, peek, progress_at};

@@ -1,0 +1,28 @@
+/* Turns queued operations into the sender's messages, as credit and the peer's mailbox allow. Packets
+ * land in any order, so a message is held back while earlier work on the same remote bytes is under way. */
+#ifndef MRC_OPS_SEND_QUEUE_H
+#define MRC_OPS_SEND_QUEUE_H
+
+#include "ops/channel.h"
+
+/* Queues a write, read or send behind the application's other work. */
+void mrc_send_queue_post(struct mrc_channel *channel, struct mrc_op *op);
+
+/* Queues a copy of a record ahead of the application's work. */
+void mrc_send_queue_control(struct mrc_channel *channel, const struct mrc_record *record);
+
+/* The peer has posted a receive for a message that we offered. */
+void mrc_send_queue_handle_cts(struct mrc_channel *channel, const struct mrc_record *record);
+
+/* Finishes what the peer has confirmed. */
+void mrc_send_queue_retire(struct mrc_channel *channel);
+
+/* Gives the sender enough for its next few bursts. */
+void mrc_send_queue_fill(struct mrc_channel *channel);
+
+/* Whether nothing is under way, other than offers that wait for a receive. */
+bool mrc_send_queue_is_idle(const struct mrc_channel *channel);
+
+void mrc_send_queue_end(struct mrc_channel *channel);
+
+#endif

@@ -1,0 +1,43 @@
+/* What all connections of one engine share: settings, the time, local NICs and the event log. */
+#ifndef MRC_PATH_CONTEXT_H
+#define MRC_PATH_CONTEXT_H
+
+#include "cc/cc.h"
+#include "path/events.h"
+#include "wire/datagram.h"
+
+struct mrc_context {
+    struct mrc_config config;
+    const struct mrc_cc_ops *controller;
+    uint64_t now;
+    uint64_t shuffle_state;
+    struct mrc_nic nics[MRC_MAX_NICS];
+    struct mrc_tunnels tunnels;
+    bool drained[MRC_MAX_NICS];
+    bool denied[MRC_MAX_EVS];
+    uint8_t penalty;               /* how full the receive buffer is, as rcv_cwnd_pen */
+    uint8_t mpr;                   /* the window now advertised, at most config.mpr */
+    bool restores_windows;         /* the buffer has been calm for long enough to undo the penalty */
+    uint64_t long_message_packets; /* placed so far, each with the promise of many more */
+    uint64_t event_count;
+    bool has_new_events;                         /* something happened that the application should log */
+    struct mrc_log_entry events[MRC_MAX_EVENTS]; /* the latest, oldest overwritten */
+};
+
+static inline void mrc_context_log(struct mrc_context *context, struct mrc_log_entry event) {
+    event.serial = context->event_count++;
+    event.time_ns = context->now;
+    context->events[event.serial % MRC_MAX_EVENTS] = event;
+    if (event.kind >= MRC_EVENT_PLANE_UP)
+        context->has_new_events = true;
+}
+
+/* Sets the source port and flow label of an EV, or of the endpoint's own port for -1. */
+static inline void mrc_transmit_from(struct mrc_transmit *transmit, const struct mrc_context *context,
+                                     int ev) {
+    transmit->ev = ev;
+    transmit->source_port = ev < 0 ? context->config.port : context->config.evs[ev].source_port;
+    transmit->flow_label = ev < 0 ? 0 : context->config.evs[ev].flow_label;
+}
+
+#endif

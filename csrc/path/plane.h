@@ -1,0 +1,79 @@
+/* One pair of addresses of a connection, and each EV's path across it. */
+#ifndef MRC_PATH_PLANE_H
+#define MRC_PATH_PLANE_H
+
+#include "cc/controllers.h"
+#include "path/rtt.h"
+
+enum {
+    MRC_NO_PLANE = MRC_MAX_PLANES,
+    MRC_NO_NIC = 0xFF,
+    MRC_NO_EV = -1,
+    MRC_RECYCLED_EVS = 8
+};
+
+/* Times named `newest_delivered` are the send stamps of the latest packet or probe known to have arrived. */
+struct mrc_path {
+    uint64_t newest_delivered;
+    uint64_t sent, acknowledged, lost, marked;
+    uint64_t probed_at;   /* the stamp of an unanswered probe, or 0 */
+    uint64_t replaced_at; /* that of the oldest unanswered probe that a later one has replaced, or 0 */
+    uint64_t check_at;    /* when health next looks at this path, or 0 */
+    uint64_t rtt_ns;
+    uint16_t recent_sent, recent_lost;
+    uint8_t plane, state;
+    uint8_t silent_losses, answers, misses, checks, probe_sequence;
+    bool in_service; /* false for a spare that nothing needs */
+    bool lossy, probe_queued;
+    struct mrc_histogram rtt_histogram;
+};
+
+/* Packets by the low 32 bits of their PSNs, linked through the sender's records. */
+struct mrc_packet_list {
+    uint32_t first, last, count;
+};
+
+struct mrc_plane {
+    struct mrc_route route;
+    enum mrc_plane_state state;
+    uint16_t payload, max_payload; /* what the path carries, and what the two devices would allow */
+    uint64_t in_flight;
+    union mrc_cc_state cc;
+    uint64_t base_rtt;
+    struct mrc_rtt rtt;      /* the network's part */
+    struct mrc_rtt response; /* including time spent at the hosts */
+    struct mrc_packet_list flight;
+    uint64_t newest_delivered;
+    uint64_t unreported_bytes; /* acknowledged, and not yet told to the controller */
+    uint64_t blocked_until;    /* the local queue was full */
+    uint64_t peer_down_until;  /* the peer's port status says so */
+    uint64_t check_at, tail_probed_at;
+    uint32_t recent_sent, recent_lost;
+    uint16_t first, count, cursor, sweep; /* its part of `order` */
+    uint16_t good;                        /* paths that may carry data */
+    uint16_t last_silent_ev;
+    uint16_t recycled[MRC_RECYCLED_EVS]; /* those that have just met the shortest queues */
+    uint8_t recycled_first, recycled_count;
+    uint8_t nic, peer_port_number;
+    uint8_t silent_bursts, missed_probes, answers, backoff, tail_probes;
+    uint8_t large_losses; /* since a packet of its full size last arrived */
+    uint8_t refusals;     /* sends that the host has refused since anything was delivered */
+    bool silent;
+    bool evacuate;                   /* what it has in flight must be sent elsewhere */
+    struct mrc_plane_stats counters; /* only those; mrc_plane_get_stats adds the rest */
+};
+
+static inline struct mrc_plane_stats mrc_plane_get_stats(const struct mrc_plane *plane) {
+    struct mrc_plane_stats stats = plane->counters;
+    stats.route = plane->route;
+    stats.state = (uint8_t)plane->state;
+    stats.payload = plane->payload;
+    stats.max_payload = plane->max_payload;
+    stats.in_flight = plane->in_flight;
+    stats.rtt_ns = plane->rtt.smoothed;
+    stats.base_rtt_ns = plane->base_rtt;
+    stats.window = (uint64_t)plane->cc.common.window;
+    return stats;
+}
+
+#endif

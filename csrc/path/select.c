@@ -1,0 +1,83 @@
+#include "path/select.h"
+
+static bool is_up(const struct mrc_plane *plane) {
+    return plane->state == MRC_PLANE_UP && plane->good > 0;
+}
+
+bool mrc_paths_usable(const struct mrc_paths *paths, const struct mrc_plane *plane) {
+    if (is_up(plane))
+        return true;
+    for (unsigned index = 0; index < paths->plane_count; index++) {
+        const struct mrc_plane *other = &paths->planes[index];
+        /* One that answers although it is drained, or reported down, is better than a silent one. */
+        if (is_up(other) || (plane->silent && !other->silent && other->good > 0))
+            return false;
+    }
+    return plane->state != MRC_PLANE_LINK_DOWN && plane->good > 0;
+}
+
+int mrc_paths_next_ev(struct mrc_paths *paths, struct mrc_plane *plane, int avoid) {
+    int fallback = MRC_NO_EV;
+    bool restored = false;
+    /* Two laps see every path once, even across a shuffle. */
+    for (unsigned step = 0; step < 2U * plane->count; step++) {
+        if (plane->cursor >= plane->count) {
+            plane->cursor = 0;
+            mrc_paths_shuffle(paths, plane);
+        }
+        int ev = paths->order[plane->first + plane->cursor++];
+        struct mrc_path *path = &paths->paths[ev];
+        if (!path->in_service)
+            continue;
+        if (path->state == MRC_PATH_SKIP) {
+            path->state = MRC_PATH_GOOD;
+            /* One skip per burst: when most paths are marked, there is nowhere better to go. */
+            if (!restored) {
+                restored = true;
+                fallback = ev;
+                continue;
+            }
+        }
+        if (ev != avoid)
+            return ev;
+        fallback = ev;
+    }
+    return fallback;
+}
+
+void mrc_paths_recycle(struct mrc_plane *plane, uint16_t ev) {
+    MRC_ASSERT(plane->recycled_count <= MRC_RECYCLED_EVS);
+    plane->recycled[(plane->recycled_first + plane->recycled_count) % MRC_RECYCLED_EVS] = ev;
+    if (plane->recycled_count < MRC_RECYCLED_EVS)
+        plane->recycled_count++;
+    else
+        plane->recycled_first++;
+}
+
+int mrc_paths_data_ev(struct mrc_paths *paths, struct mrc_plane *plane, int avoid) {
+    while (plane->recycled_count) {
+        plane->recycled_count--;
+        int ev = plane->recycled[plane->recycled_first++ % MRC_RECYCLED_EVS];
+        const struct mrc_path *path = &paths->paths[ev];
+        if (ev != avoid && path->in_service && path->state == MRC_PATH_GOOD &&
+            path->plane == mrc_plane_index(paths, plane))
+            return ev;
+    }
+    return mrc_paths_next_ev(paths, plane, avoid);
+}
+
+unsigned mrc_paths_reply_plane(struct mrc_paths *paths, unsigned plane, bool answers_probe) {
+    /* A plane that we hold for silent may be the only one left. If neither end ever answered on it, neither
+     * could find that out. */
+    bool insists = answers_probe && plane != MRC_NO_PLANE && paths->planes[plane].state == MRC_PLANE_SILENT &&
+                   mrc_random_next(&paths->context->shuffle_state) % 2;
+    if (plane == MRC_NO_PLANE || !(insists || is_up(&paths->planes[plane])))
+        for (unsigned step = 0; step < paths->plane_count; step++) {
+            unsigned other = paths->probe_cursor++ % paths->plane_count;
+            if (is_up(&paths->planes[other])) {
+                plane = other;
+                break;
+            }
+        }
+    return plane;
+}

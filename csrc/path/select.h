@@ -1,0 +1,21 @@
+/* The choice of where to send next. */
+#ifndef MRC_PATH_SELECT_H
+#define MRC_PATH_SELECT_H
+
+#include "path/paths.h"
+
+/* Whether data may use the plane. With none up, any that has a link may: the last path is never given up. */
+bool mrc_paths_usable(const struct mrc_paths *paths, const struct mrc_plane *plane);
+
+/* The next good EV of a plane, other than `avoid` if there is another, or MRC_NO_EV. */
+int mrc_paths_next_ev(struct mrc_paths *paths, struct mrc_plane *plane, int avoid);
+
+/* For data: a recycled EV if there is one, or else the next. Reusing the paths that are quicker than their
+ * siblings evens out the spines, however unevenly the EVs hash, and needs no ECN. */
+int mrc_paths_data_ev(struct mrc_paths *paths, struct mrc_plane *plane, int avoid);
+void mrc_paths_recycle(struct mrc_plane *plane, uint16_t ev);
+
+/* The plane for the answer to what arrived on `plane`: the same if it is healthy, or else another. */
+unsigned mrc_paths_reply_plane(struct mrc_paths *paths, unsigned plane, bool answers_probe);
+
+#endif

@@ -1,0 +1,379 @@
+#include "qp/recovery.h"
+
+#include "path/health.h"
+#include "path/select.h"
+#include "path/timing.h"
+#include "util/psn.h"
+
+enum {
+    CLUSTER = 4,      /* losses in a row that chance rarely explains */
+    PROMPT_PROBES = 4 /* sent before backing off */
+};
+
+/* Reordering has been taken for loss, so later verdicts wait longer. */
+static void note_spurious_loss(struct mrc_requester *requester, struct mrc_sent *sent) {
+    if (!sent->blamed)
+        return;
+    sent->blamed = false;
+    requester->qp->stats.spurious_losses++;
+    const struct mrc_plane *plane = &requester->paths->planes[sent->plane];
+    uint64_t now = requester->paths->context->now,
+             granularity = mrc_plane_granularity(requester->paths, plane);
+    if (now - requester->reordered_at < plane->rtt.smoothed + requester->reorder_window)
+        return;
+    requester->reordered_at = now;
+    requester->reorder_window = mrc_min(
+        requester->reorder_window + mrc_max(requester->reorder_window / 2, granularity / 4), 8 * granularity);
+}
+
+static void note_arrival(struct mrc_requester *requester, uint64_t psn) {
+    MRC_ASSERT(psn >= requester->sacked && psn < requester->next);
+    struct mrc_sent *sent = mrc_requester_packet(requester, psn);
+    if (sent->state == MRC_ARRIVED)
+        return;
+    struct mrc_paths *paths = requester->paths;
+    struct mrc_plane *plane = &paths->planes[sent->plane];
+    struct mrc_path *path = &paths->paths[sent->ev];
+    if (sent->state == MRC_LOST)
+        note_spurious_loss(requester, sent);
+    mrc_requester_unlist(requester, (uint32_t)psn);
+    sent->state = MRC_ARRIVED;
+    requester->known_arrived++;
+    MRC_ASSERT(requester->known_arrived <= requester->next);
+    requester->progress_at = paths->context->now;
+    requester->budget->delivered += sent->payload_size;
+    path->acknowledged++;
+    if (2 * sent->payload_size > plane->payload)
+        plane->large_losses = 0;
+    plane->tail_probes = 0;
+    plane->unreported_bytes += mrc_nominal_size(sent->payload_size);
+    plane->counters.bytes_acknowledged += sent->payload_size;
+    requester->qp->stats.bytes_acknowledged += sent->payload_size;
+    if (!sent->ambiguous)
+        mrc_health_delivered(paths, plane, path, sent->stamp);
+}
+
+static void advance(struct mrc_requester *requester, uint64_t sacked) {
+    MRC_ASSERT(sacked <= requester->next);
+    for (; requester->sacked < sacked; requester->sacked++)
+        note_arrival(requester, requester->sacked);
+    requester->has_feedback = true;
+}
+
+bool mrc_recovery_confirm(struct mrc_requester *requester, uint32_t psn) {
+    uint64_t confirmed = mrc_psn_extend(requester->sacked, psn) + 1;
+    if (confirmed > requester->next || confirmed < requester->acked)
+        return false;
+    advance(requester, confirmed);
+    if (confirmed > requester->acked) {
+        requester->acked = confirmed;
+        requester->confirm_probes = 0;
+        requester->progress_at = requester->paths->context->now;
+    }
+    return true;
+}
+
+static bool is_outstanding(const struct mrc_requester *requester, uint64_t psn) {
+    return psn >= requester->sacked && psn < requester->next;
+}
+
+static void apply_bitmap(struct mrc_requester *requester, uint64_t base, uint64_t bitmap) {
+    for (uint64_t bits = bitmap; bits; bits &= bits - 1) {
+        uint64_t psn = base + (uint64_t)__builtin_ctzll(bits);
+        if (is_outstanding(requester, psn))
+            note_arrival(requester, psn);
+    }
+}
+
+/* Needed only while some SACK is unaccounted for: otherwise whatever is not known to have arrived is a hole.
+ */
+static void mark_holes(struct mrc_requester *requester, uint64_t base, uint64_t bitmap) {
+    for (uint64_t bits = ~bitmap; bits; bits &= bits - 1) {
+        uint64_t psn = base + (uint64_t)__builtin_ctzll(bits);
+        if (!is_outstanding(requester, psn))
+            continue;
+        struct mrc_sent *sent = mrc_requester_packet(requester, psn);
+        sent->missing |= sent->stamp < requester->paths->paths[sent->ev].newest_delivered;
+    }
+}
+
+/* Returns the network's part of the round trip, or 0 if the responder's part was too long to report. */
+static uint64_t sample_rtt(struct mrc_qp *qp, struct mrc_plane *plane, struct mrc_path *path, uint64_t stamp,
+                           uint16_t service_ticks, uint64_t arrived_at) {
+    uint64_t noise = mrc_plane_granularity(&qp->paths, plane), whole = mrc_sub_sat(arrived_at, stamp);
+    uint64_t rtt = mrc_sub_sat(whole, (uint64_t)service_ticks * MRC_TICK_NS);
+    mrc_rtt_add(&plane->response, whole, noise);
+    if (service_ticks == MRC_MAX_TICKS || rtt == 0)
+        return 0;
+    mrc_rtt_add(&plane->rtt, rtt, noise);
+    path->rtt_ns = path->rtt_ns ? (3 * path->rtt_ns + rtt) / 4 : rtt;
+    mrc_histogram_add(&path->rtt_histogram, rtt);
+    mrc_histogram_add(&plane->counters.rtt_histogram, rtt);
+    mrc_histogram_add(&qp->stats.rtt_histogram, rtt);
+    return rtt;
+}
+
+static bool echoes(const struct mrc_requester *requester, const struct mrc_sent *sent, uint32_t entropy,
+                   bool retransmit) {
+    return retransmit == sent->resend &&
+           mrc_entropy_port(entropy) == requester->paths->context->config.evs[sent->ev].source_port;
+}
+
+/* The packet that caused a SACK is the one that its delay and mark describe. */
+static void follow_trigger(struct mrc_requester *requester, const struct mrc_packet *packet, uint64_t psn,
+                           uint64_t arrived_at) {
+    struct mrc_paths *paths = requester->paths;
+    if (psn >= requester->next || psn < requester->recorded_from)
+        return;
+    if (requester->next - psn > requester->packets.capacity) {
+        /* A faster plane told of its arrival long ago. Without longer records, this one gets no feedback. */
+        requester->history = mrc_min(requester->next - psn, 2 * requester->packets.capacity);
+        return;
+    }
+    struct mrc_sent *sent = mrc_requester_packet(requester, psn);
+    if (sent->stamp == 0)
+        return; /* its record was overwritten before the ring grew */
+    if (is_outstanding(requester, psn))
+        note_arrival(requester, psn);
+    if (sent->resend && !packet->retransmit)
+        note_spurious_loss(requester, sent);
+    if (sent->sampled || !echoes(requester, sent, packet->sack.entropy, packet->retransmit))
+        return;
+    sent->sampled = true;
+    struct mrc_plane *plane = &paths->planes[sent->plane];
+    struct mrc_path *path = &paths->paths[sent->ev];
+    /* A packet that its own path has reordered says nothing of the queue. */
+    bool straggler = sent->stamp < path->newest_delivered && !packet->sack.mark &&
+                     path->newest_delivered - sent->stamp < MRC_MAX_BURST && requester->reorder_window;
+    mrc_health_delivered(paths, plane, path, sent->stamp);
+    if (straggler)
+        return;
+    struct mrc_cc_feedback feedback = {
+        .now = paths->context->now,
+        .bytes = mrc_min(plane->unreported_bytes, (uint64_t)plane->cc.common.window),
+        .in_flight = plane->in_flight,
+        .rtt = sample_rtt(requester->qp, plane, path, sent->stamp, packet->timestamp, arrived_at),
+        .penalty = packet->sack.penalty,
+        .marked = packet->sack.mark == MRC_MARK_SKIP_ONCE,
+        .restore = packet->sack.restore_window};
+    plane->unreported_bytes = 0;
+    plane->cc.common.ops->acked(&plane->cc.common, &feedback);
+    mrc_peer_budget_measure(requester->budget, feedback.now, plane->base_rtt, feedback.penalty);
+    path->marked += feedback.marked;
+    plane->counters.packets_marked += feedback.marked;
+    if (feedback.marked || packet->sack.mark == MRC_MARK_ALWAYS_SKIP)
+        mrc_health_skip(paths, sent->ev, !feedback.marked);
+    else if (feedback.rtt && mrc_cc_is_quick(&plane->cc.common, feedback.rtt))
+        mrc_paths_recycle(plane, sent->ev);
+}
+
+static void follow_probe(struct mrc_qp *qp, const struct mrc_packet *packet, uint64_t arrived_at) {
+    struct mrc_paths *paths = &qp->paths;
+    uint16_t ev;
+    uint64_t stamp = mrc_health_probe_answered(paths, (uint16_t)packet->sack.trigger_offset,
+                                               packet->sack.mark == MRC_MARK_SKIP_ONCE, &ev);
+    struct mrc_path *path = &paths->paths[stamp ? ev : 0];
+    if (!stamp || path->plane == MRC_NO_PLANE)
+        return;
+    struct mrc_plane *plane = &paths->planes[path->plane];
+    uint64_t rtt = sample_rtt(qp, plane, path, stamp, packet->timestamp, arrived_at);
+    /* A plane whose first samples were slow is passed over for data, so only probes can clear its name. */
+    if (rtt && !plane->in_flight)
+        plane->base_rtt = mrc_min(plane->base_rtt, rtt);
+}
+
+void mrc_recovery_sack(struct mrc_requester *requester, const struct mrc_packet *packet,
+                       uint64_t arrived_at) {
+    MRC_ASSERT(packet->opcode == MRC_SACK);
+    const struct mrc_sack_fields *sack = &packet->sack;
+    uint64_t cack = mrc_psn_extend(requester->sacked, packet->psn);
+    uint64_t arrived = cack + 1 + sack->out_of_order, base = cack + (uint64_t)(int64_t)sack->bitmap_offset;
+    if (arrived > requester->next)
+        return;
+    if (cack >= requester->sacked && sack->mpr)
+        requester->window = (uint64_t)sack->mpr * MRC_MPR_UNIT;
+    advance(requester, cack + 1);
+    apply_bitmap(requester, base, sack->bitmap);
+    if (sack->answers_probe)
+        follow_probe(requester->qp, packet, arrived_at);
+    else
+        follow_trigger(requester, packet, cack + (uint64_t)(int64_t)sack->trigger_offset, arrived_at);
+    if (arrived >= requester->reported_arrived) {
+        requester->reported_arrived = arrived;
+        if (requester->known_arrived < arrived)
+            mark_holes(requester, base, sack->bitmap);
+    }
+}
+
+void mrc_recovery_nack(struct mrc_requester *requester, const struct mrc_packet *packet) {
+    uint64_t psn = mrc_psn_extend(requester->sacked, packet->psn);
+    if (!is_outstanding(requester, psn))
+        return;
+    struct mrc_sent *sent = mrc_requester_packet(requester, psn);
+    if (sent->state != MRC_IN_FLIGHT || !echoes(requester, sent, packet->nack.entropy, packet->retransmit))
+        return;
+    struct mrc_plane *plane = &requester->paths->planes[sent->plane];
+    mrc_requester_requeue(requester, (uint32_t)psn);
+    plane->silent_bursts = plane->tail_probes = 0;
+    uint8_t reason = packet->nack.reason;
+    if (reason != MRC_NACK_TRIMMED && reason != MRC_NACK_TRIMMED_LAST_HOP)
+        return;
+    plane->counters.packets_trimmed++;
+    plane->cc.common.ops->lost(&plane->cc.common, requester->paths->context->now, sent->stamp,
+                               mrc_nominal_size(sent->payload_size), plane->in_flight, MRC_LOSS_TRIMMED);
+    if (reason == MRC_NACK_TRIMMED)
+        mrc_health_skip(requester->paths, sent->ev, false);
+}
+
+static void condemn(struct mrc_requester *requester, struct mrc_plane *plane, uint32_t psn, unsigned run) {
+    struct mrc_paths *paths = requester->paths;
+    struct mrc_sent *sent = mrc_requester_packet(requester, psn);
+    MRC_ASSERT(sent->state == MRC_IN_FLIGHT && &paths->planes[sent->plane] == plane);
+    mrc_requester_requeue(requester, psn);
+    sent->blamed = true;
+    plane->tail_probes = 0;
+    plane->large_losses += sent->payload_size > MRC_MIN_PAYLOAD && plane->large_losses < UINT8_MAX;
+    plane->counters.packets_lost++;
+    requester->qp->stats.packets_lost++;
+    bool heavy = plane->recent_sent > 64 && plane->recent_lost > plane->recent_sent / 5;
+    enum mrc_loss_kind kind = MRC_LOSS_ISOLATED;
+    if (run >= CLUSTER || heavy)
+        kind = sent->stamp > paths->paths[sent->ev].newest_delivered ? MRC_LOSS_SILENT : MRC_LOSS_CLUSTERED;
+    plane->cc.common.ops->lost(&plane->cc.common, paths->context->now, sent->stamp,
+                               mrc_nominal_size(sent->payload_size), plane->in_flight, kind);
+    mrc_health_lost(paths, plane, sent->ev, sent->stamp, mrc_cc_is_congested(&plane->cc.common));
+}
+
+/* Some SACK went missing, and a probe's answer repeats what it said. */
+static void probe_for_lost_sack(struct mrc_requester *requester, const struct mrc_plane *plane) {
+    uint64_t now = requester->paths->context->now,
+             due = requester->queried_at + mrc_plane_pto(requester->paths, plane);
+    if (now >= due) {
+        requester->queried_at = now;
+        mrc_health_probe_elsewhere(requester->paths, plane);
+    }
+}
+
+static void find_losses(struct mrc_requester *requester, struct mrc_plane *plane) {
+    struct mrc_paths *paths = requester->paths;
+    uint64_t now = paths->context->now, granularity = mrc_plane_granularity(requester->paths, plane);
+    uint64_t slack = 4 * plane->rtt.variation + granularity / 4 + requester->reorder_window;
+    bool fully_informed = requester->known_arrived >= requester->reported_arrived;
+    uint64_t previous_stamp = 0;
+    unsigned run = 0;
+    uint32_t next = plane->flight.first;
+    for (uint32_t left = plane->flight.count; left && !plane->evacuate; left--) {
+        uint32_t psn = next;
+        const struct mrc_sent *sent = mrc_requester_packet(requester, psn);
+        next = sent->next;
+        if (sent->stamp > plane->newest_delivered) {
+            /* Only other planes have overtaken it, and this one's queue may simply have grown. */
+            if (sent->stamp > paths->newest_delivered ||
+                paths->reported_until < sent->stamp + mrc_rtt_expected(&plane->rtt) + slack + granularity)
+                return;
+        } else if (sent->stamp > paths->paths[sent->ev].newest_delivered || requester->reorder_window) {
+            /* Overtaken by another path. On its own path, which is a FIFO, no wait is needed. */
+            uint64_t due = sent->stamp + mrc_rtt_expected(&plane->response) + slack;
+            if (now < due) {
+                requester->loss_due = mrc_min(requester->loss_due, due);
+                continue;
+            }
+        }
+        if (!fully_informed && !sent->missing) {
+            if (now >= sent->stamp + mrc_plane_pto(requester->paths, plane))
+                probe_for_lost_sack(requester, plane);
+            continue;
+        }
+        run = sent->stamp == previous_stamp + 1 ? run + 1 : 1;
+        previous_stamp = sent->stamp;
+        condemn(requester, plane, psn, run);
+    }
+}
+
+static void evacuate(struct mrc_requester *requester, struct mrc_plane *plane) {
+    plane->evacuate = false;
+    while (plane->flight.count)
+        mrc_requester_requeue(requester, plane->flight.first);
+}
+
+static uint64_t probe_interval(const struct mrc_paths *paths, const struct mrc_plane *plane, unsigned sent) {
+    return mrc_plane_backoff(paths, plane, (unsigned)mrc_sub_sat(sent, PROMPT_PROBES));
+}
+
+static uint64_t tail_probe_due(const struct mrc_requester *requester, const struct mrc_plane *plane) {
+    if (!plane->flight.count)
+        return MRC_NEVER;
+    uint64_t since =
+        mrc_max(mrc_requester_packet(requester, plane->flight.first)->stamp, plane->tail_probed_at);
+    return since + probe_interval(requester->paths, plane, plane->tail_probes);
+}
+
+/* Everything has arrived, but the transport ACK that alone completes it has not. */
+static uint64_t confirm_probe_due(const struct mrc_requester *requester) {
+    const struct mrc_paths *paths = requester->paths;
+    if (requester->sacked != requester->next || requester->first_message == requester->next_message ||
+        mrc_requester_message(requester, requester->first_message)->end_psn <= requester->acked)
+        return MRC_NEVER;
+    return mrc_max(requester->progress_at, requester->queried_at) +
+           probe_interval(paths, &paths->planes[paths->cursor], requester->confirm_probes);
+}
+
+static void probe_tails(struct mrc_requester *requester) {
+    struct mrc_paths *paths = requester->paths;
+    uint64_t now = paths->context->now;
+    for (unsigned index = 0; index < paths->plane_count; index++) {
+        struct mrc_plane *plane = &paths->planes[index];
+        if (now < tail_probe_due(requester, plane))
+            continue;
+        /* An answer on the packet's own path settles its fate at once. The other covers a dead path. */
+        mrc_health_probe(paths, mrc_requester_packet(requester, plane->flight.first)->ev);
+        if (plane->tail_probes)
+            mrc_health_probe_elsewhere(paths, plane);
+        if (plane->tail_probes > 1) /* every other plane may be dead too */
+            mrc_health_probe(paths, mrc_paths_next_ev(paths, plane, MRC_NO_EV));
+        plane->tail_probes += plane->tail_probes < UINT8_MAX;
+        plane->tail_probed_at = paths->active_at = now;
+    }
+    if (now >= confirm_probe_due(requester)) {
+        mrc_health_probe_elsewhere(paths, NULL);
+        requester->confirm_probes += requester->confirm_probes < UINT8_MAX;
+        requester->queried_at = paths->active_at = now;
+    }
+}
+
+void mrc_recovery_run(struct mrc_requester *requester) {
+    MRC_ASSERT(requester->acked <= requester->sacked && requester->sacked <= requester->next);
+    struct mrc_paths *paths = requester->paths;
+    uint64_t now = paths->context->now;
+    bool looks = requester->has_feedback || now >= requester->loss_due;
+    if (looks) {
+        requester->has_feedback = false;
+        requester->loss_due = MRC_NEVER;
+        if (requester->reorder_window &&
+            now - requester->reordered_at > 250 * paths->context->config.granularity_ns) {
+            requester->reordered_at = now;
+            bool small = requester->reorder_window <= paths->context->config.granularity_ns / 4;
+            requester->reorder_window = small ? 0 : requester->reorder_window / 4 * 3;
+        }
+    }
+    for (unsigned index = 0; index < paths->plane_count; index++) {
+        struct mrc_plane *plane = &paths->planes[index];
+        if (looks)
+            find_losses(requester, plane);
+        if (plane->evacuate)
+            evacuate(requester, plane);
+    }
+    probe_tails(requester);
+}
+
+uint64_t mrc_recovery_deadline(const struct mrc_requester *requester) {
+    const struct mrc_paths *paths = requester->paths;
+    uint64_t deadline = mrc_min(requester->loss_due, confirm_probe_due(requester));
+    for (unsigned index = 0; index < paths->plane_count; index++) {
+        const struct mrc_plane *plane = &paths->planes[index];
+        deadline = mrc_min(deadline, tail_probe_due(requester, plane));
+        if (plane->blocked_until > paths->context->now)
+            deadline = mrc_min(deadline, plane->blocked_until);
+    }
+    return deadline;
+}

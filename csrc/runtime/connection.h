@@ -1,0 +1,42 @@
+/* The application's handle of a connection. */
+#ifndef MRC_RUNTIME_CONNECTION_H
+#define MRC_RUNTIME_CONNECTION_H
+
+#include "runtime/address.h"
+#include "runtime/worker.h"
+
+struct mrc_dial {
+    struct mrc_targets targets;
+    struct mrc_list unrouted;
+    struct mrc_connection *connection;
+    uint64_t started_at;
+    atomic_int route_error; /* why no address has a route; 0 once one has */
+};
+
+struct mrc_connection {
+    enum mrc_handle_kind kind;
+    struct mrc_worker *worker;
+    struct mrc_conn *conn;
+    struct mrc_dial *dial; /* NULL if it was accepted */
+
+    /* The worker's lock guards these. */
+    struct mrc_list revocable; /* requests that are not yet collected */
+    uint64_t peer_instance;    /* 0 until it is known */
+};
+
+/* Looks again for the routes of dials that had none, as while a host's network is coming up. Returns whether
+ * any still waits. */
+bool mrc_dials_retry(struct mrc_endpoint *endpoint);
+
+/* The caller holds the worker's lock. */
+struct mrc_connection_info mrc_conn_describe(const struct mrc_conn *conn);
+
+/* Returns from a call that was not given a connection of this process. */
+#define MRC_REQUIRE_CONNECTION(connection)                                                                   \
+    do {                                                                                                     \
+        MRC_REQUIRE_HANDLE(connection, MRC_IS_CONNECTION);                                                   \
+        if ((connection)->worker->endpoint->forked)                                                          \
+            return mrc_fail_to(MRC_E_FORKED, "use the connection");                                          \
+    } while (0)
+
+#endif

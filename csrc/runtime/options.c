@@ -1,0 +1,355 @@
+#include "runtime/options.h"
+
+#include "engine/engine.h"
+#include "os/system.h"
+#include "runtime/text.h"
+#include "util/address.h"
+
+#include <inttypes.h>
+#include <net/if.h>
+#include <sched.h>
+#include <stdlib.h>
+#include <strings.h>
+
+enum {
+    DEFAULT_SOCKET_BUFFER = 4 << 20,
+    STATELESS_LABELS = 0x80000, /* Linux keeps the upper half of the flow labels for itself */
+    MAX_SECRET = 1 << 30
+};
+
+struct key {
+    const char *name;
+    int (*set)(struct mrc_choices *choices, const struct key *key, struct mrc_word value);
+    size_t offset, size;
+    double low, high;
+};
+
+static struct mrc_quoted quote(struct mrc_word word) {
+    return mrc_quote_bytes(word.text, word.size);
+}
+
+/* A number needs no quotes. */
+static struct mrc_quoted show(struct mrc_word word) {
+    struct mrc_quoted shown;
+    double real;
+    return mrc_parse_real(word, &real) && mrc_word_copy(word, shown.text, sizeof shown.text) ? shown
+                                                                                             : quote(word);
+}
+
+static int read_count(const char *name, struct mrc_word value, uint64_t low, uint64_t high, uint64_t *count) {
+    if (mrc_parse_count(value, count) && *count >= low && *count <= high)
+        return MRC_OK;
+    return mrc_fail(MRC_E_INVALID, "%s is %s; allowed: %" PRIu64 " to %" PRIu64, name, show(value).text, low,
+                    high);
+}
+
+static int set_count(struct mrc_choices *choices, const struct key *key, struct mrc_word value) {
+    uint64_t count;
+    int status = read_count(key->name, value, (uint64_t)key->low, (uint64_t)key->high, &count);
+    void *field = (uint8_t *)choices + key->offset;
+    if (key->size == sizeof(uint8_t))
+        *(uint8_t *)field = (uint8_t)count;
+    else if (key->size == sizeof(uint16_t))
+        *(uint16_t *)field = (uint16_t)count;
+    else if (key->size == sizeof(uint32_t))
+        *(uint32_t *)field = (uint32_t)count;
+    else
+        *(uint64_t *)field = count;
+    return status;
+}
+
+static int set_share(struct mrc_choices *choices, const struct key *key, struct mrc_word value) {
+    double *share = (double *)((uint8_t *)choices + key->offset);
+    if (mrc_parse_real(value, share) && *share > 0 && *share <= 1)
+        return MRC_OK;
+    return mrc_fail(MRC_E_INVALID, "%s is %s; allowed: above 0, and at most 1", key->name, show(value).text);
+}
+
+static int set_peer_timeout(struct mrc_choices *choices, const struct key *key, struct mrc_word value) {
+    double seconds;
+    if (!mrc_parse_real(value, &seconds) || !(seconds >= 0.01) || __builtin_isinf(seconds))
+        return mrc_fail(MRC_E_INVALID, "%s is %s; allowed: seconds, a finite time of at least 0.01 s",
+                        key->name, show(value).text);
+    choices->settings.config.peer_timeout_ns = (uint64_t)((seconds < 1e9 ? seconds : 1e9) * 1e9);
+    return MRC_OK;
+}
+
+void mrc_list_interfaces(char *text, size_t size) {
+    struct if_nameindex *all = if_nameindex();
+    text[0] = 0;
+    for (const struct if_nameindex *each = all; each && each->if_name; each++)
+        mrc_append(text, size, "%s%s", each == all ? "" : ", ", each->if_name);
+    if (all)
+        if_freenameindex(all);
+}
+
+static int find_device(struct mrc_word word, char *name, uint32_t *device) {
+    char known[1024];
+    if (mrc_word_copy(word, name, MRC_INTERFACE_SIZE) && (*device = if_nametoindex(name)))
+        return MRC_OK;
+    mrc_list_interfaces(known, sizeof known);
+    return mrc_fail(MRC_E_INVALID, "there is no interface %s; this host has %s", quote(word).text, known);
+}
+
+static int add_interface(struct mrc_settings *settings, struct mrc_word word) {
+    struct mrc_address address;
+    char name[MRC_INTERFACE_SIZE];
+    bool numeric = mrc_parse_ip(word, &address), listed = false;
+    if (!numeric && find_device(word, name, &(uint32_t){0}) != MRC_OK)
+        return MRC_E_INVALID;
+    for (unsigned index = 0; index < (numeric ? settings->address_count : settings->device_count); index++)
+        listed |= numeric ? mrc_address_equal(&settings->addresses[index], &address)
+                          : strcmp(settings->device_names[index], name) == 0;
+    if (listed)
+        return MRC_OK;
+    if (settings->address_count + settings->device_count == MRC_MAX_NICS)
+        return mrc_fail(MRC_E_INVALID, "interfaces lists too many names or addresses; allowed: 1 to %d",
+                        MRC_MAX_NICS);
+    if (numeric)
+        settings->addresses[settings->address_count++] = address;
+    else
+        memcpy(settings->device_names[settings->device_count++], name, strlen(name) + 1);
+    return MRC_OK;
+}
+
+static int set_interfaces(struct mrc_choices *choices, const struct key *key, struct mrc_word list) {
+    struct mrc_settings *settings = &choices->settings;
+    settings->config.restricted = true;
+    settings->address_count = settings->device_count = 0;
+    for (struct mrc_word word; mrc_word_next(&list, &word);)
+        if (word.size && add_interface(settings, word) != MRC_OK)
+            return MRC_E_INVALID;
+    if (settings->address_count + settings->device_count == 0)
+        return mrc_fail(MRC_E_INVALID, "%s lists 0 names or addresses; allowed: 1 to %d", key->name,
+                        MRC_MAX_NICS);
+    return MRC_OK;
+}
+
+/* The threads take them in turn. */
+static int set_cpus(struct mrc_choices *choices, const struct key *key, struct mrc_word list) {
+    uint64_t cpus = mrc_clamp((uint64_t)sysconf(_SC_NPROCESSORS_CONF), 1, CPU_SETSIZE), cpu;
+    unsigned count = 0;
+    if (!list.size)
+        return mrc_fail(MRC_E_INVALID, "%s is empty; leave it out to let the threads run anywhere",
+                        key->name);
+    for (struct mrc_word word; mrc_word_next(&list, &word); count++) {
+        if (read_count("a CPU", word, 0, cpus - 1, &cpu) != MRC_OK)
+            return MRC_E_INVALID;
+        if (count < MRC_MAX_THREADS)
+            choices->cpus[count] = (int32_t)cpu;
+    }
+    for (unsigned index = count; count && index < MRC_MAX_THREADS; index++)
+        choices->cpus[index] = choices->cpus[index - count];
+    return MRC_OK;
+}
+
+static int set_denied(struct mrc_choices *choices, const struct key *key, struct mrc_word list) {
+    uint64_t ev;
+    memset(choices->denied, 0, sizeof choices->denied);
+    for (struct mrc_word word; mrc_word_next(&list, &word);) {
+        if (word.size && read_count(key->name, word, 0, MRC_MAX_EVS - 1, &ev) != MRC_OK)
+            return MRC_E_INVALID;
+        if (word.size)
+            choices->denied[ev] = true;
+    }
+    return MRC_OK;
+}
+
+static int set_log_level(struct mrc_choices *choices, const struct key *key, struct mrc_word value) {
+    static const struct {
+        const char *name;
+        uint8_t level;
+    } levels[] = {{"DEBUG", 10}, {"INFO", 20},  {"WARNING", 30},
+                  {"WARN", 30},  {"ERROR", 40}, {"CRITICAL", 50}};
+    for (size_t index = 0; index < sizeof levels / sizeof *levels; index++)
+        if (strlen(levels[index].name) == value.size &&
+            strncasecmp(levels[index].name, value.text, value.size) == 0) {
+            choices->log_level = levels[index].level;
+            return MRC_OK;
+        }
+    return mrc_fail(MRC_E_INVALID, "%s is %s; allowed: DEBUG, INFO, WARNING, ERROR, CRITICAL", key->name,
+                    quote(value).text);
+}
+
+#define FIELD(member) offsetof(struct mrc_choices, member), sizeof(((struct mrc_choices *)0)->member)
+#define CONFIG(member) FIELD(settings.config.member)
+
+static const struct key keys[] = {
+    {"port", set_count, CONFIG(port), 0, UINT16_MAX},
+    {.name = "interfaces", .set = set_interfaces},
+    {"paths", set_count, CONFIG(paths), 1, MRC_MAX_PATHS},
+    {"burst", set_count, CONFIG(burst), 1, 1024},
+    {.name = "secret"},
+    {.name = "peer_timeout", .set = set_peer_timeout},
+    {.name = "profile"},
+    {"threads", set_count, CONFIG(shard_count), 1, MRC_MAX_THREADS},
+    {.name = "cpus", .set = set_cpus},
+    {"receive_buffer", set_count, FIELD(settings.socket_buffer), 4096, 1 << 30},
+    {.name = "log_level", .set = set_log_level},
+    {"interruptible", set_count, FIELD(interruptible), 0, 1},
+    {.name = "denied", .set = set_denied},
+    {"granularity_ns", set_count, CONFIG(granularity_ns), 1e3, 1e9},
+    {"target_delay_ns", set_count, CONFIG(congestion.target_delay_ns), 1e3, 1e9},
+    {"initial_window", set_count, CONFIG(congestion.initial_window), 4096, 1 << 30},
+    {"max_window", set_count, CONFIG(congestion.max_window), 4096, 1 << 30},
+    {"link_rate", set_count, CONFIG(congestion.link_rate), 1e6, 1e13},
+    {"gamma", set_share, CONFIG(congestion.gamma), 0, 1},
+    {"max_md_jump", set_share, CONFIG(congestion.max_md_jump), 0, 1},
+    {"dscp.data", set_count, CONFIG(dscp.data), 0, 63},
+    {"dscp.retransmit", set_count, CONFIG(dscp.retransmit), 0, 63},
+    {"dscp.control", set_count, CONFIG(dscp.control), 0, 63},
+    {"dscp.trimmed", set_count, CONFIG(dscp.trimmed), 0, 63},
+    {"dscp.trimmed_last_hop", set_count, CONFIG(dscp.trimmed_last_hop), 0, 63}};
+
+enum {
+    KEY_COUNT = sizeof keys / sizeof *keys
+};
+_Static_assert((int)KEY_COUNT <= (int)MRC_OPTION_KEYS, "each key needs room for its value");
+
+static size_t find_key(const char *name) {
+    size_t index = 0;
+    while (index < KEY_COUNT && strcmp(keys[index].name, name) != 0)
+        index++;
+    return index;
+}
+
+static void choose_defaults(struct mrc_choices *choices) {
+    *choices = (struct mrc_choices){.settings.socket_buffer = DEFAULT_SOCKET_BUFFER};
+    mrc_config_defaults(&choices->settings.config);
+    memset(choices->cpus, -1, sizeof choices->cpus);
+}
+
+int mrc_options_create(mrc_options **options) {
+    MRC_REQUIRE(options);
+    if (!(*options = calloc(1, sizeof **options)))
+        return mrc_fail_to(MRC_E_MEMORY, "create options");
+    (*options)->kind = MRC_IS_OPTIONS;
+    choose_defaults(&(*options)->choices);
+    return MRC_OK;
+}
+
+static void forget_secret(mrc_options *options) {
+    char **text = &options->values[find_key("secret")];
+    if (*text)
+        explicit_bzero(*text, strlen(*text));
+    if (options->secret)
+        explicit_bzero(options->secret, options->secret_size);
+    free(*text);
+    free(options->secret);
+    *text = NULL;
+}
+
+void mrc_options_release(mrc_options *options) {
+    if (!mrc_handle_is(options, MRC_IS_OPTIONS))
+        return;
+    forget_secret(options);
+    for (size_t index = 0; index < KEY_COUNT; index++)
+        free(options->values[index]);
+    free(options);
+}
+
+int mrc_options_set_secret(mrc_options *options, const void *secret, size_t size) {
+    MRC_REQUIRE_HANDLE(options, MRC_IS_OPTIONS);
+    if (size == 0 || size > MAX_SECRET)
+        return mrc_fail(MRC_E_INVALID, size ? "secret is over 1 GiB long"
+                                            : "secret is empty; leave it out to accept any peer");
+    MRC_REQUIRE(secret);
+    uint8_t *copy = malloc(size);
+    if (!copy)
+        return mrc_fail_to(MRC_E_MEMORY, "keep the secret");
+    memcpy(copy, secret, size);
+    forget_secret(options);
+    options->secret = copy;
+    options->secret_size = size;
+    return MRC_OK;
+}
+
+int mrc_options_set(mrc_options *options, const char *key, const char *value) {
+    MRC_REQUIRE_HANDLE(options, MRC_IS_OPTIONS);
+    MRC_REQUIRE(key);
+    MRC_REQUIRE(value);
+    size_t index = find_key(key);
+    if (index == KEY_COUNT) {
+        char known[1024] = "";
+        for (index = 0; index < KEY_COUNT; index++)
+            mrc_append(known, sizeof known, "%s%s", index ? ", " : "", keys[index].name);
+        return mrc_fail(MRC_E_INVALID, "there is no option %s; allowed: %s", mrc_quote(key).text, known);
+    }
+    struct mrc_choices choices = options->choices;
+    char *copy = strdup(value);
+    int status = copy ? MRC_OK : mrc_fail_to(MRC_E_MEMORY, "keep an option");
+    if (copy && keys[index].set)
+        status = keys[index].set(&choices, &keys[index], mrc_word_trim(mrc_word_of(copy)));
+    else if (copy && strcmp(key, "secret") == 0)
+        status = mrc_options_set_secret(options, copy, strlen(copy));
+    if (status != MRC_OK) {
+        free(copy);
+        return status;
+    }
+    options->choices = choices;
+    free(options->values[index]);
+    options->values[index] = copy;
+    return MRC_OK;
+}
+
+const char *mrc_options_get(const mrc_options *options, const char *key) {
+    size_t index = mrc_handle_is(options, MRC_IS_OPTIONS) && key ? find_key(key) : KEY_COUNT;
+    return index < KEY_COUNT ? options->values[index] : NULL;
+}
+
+int mrc_options_add_ev(mrc_options *options, uint16_t source_port, uint32_t flow_label,
+                       const char *interface) {
+    MRC_REQUIRE_HANDLE(options, MRC_IS_OPTIONS);
+    struct mrc_choices *choices = &options->choices;
+    struct mrc_ev ev = {.source_port = source_port, .flow_label = flow_label};
+    if (choices->listed_evs == MRC_MAX_EVS)
+        return mrc_fail(MRC_E_LIMIT, "a table holds at most %d EVs", MRC_MAX_EVS);
+    if (flow_label >= 2 * STATELESS_LABELS)
+        return mrc_fail(MRC_E_INVALID, "a flow label is %u; allowed: 0 to %d", flow_label,
+                        2 * STATELESS_LABELS - 1);
+    if (interface && find_device(mrc_word_of(interface), (char[MRC_INTERFACE_SIZE]){0}, &ev.device) != MRC_OK)
+        return MRC_E_INVALID;
+    choices->settings.config.evs[choices->listed_evs++] = ev;
+    return MRC_OK;
+}
+
+/* Without a table the kernel picks the ports, and a quarter as many again are spares. */
+static int complete_evs(struct mrc_choices *choices) {
+    struct mrc_config *config = &choices->settings.config;
+    uint32_t drawn[MRC_MAX_EVS];
+    config->paths = choices->listed_evs ? choices->listed_evs : config->paths;
+    config->ev_count =
+        choices->listed_evs ? choices->listed_evs : (uint16_t)(config->paths + config->paths / 4);
+    if (!mrc_fill_random(drawn, config->ev_count * sizeof *drawn))
+        return mrc_fail_errno(errno, "read the system's random source");
+    for (unsigned ev = 0; !choices->listed_evs && ev < config->ev_count; ev++)
+        config->evs[ev].flow_label = 1 + drawn[ev] % (STATELESS_LABELS - 1);
+    return MRC_OK;
+}
+
+int mrc_options_resolve(const struct mrc_options *options, struct mrc_choices *choices) {
+    if (options)
+        *choices = options->choices;
+    else
+        choose_defaults(choices);
+    if (mrc_options_get(options, "profile"))
+        return mrc_fail(MRC_E_INVALID,
+                        "the profile %s is a controller file, which only the Python package reads; set its "
+                        "keys with mrc_options_set, and unset MRC_PROFILE",
+                        mrc_quote(mrc_options_get(options, "profile")).text);
+    struct mrc_config *config = &choices->settings.config;
+    struct mrc_dscp *dscp = &config->dscp;
+    config->listening = mrc_options_get(options, "port");
+    config->burst = (uint16_t)mrc_min(config->burst, MRC_MAX_BURST);
+    if (!mrc_options_get(options, "dscp.retransmit"))
+        dscp->retransmit = dscp->data;
+    uint64_t clashes =
+        (UINT64_C(1) << dscp->trimmed | UINT64_C(1) << dscp->trimmed_last_hop) &
+        (UINT64_C(1) << dscp->data | UINT64_C(1) << dscp->retransmit | UINT64_C(1) << dscp->control);
+    if (clashes)
+        return mrc_fail(MRC_E_INVALID,
+                        "DSCP %d would mark both whole and trimmed packets; set dscp.trimmed and "
+                        "dscp.trimmed_last_hop to classes of their own",
+                        __builtin_ctzll(clashes));
+    return complete_evs(choices);
+}

@@ -1,0 +1,63 @@
+"""The Python client of the C library. Python keeps the pins, checks the buffers and raises the exceptions."""
+
+from mrc._transport.connection import (
+    Connection,
+    Notification,
+    no_such_region,
+    start_close,
+    start_lookup,
+    start_notification,
+)
+from mrc._transport.cq import CompletionQueue
+from mrc._transport.dial import Address, Dial
+from mrc._transport.endpoint import BaseEndpoint, Endpoint, handle_of
+from mrc._transport.environment import default_port, endpoint_options
+from mrc._transport.events import Event
+from mrc._transport.handle import MOST_CONNECTIONS, MOST_WITH_PATHS, EndpointHandle, Record
+from mrc._transport.memory import byte_view
+from mrc._transport.options import whole_number
+from mrc._transport.receive import Receive
+from mrc._transport.region import Region, RemoteRegion
+from mrc._transport.stats import PATH_STATES, ConnectionStats, EndpointStats, Histogram, PathStats, PlaneStats
+from mrc._transport.timeouts import SLICE_NS, Timeout, seconds
+from mrc._transport.transfer import Transfer, is_pending, not_done, wait_any
+
+__all__ = [
+    "MOST_CONNECTIONS",
+    "MOST_WITH_PATHS",
+    "PATH_STATES",
+    "SLICE_NS",
+    "Address",
+    "BaseEndpoint",
+    "CompletionQueue",
+    "Connection",
+    "ConnectionStats",
+    "Dial",
+    "Endpoint",
+    "EndpointHandle",
+    "EndpointStats",
+    "Event",
+    "Histogram",
+    "Notification",
+    "PathStats",
+    "PlaneStats",
+    "Receive",
+    "Record",
+    "Region",
+    "RemoteRegion",
+    "Timeout",
+    "Transfer",
+    "byte_view",
+    "default_port",
+    "endpoint_options",
+    "handle_of",
+    "is_pending",
+    "no_such_region",
+    "not_done",
+    "seconds",
+    "start_close",
+    "start_lookup",
+    "start_notification",
+    "wait_any",
+    "whole_number",
+]

@@ -1,0 +1,52 @@
+"""Describes the C extensions: the binding of the library, and the simulator with its own engine."""
+
+import re
+from pathlib import Path
+
+from cffi import FFI
+
+CSRC = Path("csrc")  # setuptools runs this from the top of the tree, and wants relative paths
+HEADER = CSRC / "include" / "mrc" / "transport.h"
+INCLUDE_DIRS = [str(CSRC), str(CSRC / "include")]
+# Hidden, so that the library exports only its header, and the simulator's engine never binds to it.
+FLAGS = ["-std=gnu11", "-O2", "-fvisibility=hidden", "-D_GNU_SOURCE"]
+PROTOCOL = ("util", "wire", "cc", "path", "qp", "ops", "engine")
+
+
+def sources(*layers: str) -> list[str]:
+    return [str(path) for layer in layers for path in sorted((CSRC / layer).glob("*.c"))]
+
+
+def _declarations(header: Path) -> str:
+    return re.sub(r"(?ms)^#ifdef __cplusplus.*?^#endif|^#.*?$", "", header.read_text())
+
+
+def binding() -> FFI:
+    """It sees nothing but the public header."""
+    ffi = FFI()
+    ffi.cdef(_declarations(HEADER))
+    ffi.set_source(
+        "mrc._transport._core",
+        "#include <mrc/transport.h>",
+        include_dirs=[str(HEADER.parents[1])],
+        depends=[str(HEADER)],
+        libraries=["mrc-transport"],
+        runtime_library_dirs=["$ORIGIN/../lib"],
+    )
+    return ffi
+
+
+def simulator() -> FFI:
+    ffi = FFI()
+    ffi.cdef(re.sub(r"(?m)^\w[^;{(]*\bmrc_\w+\([^;]*;", "", _declarations(HEADER)))  # its types alone
+    ffi.cdef(_declarations(CSRC / "config.h") + _declarations(CSRC / "sim" / "sim.h"))
+    ffi.set_source(
+        "mrc._tools.sim._core",
+        '#include "sim/sim.h"',
+        sources=sources("sim"),
+        depends=[str(path) for path in CSRC.rglob("*.[ch]")],
+        include_dirs=INCLUDE_DIRS,
+        libraries=["m"],
+        extra_compile_args=FLAGS,
+    )
+    return ffi
