@@ -74,9 +74,14 @@ class Group:
         with reserve_port(launch.port):
             shared = SharedEndpoint(**options)
         try:
-            table = exchange_addresses(launch, shared.address_record(), options.get("secret"), deadline)
+            table = exchange_addresses(launch, shared, options.get("secret"), deadline)
             connections = shared.join(
-                table.group, launch.rank, launch.size, table.address_records.__getitem__, deadline
+                table.group,
+                launch.rank,
+                launch.size,
+                table.address_records.__getitem__,
+                deadline,
+                table.tunnel,
             )
         except BaseException:
             shared.release()

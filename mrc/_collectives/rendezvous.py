@@ -18,7 +18,9 @@ from mrc._collectives import records, tags
 from mrc._collectives.acceptor import Acceptor
 from mrc._collectives.best_effort import close_quietly, send_quietly
 from mrc._collectives.launch import Launch
+from mrc._collectives.shared_endpoint import SharedEndpoint
 from mrc._collectives.timers import Deadline
+from mrc._collectives.tunnel import Tunnel, host_of
 from mrc._errors import ConnectError, ConnectionClosed, PeerLost
 from mrc._transport import endpoint_options
 from mrc._util.text import printable
@@ -31,6 +33,7 @@ _REPLY_SECONDS = 10.0
 class AddressTable(NamedTuple):
     group: str
     address_records: list[bytes]
+    tunnel: Tunnel | None = None
 
 
 @contextlib.contextmanager
@@ -47,11 +50,11 @@ def reserve_port(port: int) -> Iterator[None]:
 
 
 def exchange_addresses(
-    launch: Launch, own: bytes, secret: str | bytes | None, deadline: Deadline
+    launch: Launch, shared: SharedEndpoint, secret: str | bytes | None, deadline: Deadline
 ) -> AddressTable:
     """Gives rank 0 this rank's address record, and gets every rank's."""
     if launch.size == 1:
-        return AddressTable("", [own])
+        return AddressTable("", [shared.address_record()])
     on_loopback = launch.host in ("127.0.0.1", "::1")
     options: dict[str, Any] = endpoint_options(secret=secret)
     options |= {"interfaces": launch.host if on_loopback else None, "paths": _PATHS, "profile": None}
@@ -62,7 +65,7 @@ def exchange_addresses(
             endpoint = Endpoint(**options)
     with endpoint:  # which does not linger after Ctrl-C
         try:
-            table = (_request if launch.rank else _serve)(endpoint, launch, own, deadline)
+            table = (_request if launch.rank else _serve)(endpoint, launch, shared, deadline)
         except Exception:
             close_quietly(endpoint)
             raise
@@ -84,17 +87,21 @@ def _listen(port: int, options: dict[str, Any], deadline: Deadline) -> Endpoint:
         time.sleep(0.01)
 
 
-def _serve(endpoint: Endpoint, launch: Launch, own: bytes, deadline: Deadline) -> AddressTable:
+def _serve(endpoint: Endpoint, launch: Launch, shared: SharedEndpoint, deadline: Deadline) -> AddressTable:
+    try:
+        tunnel = shared.tunnel_to(launch.host)
+    except ConnectError:
+        tunnel = None  # only the others need to know this host by that name, and they keep to their tunnels
     clients: list[Connection] = []
     try:
-        address_records = _gather(endpoint, launch, own, clients, deadline)
+        address_records = _gather(endpoint, launch, shared.address_record(tunnel), clients, deadline)
     except ConnectError as error:
         send_quietly(clients, records.encode(refusal=str(error)), tags.HELLO, _REPLY_SECONDS)
         raise
     group = secrets.token_hex(8)
     reply = records.encode(group=group, cards=[each.decode() for each in address_records])
     send_quietly(clients, reply, tags.HELLO, _REPLY_SECONDS)
-    return AddressTable(group, address_records)
+    return AddressTable(group, address_records, tunnel)
 
 
 def _gather(
@@ -121,12 +128,13 @@ def _gather(
     return [address_records[rank] for rank in range(launch.size)]
 
 
-def _request(endpoint: Endpoint, launch: Launch, own: bytes, deadline: Deadline) -> AddressTable:
-    hello = records.encode(rank=launch.rank, size=launch.size, card=own.decode())
+def _request(endpoint: Endpoint, launch: Launch, shared: SharedEndpoint, deadline: Deadline) -> AddressTable:
     while True:
         try:
             connection = endpoint.connect((launch.host, launch.port), timeout=max(deadline.left(), 0.1))
-            connection.send(hello, tag=tags.HELLO)
+            tunnel = shared.tunnel_to(host_of(connection.peer))
+            own = shared.address_record(tunnel).decode()
+            connection.send(records.encode(rank=launch.rank, size=launch.size, card=own), tag=tags.HELLO)
             reply = connection.recv(tag=tags.HELLO).wait(deadline.left())
             break
         except ConnectError as error:
@@ -143,4 +151,4 @@ def _request(endpoint: Endpoint, launch: Launch, own: bytes, deadline: Deadline)
     table = records.decode(reply, group=str, cards=list[str])
     if len(table["cards"]) != launch.size:
         raise ConnectError(f"rank 0 listed {len(table['cards'])} ranks, not {launch.size}")
-    return AddressTable(table["group"], [each.encode() for each in table["cards"]])
+    return AddressTable(table["group"], [each.encode() for each in table["cards"]], tunnel)

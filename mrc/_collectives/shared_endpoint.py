@@ -4,6 +4,7 @@ Groups share the sockets and the engine thread but not connections, so one can f
 """
 
 import os
+import socket
 import threading
 import time
 from collections.abc import Callable, Iterable
@@ -16,6 +17,7 @@ from mrc._collectives.acceptor import Acceptor
 from mrc._collectives.best_effort import close_quietly
 from mrc._collectives.launch import MAX_RANKS, data_port
 from mrc._collectives.timers import Deadline
+from mrc._collectives.tunnel import Tunnel, find_tunnel, host_of
 from mrc._errors import ConnectError
 from mrc._transport import endpoint_options, handle_of
 from mrc._util.text import printable
@@ -42,6 +44,7 @@ class SharedEndpoint:
         self.endpoint = Endpoint(data_port(), **options)
         self.peer_timeout = handle_of(self.endpoint).peer_timeout
         self._loopback = "" if options.keys() & {"interfaces", "profile"} else _loopback_identity()
+        self._interfaces_named = "interfaces" in options
         self._pid = os.getpid()
         self._references = 1
         self._references_lock = threading.Lock()
@@ -67,12 +70,32 @@ class SharedEndpoint:
         for connection in connections:
             close_quietly(connection)
 
-    def address_record(self) -> bytes:
+    def tunnel_to(self, host: str) -> Tunnel | None:
+        """The tunnel that a group has to stay in if its ranks meet at `host`."""
+        if self._interfaces_named:
+            return None
+        interfaces = handle_of(self.endpoint).interfaces()
+        try:
+            return find_tunnel(host, {str(each.address): each.name for each in interfaces if each.tunnel})
+        except (socket.gaierror, UnicodeError) as error:
+            raise ConnectError(f"cannot resolve {host!r}, where the ranks meet: {error}") from error
+
+    def address_record(self, tunnel: Tunnel | None = None) -> bytes:
         """What another rank needs to dial this one."""
-        return records.encode(address=self.endpoint.address, port=self.endpoint.port, loopback=self._loopback)
+        address, port = self.endpoint.address, self.endpoint.port
+        if tunnel:
+            places = (f"[{host}]:{port}" if ":" in host else f"{host}:{port}" for host in tunnel.offered)
+            address = f"{','.join(places)}#{address.partition('#')[2]}"
+        return records.encode(address=address, port=port, loopback=self._loopback)
 
     def join(
-        self, group: str, rank: int, size: int, record_of: Callable[[int], bytes], deadline: Deadline
+        self,
+        group: str,
+        rank: int,
+        size: int,
+        record_of: Callable[[int], bytes],
+        deadline: Deadline,
+        tunnel: Tunnel | None = None,
     ) -> dict[int, Connection]:
         """Dials the lower ranks and accepts the higher ones."""
         if size > MAX_RANKS:
@@ -80,7 +103,7 @@ class SharedEndpoint:
         connections: dict[int, Connection] = {}
         try:
             for peer in reversed(range(rank)):
-                connections[peer] = self._dial(peer, record_of, deadline)
+                connections[peer] = self._dial(peer, record_of, deadline, tunnel)
                 connections[peer].send(records.encode(group=group, rank=rank), tag=tags.HELLO)
             while missing := self._collect(group, range(rank + 1, size), connections):
                 if deadline.passed():
@@ -94,14 +117,18 @@ class SharedEndpoint:
             raise
         return connections
 
-    def _dial(self, peer: int, record_of: Callable[[int], bytes], deadline: Deadline) -> Connection:
+    def _dial(
+        self, peer: int, record_of: Callable[[int], bytes], deadline: Deadline, tunnel: Tunnel | None
+    ) -> Connection:
         timeout = _DIAL_SECONDS
         while True:
             # Read again for each attempt, since a store may still hold a record from before a restart.
             record = record_of(peer)
             attempt = Deadline(deadline.left(timeout))
             try:
-                return self.endpoint.connect(self._address_in(record), timeout=max(attempt.timeout, 0.1))
+                return self.endpoint.connect(
+                    self._address_in(record, tunnel), timeout=max(attempt.timeout, 0.1)
+                )
             except (ConnectError, ValueError) as error:
                 # A refusal is final, unless it came from a new endpoint whose record is about to be stored.
                 refused = not attempt.passed()
@@ -111,12 +138,21 @@ class SharedEndpoint:
                     raise ConnectError(f"cannot reach rank {peer}: {error}") from error
             timeout *= 2
 
-    def _address_in(self, record: bytes) -> str:
+    def _address_in(self, record: bytes, tunnel: Tunnel | None) -> str:
         """It names the instance also on loopback, where another process may have the port by now."""
         fields = records.decode(record, address=str, port=int, loopback=str)
         places, _, instance = fields["address"].partition("#")
         if self._loopback and fields["loopback"] == self._loopback:
             places = f"127.0.0.1:{fields['port']}"
+        elif tunnel:
+            # A rank that met the others over loopback lists all its addresses.
+            inside = [place for place in places.split(",") if tunnel.leads_to(host_of(place))]
+            if not inside:
+                raise ConnectError(
+                    f"the ranks met through the tunnel {tunnel.name}, which does not lead to "
+                    f"{printable(places, records.MAX_TEXT)}; to go outside it, set MRC_INTERFACES on every rank"
+                )
+            places = ",".join(inside)
         return printable(f"{places}#{instance}", records.MAX_TEXT)
 
     def _collect(self, group: str, ranks: range, connections: dict[int, Connection]) -> list[int]:

@@ -4,7 +4,7 @@ import functools
 import threading
 import time
 
-from torch._C._distributed_c10d import Store
+from torch._C._distributed_c10d import PrefixStore, Store, TCPStore
 
 from mrc._collectives import Communicator, Deadline, SharedEndpoint
 from mrc._errors import ConnectError
@@ -36,13 +36,21 @@ def _address_record(store: Store, deadline: Deadline, rank: int) -> bytes:
     return record
 
 
+def _host(store: Store) -> str | None:
+    """Where the ranks meet, unless that is in a file or in a store of the program's own."""
+    while isinstance(store, PrefixStore):
+        store = store.underlying_store
+    return store.host if isinstance(store, TCPStore) else None
+
+
 def join(store: Store, group: str, rank: int, names: list[str], timeout: float) -> Communicator:
     """Returns once every rank has joined, and so has no more use for the store, which rank 0 may host."""
     deadline, shared = Deadline(timeout), _acquire_endpoint()
     try:
-        store.set(_key(rank), shared.address_record().decode())
+        tunnel = shared.tunnel_to(host) if (host := _host(store)) else None
+        store.set(_key(rank), shared.address_record(tunnel).decode())
         connections = shared.join(
-            group, rank, len(names), functools.partial(_address_record, store, deadline), deadline
+            group, rank, len(names), functools.partial(_address_record, store, deadline), deadline, tunnel
         )
         store.set(_key(rank), "")  # a group made after this one is destroyed may get the same keys
     except BaseException:

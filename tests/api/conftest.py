@@ -5,6 +5,7 @@ import uvloop
 
 import mrc
 from tests.api.peers import PATIENCE, Pair, abandon, join
+from tests.netns.conftest import make_lab  # noqa: F401
 
 
 @pytest.fixture

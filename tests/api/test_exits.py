@@ -27,11 +27,16 @@ async def work_on_a_loop():
     connection = await mrc.aio.Endpoint(peer_timeout=1).connect(address)
     post(connection, await connection.region("memory"))
 
+def work_late():
+    threading.Thread(target=lambda: (threading.main_thread().join(), work())).start()
+
 if __name__ == "__main__":
     if place == "asyncio":
         asyncio.run(work_on_a_loop())
     elif place == "late thread":
-        threading.Thread(target=lambda: (threading.main_thread().join(), work())).start()
+        work_late()
+    elif place.startswith("late thread of "):
+        multiprocessing.get_context(place.split()[-1]).Process(target=work_late).start()
     elif place in ("fork", "forkserver"):
         multiprocessing.get_context(place).Process(target=work).start()
     else:
@@ -48,7 +53,11 @@ def start(pair, tmp_path):
     return lambda place: script(source, f"127.0.0.1:{pair.server.port}", place, SIZE)
 
 
-@pytest.mark.parametrize("place", ["main", "asyncio", "late thread", "fork", "forkserver"])
+@pytest.mark.parametrize(
+    "place",
+    ["main", "asyncio", "late thread", "fork", "forkserver"]
+    + [f"late thread of {method}" for method in ("fork", "forkserver", "spawn")],
+)
 def test_exit_finishes_writes_and_large_sends(pair, start, place):
     pair.server.register(target := bytearray(SIZE), name="memory")
     with start(place) as process:

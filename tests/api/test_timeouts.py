@@ -74,6 +74,43 @@ def test_a_loop_around_wait_for_delivers_each_message_once(run, size, buffered, 
     assert run(main()) == list(range(len(messages)))
 
 
+@pytest.mark.parametrize("size", [(64 << 10) + 12, LARGE], ids=["just large", "large"])
+@pytest.mark.parametrize("cancelled", [(), (0,), (1,), (0, 1), (0, 2), (0, 1, 2, 3)], ids=str)
+@pytest.mark.parametrize("landed", [False, True], ids=["before landing", "after landing"])
+def test_receives_that_share_a_buffer_each_get_a_whole_message(pair, size, cancelled, landed):
+    messages, into = unlike_messages(size, 4), bytearray(size)
+    receives = [pair.incoming.recv(into) for _ in messages]
+    sends = [pair.outgoing.send(message) for message in messages]
+    for send in sends if landed else ():
+        send.wait(PATIENCE)
+    for index in cancelled:
+        assert receives[index].cancel()
+        receives.append(pair.incoming.recv(into))
+    kept = [receive for index, receive in enumerate(receives) if index not in cancelled]
+    assert [messages.index(into[: receive.wait(PATIENCE)]) for receive in kept] == [0, 1, 2, 3]
+    time_out(pair.incoming.recv())
+
+
+def test_a_buffer_is_reused_before_its_cancelled_task_has_ended(run):
+    messages, into = unlike_messages(1 << 20), bytearray(1 << 20)
+
+    async def main():
+        got = []
+        async with connected() as (_, outgoing, incoming):
+            for message in messages:
+                abandoned = asyncio.create_task(incoming.recv(into))
+                await asyncio.sleep(0)
+                outgoing.send(message)
+                assert abandoned.cancel()
+                receive = incoming.recv(into)
+                time.sleep(0.01)  # the message lands while the task has yet to see its cancellation
+                got.append(messages.index(into[: await receive]))
+                del abandoned
+        return got
+
+    assert run(main()) == list(range(len(messages)))
+
+
 @sizes
 def test_a_cancelled_task_gives_its_message_to_one_that_waits_behind_it(run, size):
     first, second = unlike_messages(size, 2)

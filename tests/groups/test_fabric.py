@@ -11,13 +11,17 @@ from tests.groups.ranks import TIMEOUT, in_threads, results
 
 
 @contextlib.contextmanager
-def lab_groups(lab, **options):
+def lab_groups(lab, places=None, **options):
+    """`places` has the number of each rank's host, and its MASTER_ADDR."""
+    places = places or [(host, lab.hosts[0].ipv4) for host in range(len(lab.hosts))]
+
     def join(rank):
-        with lab.hosts[rank].enter():
-            return mrc.Group._join(Launch(rank, len(lab.hosts), lab.hosts[0].ipv4, 29500), TIMEOUT, **options)
+        host, master = places[rank]
+        with lab.hosts[host].enter():
+            return mrc.Group._join(Launch(rank, len(places), master, 29500), TIMEOUT, **options)
 
     with contextlib.ExitStack() as stack:
-        yield [stack.enter_context(group) for group in in_threads(join, range(len(lab.hosts)))]
+        yield [stack.enter_context(group) for group in in_threads(join, range(len(places)))]
 
 
 def check_all_reduce(groups, length):

@@ -3,12 +3,15 @@
 import contextlib
 import random
 import signal
+import subprocess
+import sys
 import time
 from pathlib import Path
 
 import pytest
 
 import mrc
+from tests.api.peers import eventually
 from tests.lab.traffic import both_families
 from tests.netns.pair import PATIENCE, PORT, add_firewall
 from tests.netns.peer import SIZE, start_peer
@@ -62,6 +65,22 @@ def test_a_killed_peer_is_lost_through_icmp_long_before_the_timeout(lab, dial, f
     peer.wait()
     with pytest.raises(mrc.PeerLost, match=getattr(lab.hosts[1], family)):
         connection.write(DATA, remote).wait(timeout=PATIENCE)
+
+
+@both_families
+def test_a_dialler_that_dies_during_discovery_is_lost_through_icmp(lab, family):
+    a, b = lab.hosts
+    # Without the answers to its pings, the acceptor goes on looking for planes.
+    pongs = add_firewall(b, "input", "meta l4proto udp @th,64,8 0xf0 @th,80,8 8 counter name seen drop")
+    source = f"import mrc; kept = mrc.Endpoint().connect(('{getattr(b, family)}', {PORT})); input()"
+    with b.enter(), mrc.Endpoint(PORT, peer_timeout=PATIENCE * 10) as endpoint:
+        with a.popen([sys.executable, "-c", source], stdin=subprocess.PIPE) as dialler:
+            connection = endpoint.accept(PATIENCE)
+            eventually(pongs)
+            dialler.kill()
+        assert not connection.stats().planes
+        with pytest.raises(mrc.PeerLost, match="port is closed"):
+            connection.recv().wait(PATIENCE)
 
 
 def test_a_firewall_that_rejects_one_plane_does_not_make_a_pause_fatal(lab, dial):

@@ -95,6 +95,7 @@ def test_nonsense_is_turned_away(server, endpoint):
         with endpoint.connect(("127.0.0.1", server.port)) as connection:
             connection.send(message, tag=TAG)
             assert complaint in server.log.get(timeout=10)
+            connection.abort()  # the server may have left the message unread
     assert still_serves(server)
 
 
