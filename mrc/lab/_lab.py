@@ -1,26 +1,22 @@
 """The lab as a whole."""
 
-import errno
-import os
-import subprocess
-import sys
+import contextlib
 from collections.abc import Sequence
 from typing import Any, Self
 
-from mrc.lab import _reaper
 from mrc.lab._fabric import Fabric, SingleSwitch, Site
-from mrc.lab._faults import Fault, Target
+from mrc.lab._faults import Target
 from mrc.lab._host import Host
-from mrc.lab._namespace import LabUnavailable
 from mrc.lab._network import Network, Node
 from mrc.lab._offloads import disable_segmentation
 from mrc.lab._queue import Queue
 from mrc.lab._settings import Rate, bits_per_second, check_range
+from mrc.lab._testbed import Testbed, building
 
 _FRAMING = 24
 
 
-class Lab(Target):
+class Lab(Target, Testbed):
     """Hosts joined by planes, in network namespaces. It is built at once and lasts until `close`.
 
     The defaults are the reference fabric. `rate` is one rate for all planes or one for each; None leaves a
@@ -52,7 +48,8 @@ class Lab(Target):
             raise ValueError(f"a queue of {queue.limit} bytes cannot hold a packet at MTU {mtu}")
         self.mtu = mtu
         self._network = network = Network()
-        try:
+        with contextlib.ExitStack() as undo, building():
+            undo.callback(network.cleanup.close)
             nodes = [Node(network, f"h{number}") for number in range(hosts)]
             sites = [Site(network, n, nodes, rates[n], mtu, queue) for n in range(planes)]
             self.planes = tuple((fabric or SingleSwitch())._build(site) for site in sites)
@@ -61,13 +58,8 @@ class Lab(Target):
                 with host.enter():
                     for nic in host.nics:
                         disable_segmentation(nic.interface)
-            self._watch_processes()
-        except BaseException as error:
-            network.cleanup.close()
-            if isinstance(error, OSError):
-                advice = "; raise `ulimit -n`" if error.errno == errno.EMFILE else ""
-                raise LabUnavailable(f"the kernel refused to build the lab: {error}{advice}") from error
-            raise
+            network.watch(network.nodes)
+            undo.pop_all()
         super().__init__(network, "lab", [hook for plane in self.planes for hook in plane._hooks])
 
     @classmethod
@@ -80,45 +72,5 @@ class Lab(Target):
         """One plane as fast as the machine, offloads on."""
         return cls(hosts, 1, rate=None, mtu=mtu, offloads=True)
 
-    def _watch_processes(self) -> None:
-        """See to it that nothing on a host outlives the lab, even if this process is killed."""
-        cleanup = self._network.cleanup
-        held = [node.namespace.fileno() for node in self._network.nodes]
-        owner = os.pidfd_open(os.getpid())
-        cleanup.callback(os.close, owner)
-        reaper = subprocess.Popen(
-            [sys.executable, "-I", "-S", _reaper.__file__, *map(str, [owner, *held])],
-            pass_fds=[owner, *held],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
-            start_new_session=True,
-        )
-        cleanup.callback(reaper.wait)
-        cleanup.callback(reaper.kill)
-        cleanup.callback(_reaper.reap, held)
-        for host in self.hosts:
-            cleanup.callback(host._end_children)
-
     def _parts(self) -> Sequence[Target]:
         return [*self.planes, *self.hosts]
-
-    @property
-    def faults(self) -> tuple[Fault, ...]:
-        """The faults in force."""
-        return tuple(self._network.faults)
-
-    def heal(self) -> None:
-        """Heal every fault."""
-        for fault in reversed(self.faults):
-            fault.heal()
-
-    def close(self) -> None:
-        """Kill the processes on the hosts and let go of the namespaces. Closing twice is harmless."""
-        with self._network.cleanup:
-            self.heal()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()

@@ -100,6 +100,9 @@ class Netlink:
         state = {} if up is None else {"change": IFF_UP, "flags": IFF_UP if up else 0}
         self.request(rtnl.RTM_SETLINK, ifinfmsg(), 0, index=index, **state, **link_attributes(**attributes))
 
+    def remove_link(self, index: int) -> None:
+        self.request(rtnl.RTM_DELLINK, ifinfmsg(), 0, index=index)
+
     def is_running(self, index: int) -> bool:
         return bool(self.request(rtnl.RTM_GETLINK, LinkFlags(), 0, index=index)["flags"] & IFF_RUNNING)
 

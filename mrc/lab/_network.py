@@ -2,15 +2,18 @@
 
 import contextlib
 import itertools
+import os
+import subprocess
+import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from mrc.lab import _tc
-from mrc.lab._namespace import LabError, Namespace
+from mrc.lab import _reaper, _tc
+from mrc.lab._namespace import LabError, LabUnavailable, Namespace
 from mrc.lab._netlink import Netlink, link_attributes
 
 if TYPE_CHECKING:
@@ -51,6 +54,7 @@ class Node:
 
     def __init__(self, network: "Network", name: str) -> None:
         self.network, self.name = network, name
+        self.is_watched = False
         self.namespace = Namespace()
         network.cleanup.callback(self.namespace.close)
         with self.namespace.enter():
@@ -59,13 +63,24 @@ class Node:
         network.nodes.append(self)
         self.configure(_COMMON_SETTINGS)
 
-    def configure(self, settings: dict[str, int], *, optional: bool = False) -> None:
+    def configure(self, settings: Mapping[str, int | str], *, optional: bool = False) -> None:
         """Write sysctls, named relative to /proc/sys/net. Kernels may lack the `optional` ones."""
         with self.namespace.enter():
             for name, value in settings.items():
                 path = Path("/proc/sys/net", name)
                 if not optional or path.exists():
                     path.write_text(str(value))
+
+    def run_tool(self, command: Sequence[str], script: str = "") -> str:
+        """Run a program that configures the node, and return what it prints."""
+        try:
+            with self.namespace.enter():
+                done = subprocess.run(command, input=script, capture_output=True, text=True, timeout=120)
+        except FileNotFoundError:
+            raise LabUnavailable(f"this needs the program {command[0]} on PATH") from None
+        if done.returncode:
+            raise LabError(f"{command[0]} failed on {self.name}: {done.stderr.strip()}")
+        return done.stdout
 
     def read_table(self, name: str) -> list[list[str]]:
         with self.namespace.enter():
@@ -74,8 +89,8 @@ class Node:
     def addresses_are_ready(self) -> bool:
         return not any(int(row[4], 16) & _TENTATIVE for row in self.read_table("if_inet6"))
 
-    def add_bridge(self, mtu: int) -> "Port":
-        bridge = Port(self, "bridge")
+    def add_bridge(self, mtu: int, name: str = "bridge") -> "Port":
+        bridge = Port(self, name)
         options = link_attributes(br_mcast_snooping=0)
         self.netlink.add_link(
             bridge.index, "bridge", options, ifname=bridge.name, address=bridge.mac, mtu=mtu
@@ -197,3 +212,20 @@ class Network:
             port.configure()
         for node in {port.node for port in ports}:
             _wait_until(node.addresses_are_ready, f"{node.name}'s IPv6 addresses")
+
+    def watch(self, nodes: Sequence[Node]) -> None:
+        """See to it that no process on these nodes outlives this one, even if this one is killed."""
+        held = [node.namespace.fileno() for node in nodes]
+        owner = os.pidfd_open(os.getpid())
+        self.cleanup.callback(os.close, owner)
+        reaper = subprocess.Popen(
+            [sys.executable, "-I", "-S", _reaper.__file__, *map(str, [owner, *held])],
+            pass_fds=[owner, *held],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+        self.cleanup.callback(reaper.wait)
+        self.cleanup.callback(reaper.kill)
+        for node in nodes:
+            node.is_watched = True
