@@ -101,6 +101,15 @@ class Oracle:
         return False
 
     def _attempt(self, ways):
+        """The way of each connection that works. Learning a path's MTU stalls TCP, so a stall is tried again."""
+        done, ways = [], list(ways) * self.tries
+        for _ in range(3):
+            if ways:
+                exchange = self._exchange(ways)
+                done, ways = done + exchange.done, exchange.stalled
+        return done
+
+    def _exchange(self, ways):
         with contextlib.ExitStack() as sockets, selectors.DefaultSelector() as selector:
             exchange = _Exchange(sockets, selector)
             with self.b.enter():
@@ -108,9 +117,10 @@ class Oracle:
                 for device in self.setup.machines["b"].devices:
                     exchange.listen(PINNED_PORT, device)
             with self.a.enter():
-                for way in list(ways) * self.tries:
+                for way in ways:
                     exchange.connect(way, next(self._ports))
-            return exchange.run(self.quiet)
+            exchange.run(self.quiet)
+        return exchange
 
 
 class _Exchange:
@@ -118,7 +128,7 @@ class _Exchange:
 
     def __init__(self, sockets, selector):
         self._sockets, self._selector = sockets, selector
-        self._clients, self._done = 0, []
+        self._clients, self.done, self.stalled = 0, [], []
 
     def listen(self, port, device):
         listener = self._sockets.enter_context(_stream(socket.AF_INET6))
@@ -139,14 +149,12 @@ class _Exchange:
             self._clients += 1
 
     def run(self, quiet):
-        """The way of each exchange that was completed."""
         while self._clients and (ready := self._selector.select(quiet)):
             for key, _ in ready:
                 try:
                     next(key.data)
                 except (StopIteration, OSError):
                     self._selector.unregister(key.fileobj)
-        return self._done
 
     def _accept(self, listener, device):
         while True:
@@ -162,11 +170,13 @@ class _Exchange:
     def _ask(self, client, way):
         try:
             client.sendall(_DATA)
+            self.stalled.append(way)
             self._selector.modify(client, selectors.EVENT_READ, self._selector.get_key(client).data)
             yield
             answer = yield from _receive(client, 16 + len(_DATA))
             if answer[16:] == _DATA:
-                self._done.append(replace(way, far_device=answer[:16].decode().strip() or None))
+                self.stalled.remove(way)
+                self.done.append(replace(way, far_device=answer[:16].decode().strip() or None))
         finally:
             self._clients -= 1
 
