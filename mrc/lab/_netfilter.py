@@ -11,7 +11,7 @@ from mrc.lab._network import Node
 from mrc.lab._settings import check_range
 
 _HOOKS = ("prerouting", "input", "forward", "output", "postrouting")
-# Below the ephemeral ports, so that a flow cannot keep its own; and disjoint, so that it cannot keep its last.
+# Below the ephemeral ports and disjoint, so that a flow keeps neither its own port nor its last.
 _REBOUND_PORTS = ("10000-19999", "20000-29999")
 
 

@@ -1,7 +1,7 @@
 """Networks of any shape, built piece by piece.
 
-Every NIC is a veth whose other end lies in one hidden namespace, the wiring. A switch is a bridge there, and so
-is a cable between two hosts. Faults thus act outside the hosts, and a NIC can lose its carrier yet stay up.
+Every NIC is a veth whose other end lies in one hidden namespace, the wiring. A switch is a bridge there, and
+so is a cable between two hosts. Faults thus act outside the hosts, and a NIC can lose only its carrier.
 """
 
 import ipaddress

@@ -104,7 +104,7 @@ class _Trial:
         self.link.exchange()
 
     def meet(self, fault, nic):
-        """Begin exchanges until one runs into the cut. The oracle is not sending, so what it stops is mrc's."""
+        """Begin exchanges until one runs into the cut. The oracle is idle, so what is stopped is mrc's."""
         exchange, deadline = self.link.begin(), time.monotonic() + self.link.patience
         while nic.is_up and not fault.packets:
             assert time.monotonic() < deadline, "the cut stopped nothing"

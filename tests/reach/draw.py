@@ -329,7 +329,9 @@ class _Drawing:
         down = " ".join(f"nexthop via inet6 fe80::2 dev {wire.far.interface}" for wire in wires)
         for family, address in zip(self.families, own, strict=True):
             self.ip(
-                host, f"address add {address} dev lo{' nodad' * (family == 6)}", f"route add {_everywhere(family)} src {address} {up}"
+                host,
+                f"address add {address} dev lo{' nodad' * (family == 6)}",
+                f"route add {_everywhere(family)} src {address} {up}",
             )
             self.ip(router, f"route add {address} {down}")
         for wire in wires:

@@ -1,6 +1,7 @@
 """A connection between two lab hosts, and checked traffic of every kind over it."""
 
 import contextlib
+import os
 import random
 import time
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 import mrc
 from tests.reach.setups import PORT
 
+PATIENCE = float(os.environ.get("REACH_PATIENCE", 10))  # seconds for each step
 SIZE = 192 << 10
 SHARE = 48 << 10  # A device that moves this much in one exchange carries data, and not only probes.
 
@@ -51,7 +53,7 @@ class _Exchange:
 class Link(contextlib.ExitStack):
     """`client` on host `a` dials `server` on host `b`. `near` and `far` are their ends of the connection."""
 
-    def __init__(self, a, b, patience=10):
+    def __init__(self, a, b, patience=PATIENCE):
         super().__init__()
         self.a, self.b, self.patience = a, b, patience
         self._random = random.Random(1)
@@ -117,6 +119,12 @@ class Link(contextlib.ExitStack):
         """Each of these devices of `a` comes to send data."""
         wanted = {("a", device, "outbound") for device in devices}
         assert not wanted - self.exchange_until(wanted.issubset), self.planes()
+
+    def assert_survives(self, fault):
+        """Exchanges go on until `fault`, which is in force, has stopped a packet, and after that."""
+        self.exchange_until(lambda _: fault.packets)
+        assert fault.packets
+        self.exchange()
 
     def planes(self):
         return "; ".join(f"{p.interface} {p.local} -> {p.remote} {p.state}" for p in self.near.stats().planes)

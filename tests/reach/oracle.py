@@ -1,7 +1,7 @@
 """Measures with the kernel's TCP what a built set-up lets through. It knows nothing of mrc.
 
-The lab's links have no delay, so whatever works needs no timer. All attempts run at once, and those that are
-unfinished when everything has gone quiet have failed. A stalled machine can thus hide a plane but not invent one.
+The lab's links have no delay, so whatever works needs no timer. All attempts run at once, and those that
+are unfinished when all has gone quiet have failed. A stalled machine can hide a plane but not invent one.
 """
 
 import contextlib
@@ -101,7 +101,7 @@ class Oracle:
         return False
 
     def _attempt(self, ways):
-        """The way of each connection that works. Learning a path's MTU stalls TCP, so a stall is tried again."""
+        """The way of each connection that works. Learning an MTU stalls TCP, so a stall is tried again."""
         done, ways = [], list(ways) * self.tries
         for _ in range(3):
             if ways:
