@@ -3,7 +3,7 @@
 import ipaddress
 import itertools
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Self
 
 from mrc.lab._conntrack import Conntrack
@@ -19,17 +19,24 @@ def _chain(hook: str, rules: Iterable[str], kind: str = "filter", priority: int 
     return "\n".join([f"chain {hook} {{ type {kind} hook {hook} priority {priority};", *rules, "}\n"])
 
 
+def _ranges(ports: Sequence[int]) -> Iterator[str]:
+    """nft takes half a minute to load every port one by one."""
+    for _, pairs in itertools.groupby(enumerate(ports), lambda pair: pair[1] - pair[0]):
+        first, *rest = (port for _, port in pairs)
+        yield f"{first}-{rest[-1]}" if rest else str(first)
+
+
 def firewall_rules(udp: Iterable[int], tcp: Iterable[int], interface: str | None, reject: bool) -> str:
     rules = [
         'iifname "lo" accept' if interface is None else f'iifname != "{interface}" accept',
         "ct state established,related accept",
         "icmpv6 type { nd-neighbor-solicit, nd-neighbor-advert } accept",
     ]
-    for protocol, ports in ("udp", list(udp)), ("tcp", list(tcp)):
+    for protocol, ports in ("udp", sorted(set(udp))), ("tcp", sorted(set(tcp))):
         for port in ports:
             check_range("a port", port, 1, 65535)
         if ports:
-            rules.append(f"{protocol} dport {{ {', '.join(map(str, ports))} }} accept")
+            rules.append(f"{protocol} dport {{ {', '.join(_ranges(ports))} }} accept")
     rules.append(f"counter name stopped {'reject' if reject else 'drop'}")
     return _chain("input", rules) + _chain("forward", rules)
 

@@ -77,7 +77,11 @@ def test_a_removed_cable_frees_its_names(net, udp):
 def test_a_firewall_admits_only_replies_and_its_ports(net, udp, family, place):
     a, router, b = routed(net)
     outside, inside, service = udp(a, family), udp(b, family), udp(b, family, 500)
-    with b.firewall(udp=[500]) if place == "host" else router.firewall(udp=[500], on=router.nics[0]) as wall:
+    with (
+        b.firewall(udp=[500])
+        if place == "host"
+        else router.firewall(udp=[7, *range(400, 30000)], on=router.nics[0]) as wall
+    ):
         assert arrives(outside, service, getattr(b, family))
         assert not arrives(outside, inside, getattr(b, family))
         assert arrives(inside, outside, getattr(a, family)) and arrives(outside, inside, getattr(b, family))

@@ -169,7 +169,9 @@ class _Drawing:
                 self.ip(end.machine, f"link set {name} down", f"link set {name} master {bond}")
                 del devices[name]
             self.ip(
-                end.machine, f"link set {bond} up", *(f"address add {a} dev {bond}" for a in end.addresses)
+                end.machine,
+                f"link set {bond} up",
+                *(f"address add {a} dev {bond}" + " nodad" * (":" in a) for a in end.addresses),
             )
             devices[bond], end.addresses = _bare(end.addresses), []
 

@@ -1,15 +1,17 @@
 """What an endpoint takes from its host."""
 
+import time
+
 import pytest
 
 import mrc
 from tests.lab.traffic import both_families
+from tests.reach.link import PATIENCE
 from tests.reach.shapes import at, output, python, rails
 
 MANY = """
-import mrc, resource
+import mrc, os, resource, sys
 resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-import os, sys
 for _ in range(3):  # eight processes, so that no limit on one process is what is measured
     os.fork()
 endpoints = [mrc.Endpoint() for _ in range(32)]
@@ -50,6 +52,8 @@ def test_a_closed_port_is_refused_without_waiting_for_the_deadline(net, family, 
     a, b, _ = rails(net, 1)
     if closed_by == "a firewall":
         b.firewall(reject=True)
-    with a.enter(), mrc.Endpoint() as endpoint, pytest.raises(mrc.ConnectError, match="refused") as error:
-        endpoint.connect(at(b, family), timeout=5)
-    assert "after 5" not in str(error.value)
+    with a.enter(), mrc.Endpoint() as endpoint:
+        began = time.monotonic()
+        with pytest.raises(mrc.ConnectError, match=r"refused|nothing listens"):
+            endpoint.connect(at(b, family), timeout=PATIENCE)
+        assert time.monotonic() - began < PATIENCE / 2

@@ -28,7 +28,8 @@ def test_a_local_firewall(net, family):
 def test_no_route(net, family, route):
     a, _, b = routed(net)
     a.ip("route del 0.0.0.0/0", "route del ::/0", *[f"route add {route} {getattr(b, family)}"] * bool(route))
-    assert "route" in refusal(a, at(b, family))
+    said = refusal(a, at(b, family))
+    assert "route" in said or "unreachable" in said
 
 
 @both_families

@@ -44,7 +44,7 @@ def test_a_dialler_behind_a_firewall_still_sprays(net, link):
 
 def test_where_nothing_is_filtered_the_listener_sprays_to_one_port(net, link):
     a, router, b = routed(net)
-    router.firewall(udp=range(1, 65536))  # It only counts flows.
+    router.discard("ct state invalid")  # so that it tracks flows
     pair = link(a, b, at(b))
     pair.exchange_until(lambda _: len(source_ports(router, b)) >= 32)
     assert len(source_ports(router, b)) >= 32

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from tests.lab.traffic import both_families, eventually
-from tests.reach.link import SHARE
+from tests.reach.link import SIZE
 from tests.reach.setups import PORT
 from tests.reach.shapes import addresses, at, default_route, routed
 
@@ -105,7 +105,7 @@ def test_a_forged_source_address_does_not_attract_our_traffic(net, link):
     attracted = bystander.nics[0].counters().rx_bytes - before[1]
     forged = outside.counters().tx_bytes - before[0]
     assert any(address == bystander.ipv4 for address, _ in outside_ports(router))
-    assert attracted <= min(3 * forged, SHARE), f"in {heard.packets} packets"
+    assert attracted <= min(3 * forged, SIZE), f"in {heard.packets} packets"
 
     nat.rebind()
     exchange.finish()
