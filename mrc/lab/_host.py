@@ -73,7 +73,8 @@ class Host(TwoWay):
 
         with self._network.lock:
             if not self._node.is_watched:
-                self._network.watch([self._node])
+                with self.enter():  # On another host, that host's watcher could kill this one first.
+                    self._network.watch([self._node])
         with ThreadPoolExecutor(1) as disposable:  # A thread cannot undo its mounts.
             child = disposable.submit(start).result()
         with self._network.lock:

@@ -1,14 +1,15 @@
 """Free-form topologies, with plain UDP."""
 
 import contextlib
+import os
 import socket
 
 import pytest
 
 from mrc.lab import LabError
-from tests.lab.traffic import both_families, drain, eventually, udp_socket
+from tests.lab.traffic import both_families, drain, eventually, has_ended, udp_socket
 from tests.reach.conftest import net
-from tests.reach.shapes import addresses, rails, routed
+from tests.reach.shapes import addresses, python, rails, routed
 
 __all__ = ["net"]
 
@@ -169,3 +170,17 @@ def test_closing_ends_the_processes_and_the_topology(net):
     assert child.returncode == -9
     with pytest.raises(LabError, match="closed"):
         net.host("b")
+
+
+def test_processes_end_when_the_owner_is_killed(net):
+    code = """
+import sys
+from mrc.lab import Topology
+print(Topology().host("a").popen(["sleep", "100"]).pid)
+sys.stdin.read()
+"""
+    with python(net.host("outer"), code) as owner:
+        orphan = os.pidfd_open(int(owner.stdout.readline()))
+        owner.kill()
+    assert has_ended(orphan)
+    os.close(orphan)

@@ -70,8 +70,14 @@ class _Trial:
 
         carried = self.link.exchange_until(lambda carried: not idle(carried))
         unused = " ".join(sorted(map("/".join, idle(carried))))
-        assert not unused, f"TCP works on {unused}, which carried no data"
+        assert not unused, f"TCP works on {unused}, which carried no data" + self.claimed_up(idle(carried))
         return carried
+
+    def claimed_up(self, devices):
+        """Tells a plane that was never found from one that was found and not used."""
+        ends = ("a", self.link.near), ("b", self.link.far)
+        up = {(name, p.interface) for name, end in ends for p in end.stats().planes if p.state == "up"}
+        return " although mrc calls it up" * (devices <= up)
 
     def compare_statistics(self):
         for name, connection in ("a", self.link.near), ("b", self.link.far):
