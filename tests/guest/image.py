@@ -14,7 +14,7 @@ TOOLS = ("apt-cache", "apt-get", "dpkg-deb", "cpio")
 
 # Modules load on demand from the cache. Keeping few keeps modprobe's index short, which emulation rewards.
 _KEPT = ("net", "lib", "crypto", "fs/9p", "fs/netfs", "fs/fscache", "drivers/virtio")
-_KEPT_DRIVERS = ("veth", "dummy", "tun", "vrf", "ifb")
+_KEPT_DRIVERS = ("veth", "dummy", "tun", "vrf", "ifb", "bonding/bonding")
 _BOOT_MODULES = ("virtio_pci", "9pnet_virtio", "9p")
 _XZ_MAGIC = b"\xfd7zXZ\x00"
 
