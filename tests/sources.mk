@@ -1,6 +1,6 @@
 # Shared by the C test programs. The including Makefile sets OUT and FLAGS, and then lists its programs.
 CSRC = ../../csrc
-PROTOCOL = util wire cc path qp ops engine
+PROTOCOL = util crypto wire cc path qp ops engine
 COMPILE = $(CC) -std=gnu11 -D_GNU_SOURCE -Wall -Wextra -Wshadow -Werror -I$(CSRC) -I$(CSRC)/include -I.. \
 	$(FLAGS) $(CFLAGS) $(GUIDE) -MMD -MP
 

@@ -2,10 +2,13 @@
 #ifndef MRC_OS_CRYPTO_H
 #define MRC_OS_CRYPTO_H
 
-#include "util/base.h"
+#include "crypto/primitives.h"
 
-/* NULL once it is loaded, or else why it cannot be. */
+/* NULL once it is loaded, or else why it cannot be. The first call reads files, so hold no lock. */
 const char *mrc_crypto_load(void);
+
+/* Usable once mrc_crypto_load() has succeeded. */
+extern const struct mrc_crypto mrc_libcrypto;
 
 /* `digest` holds 32 bytes. False if out of memory. */
 bool mrc_hmac_sha256(const void *key, size_t key_size, const uint8_t *message, size_t size, uint8_t *digest);

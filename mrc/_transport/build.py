@@ -10,7 +10,7 @@ HEADER = CSRC / "include" / "mrc" / "transport.h"
 INCLUDE_DIRS = [str(CSRC), str(CSRC / "include")]
 # Hidden, so that the library exports only its header, and the simulator's engine never binds to it.
 FLAGS = ["-std=gnu11", "-O2", "-fvisibility=hidden", "-D_GNU_SOURCE"]
-PROTOCOL = ("util", "wire", "cc", "path", "qp", "ops", "engine")
+PROTOCOL = ("util", "crypto", "wire", "cc", "path", "qp", "ops", "engine")
 
 
 def sources(*layers: str) -> list[str]:

@@ -12,18 +12,19 @@ from tests.needs import need_tools
 
 SEEDS = 2000
 CSRC = Path(__file__).parents[2] / "csrc"
-PROTOCOL = ["util", "wire", "cc", "path", "qp", "ops", "engine"]
+PROTOCOL = ["util", "crypto", "wire", "cc", "path", "qp", "ops", "engine"]
 MAY_USE = {
     "util": [],
-    "wire": ["util"],
+    "crypto": ["util"],
+    "wire": ["util", "crypto"],
     "cc": ["util"],
     "path": ["util", "wire", "cc"],
     "qp": ["util", "wire", "cc", "path"],
     "ops": ["util", "wire"],
-    "engine": ["util", "wire", "cc", "path", "qp", "ops"],
-    "os": ["util", "wire"],
-    "runtime": ["util", "wire", "engine", "os"],
-    "sim": ["util", "wire", "engine"],
+    "engine": ["util", "crypto", "wire", "cc", "path", "qp", "ops"],
+    "os": ["util", "crypto", "wire"],
+    "runtime": ["util", "crypto", "wire", "engine", "os"],
+    "sim": ["util", "crypto", "wire", "engine"],
 }
 
 # Memory, arithmetic and what the compiler adds. Anything else could block, read a clock or break a replay.
@@ -31,6 +32,7 @@ ALLOWED_SYMBOLS = re.compile(
     r"mrc_\w+|malloc|calloc|realloc|free|mem(cpy|move|set|cmp)|strlen|qsort"
     r"|(sqrt|pow|exp|log|log2|ceil|floor|fmin|fmax)f?"
     r"|__(asan|ubsan|stack_chk|popcount|mem\w+_chk|aarch64)\w*|_GLOBAL_OFFSET_TABLE_"
+    r"|__cpu_\w+|getauxval"  # which instructions the processor has
 )
 
 
