@@ -12,9 +12,7 @@
 
 /* How far ahead of the body it is requested. This reaches past the end on purpose: the next packet's payload
  * lies there, and the CPU's own prefetcher stops at each page boundary. */
-#ifndef PREFETCH_BYTES
-#define PREFETCH_BYTES 1024
-#endif
+#define PREFETCH_BYTES 2048
 
 struct state {
     lanes v0, v1, v2, v3, v4, v5, v6, v7;
