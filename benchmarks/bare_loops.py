@@ -7,12 +7,11 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.case import CPU_COST, RATE, Case, Figure, RunFailed, Sample, Target, Unavailable
+from benchmarks.programs import CSRC, HERE, build
 from benchmarks.traffic import MIB, busy_seconds
 from benchmarks.workers import PATIENCE, sleep_until
 from mrc.lab import Host, Lab
 
-_HERE = Path(__file__).resolve().parent
-_CSRC, _BUILD = _HERE.parent / "csrc", _HERE.parent / "build" / "benchmarks"
 _PROGRAMS = {"udp": ("sockets.c", []), "uring": ("uring.c", ["-luring"]), "xdp": ("xdp.c", [])}
 LARGE_BUFFER = 4 * MIB
 _WARM_UP, _REFUSED = 0.15, 3
@@ -20,24 +19,9 @@ _WARM_UP, _REFUSED = 0.15, 3
 
 @functools.cache
 def _program(family: str) -> Path:
-    """Compiles it unless it is newer than its sources."""
     own, libraries = _PROGRAMS[family]
-    inputs = [_HERE / "bare" / name for name in (own, "main.c", "bare.h")] + sorted(_CSRC.glob("util/crc32*"))
-    program = _BUILD / family
-    if program.exists() and all(path.stat().st_mtime < program.stat().st_mtime for path in inputs):
-        return program
-    _BUILD.mkdir(parents=True, exist_ok=True)
-    sources = [str(path) for path in inputs if path.suffix == ".c"]
-    includes = [f"-I{_CSRC}", f"-I{_CSRC}/include"]
-    command = ["cc", "-std=gnu11", "-O2", "-D_GNU_SOURCE", *includes, *sources, *libraries, f"-o{program}"]
-    try:
-        subprocess.run(command, check=True, capture_output=True, text=True)
-    except FileNotFoundError:
-        raise Unavailable("cc is not on PATH") from None
-    except subprocess.CalledProcessError as error:
-        reason = next((line for line in error.stderr.splitlines() if "error" in line), error.stderr)
-        raise Unavailable(f"cc cannot build {own}: {reason.replace(f'{_HERE}/', '')}") from None
-    return program
+    inputs = [HERE / "bare" / name for name in (own, "main.c", "bare.h")] + sorted(CSRC.glob("util/crc32*"))
+    return build(family, inputs, libraries)
 
 
 def _identity(host: Host) -> list[str]:

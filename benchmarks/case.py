@@ -79,6 +79,7 @@ class Figure:
     unit: Unit
     target: Target | None = None
     alternative: Target | None = None  # Meeting this one is as good.
+    also: tuple[Target, ...] = ()  # These must be met too, where their peers have run.
 
 
 @dataclass(frozen=True)

@@ -55,6 +55,14 @@ class Channel:
     counters: Callable[[], dict[str, float]] = dict
 
 
+@dataclass(frozen=True)
+class Pump:
+    """`run` sends the workload until a deadline, and gives the times at which its messages completed."""
+
+    run: Callable[[float], NDArray[np.float64]]
+    counters: Callable[[], dict[str, float]] = dict
+
+
 class Transport(ABC):
     """`serve` and `connect` run in workers, which are killed afterwards, so they need not clean up."""
 
@@ -69,6 +77,17 @@ class Transport(ABC):
 
     @abstractmethod
     def connect(self, flow: "Flow", memory: memoryview) -> Channel: ...
+
+    def start(self, flow: "Flow", memory: memoryview) -> Pump:
+        """Connect. A transport that has a loop of its own overrides this."""
+        workload, channel = flow.workload, self.connect(flow, memory)
+        endless = itertools.chain.from_iterable(itertools.repeat(workload.offsets))
+
+        def run(deadline: float) -> NDArray[np.float64]:
+            offsets = workload.offsets if deadline == math.inf else endless
+            return np.array(_pump(channel, workload, offsets, deadline))
+
+        return Pump(run, channel.counters)
 
     def arrived(self, source: Bytes, target: Bytes) -> bool:
         return np.array_equal(source.view(np.uint64), target.view(np.uint64))
@@ -156,17 +175,12 @@ def _pump(channel: Channel, workload: Workload, offsets: Iterable[int], deadline
 
 
 def _drive(parent: Pipe, flow: Flow, memory: memoryview) -> None:
-    workload, channel = flow.workload, flow.transport.connect(flow, memory)
-    offsets = itertools.chain.from_iterable(itertools.repeat(workload.offsets))
+    workload, pump = flow.workload, flow.transport.start(flow, memory)
     if workload.drain:
-        _pump(channel, workload, offsets, time.monotonic() + _WARM_UP)
+        pump.run(time.monotonic() + _WARM_UP)
     parent.send("ready")
     deadline, start = parent.recv(), time.monotonic()
-    if workload.once:
-        completions = _pump(channel, workload, workload.offsets, math.inf)
-    else:
-        completions = _pump(channel, workload, offsets, deadline)
-    parent.send(Log(workload.size, start, np.array(completions), channel.counters()))
+    parent.send(Log(workload.size, start, pump.run(math.inf if workload.once else deadline), pump.counters()))
 
 
 def _one_end(parent: Pipe, flow: Flow, serving: bool) -> int:

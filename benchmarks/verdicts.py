@@ -54,6 +54,8 @@ def _row(case: Case, figure: Figure, result: Result) -> Row:
     }
     judged = [_judge(each, figure, result, value) for each in (figure.target, figure.alternative) if each]
     verdicts = [False if failed else met for _, met in judged]
+    met = True if any(verdicts) else None if not verdicts or None in verdicts else False
+    further = [_judge(each, figure, result, value) for each in figure.also]
     winners = [
         name
         for name, each in others.items()
@@ -64,8 +66,8 @@ def _row(case: Case, figure: Figure, result: Result) -> Row:
         label=figure.label,
         value="failed" if failed else "" if value is None else show(value),
         beside=", ".join(f"{name} {show(each)}" for name, each in others.items()),
-        target=" or ".join(text for text, _ in judged),
-        met=True if any(verdicts) else None if not verdicts or None in verdicts else False,
+        target=", ".join([" or ".join(text for text, _ in judged), *(text for text, _ in further)]),
+        met=False if any(each is False for _, each in further) else met,
         winners=tuple(winners),
     )
 

@@ -7,6 +7,7 @@ import pytest
 
 from benchmarks import catalog, page, plots, results, runner
 from benchmarks.case import RATE, TIME, Case, Figure, RunFailed, Target, Unavailable
+from benchmarks.placement import by_placement, placed
 from benchmarks.traffic import Log
 from benchmarks.verdicts import rows
 
@@ -134,3 +135,29 @@ def test_a_plot_shows_medians_and_repeats_exactly(tmp_path):
         drawings.append({path.name: path.read_text() for path in tmp_path.iterdir()})
     assert drawings[0] == drawings[1] and list(drawings[0]) == ["sizes.svg"]
     assert ">tcp-cubic<" in drawings[0]["sizes.svg"] and ">4 KiB<" in drawings[0]["sizes.svg"]
+
+
+@pytest.mark.parametrize(("further", "met"), [("a", True), ("b", False), ("absent", True)])
+def test_further_targets_count_where_their_peers_ran(further, met):
+    figure = Figure("x", "X", RATE, Target(10), also=(Target(2, of=(further,)),))
+    case = scripted("one", figure, {"mrc": [100], "a": [50], "b": [51]})
+    [row] = rows(case, runner.run_case(case, case.contenders, 1, 1))
+    assert row.met is met and f"2x {further}" in row.target
+
+
+def test_samples_are_compared_with_those_of_their_own_placement():
+    near, far = 100e-9, 450e-9
+    script = {
+        "mrc": iter([(40, near, near), (22, far, far), (1, near, far)]),
+        "tcp": iter([(20, far, far), (1, far, near), (50, near, near)]),
+    }
+
+    def measure(contender, seconds):
+        rate, before, after = next(script[contender])
+        return placed({"x": rate}, before, after)
+
+    figures = by_placement(Figure("x", "X", RATE), [Target(0.9, of=("tcp",))], [Target(1, of=("tcp",))])
+    case = Case("one", "made up", "all", measure, tuple(script), figures)
+    _, when_near, when_far = rows(case, runner.run_case(case, case.contenders, 3, 1))
+    assert (when_near.met, when_far.met) == (False, True)
+    assert "is 0.80x" in when_near.target and "is 1.10x" in when_far.target

@@ -28,7 +28,9 @@ def python(*words):
     ("case", "contenders", "key"),
     [
         ("loss-1", "mrc,mptcp,tcp-striped", "share"),
-        ("bulk-1500", "mrc,tcp-cubic,udp-loop", "rate"),
+        ("bulk-1500", "mrc,c-tcp-cubic,c-tls,udp-loop", "rate"),
+        ("one-host", "mrc,c-tcp-bbr", "rate"),
+        ("latency", "tcp-cubic,c-tcp-cubic", "probe-after"),
         ("echo", "mrc,tcp-streams", "echoes"),
     ],
 )
