@@ -31,7 +31,7 @@ static unsigned client_key(SSL *session, const char *hint, char *identity, unsig
     return server_key(session, identity, key, most);
 }
 
-/* Records are read and written in batches: one system call for each would cost a tenth of the rate. */
+/* Records are read and written in batches: a system call for each halves the rate. */
 static bool shake_hands(struct stream *stream, bool serving) {
     SSL_CTX *context = SSL_CTX_new(TLS_method());
     if (!context || !SSL_CTX_set_min_proto_version(context, TLS1_3_VERSION) ||

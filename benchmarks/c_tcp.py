@@ -43,7 +43,7 @@ class CTcp(Tcp):
         _library(self.tls)
 
     def _open(self, stream: socket.socket, flow: Flow, memory: memoryview, *, serving: bool) -> int:
-        # Left alone, the scheduler often puts both ends on one CPU, which halves the rate.
+        # The two CPUs whose distance is probed.
         os.sched_setaffinity(0, {two_cpus()[serving]})
         address = np.frombuffer(memory, np.uint8).ctypes.data
         opened = _library(self.tls).stream_open(

@@ -25,6 +25,7 @@ KIB, MIB = 1 << 10, 1 << 20
 PORT = 4971
 Bytes = NDArray[np.uint8]
 _WARM_UP = 0.15
+_PAGE = 4 * KIB
 
 
 @dataclass(frozen=True)
@@ -137,11 +138,20 @@ class Log:
         ]
 
 
+def _aligned(nbytes: int) -> Bytes:
+    """Zeros that start on a page, and whose pages exist.
+
+    NumPy's own start 16 bytes in, and the kernel's copies from those can take twice as long.
+    """
+    spare = np.full(nbytes + _PAGE, 0, np.uint8)
+    return spare[-spare.ctypes.data % _PAGE :][:nbytes]
+
+
 @functools.lru_cache(maxsize=1)
 def _pattern(nbytes: int) -> Bytes:
     """No two words are alike, so a misplaced byte shows."""
-    words = np.arange(1, nbytes // 8 + 1, dtype=np.uint64)
-    words *= np.uint64(0x9E3779B97F4A7C15)
+    words = _aligned(nbytes).view(np.uint64)
+    np.multiply(np.arange(1, len(words) + 1, dtype=np.uint64), np.uint64(0x9E3779B97F4A7C15), out=words)
     return words.view(np.uint8)
 
 
@@ -186,7 +196,7 @@ def _drive(parent: Pipe, flow: Flow, memory: memoryview) -> None:
 def _one_end(parent: Pipe, flow: Flow, serving: bool) -> int:
     source = _pattern(flow.workload.working_set)
     receiving = serving != flow.transport.pulls
-    memory = np.full_like(source, 0) if receiving else source  # Filled, so that its pages exist.
+    memory = _aligned(len(source)) if receiving else source
     Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
     before = resident()
     if serving:
