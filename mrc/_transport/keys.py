@@ -24,7 +24,10 @@ def export_key() -> str:
 def import_key(text: bytes, *, replace: bool) -> bool:
     """False, with nothing changed, if the file holds a different key and may not be replaced."""
     status = lib.mrc_key_import(text, len(text), replace)
-    return status != lib.MRC_E_EXISTS and check(status) == lib.MRC_OK
+    if status == lib.MRC_E_EXISTS:
+        return False
+    check(status)
+    return True
 
 
 def generate_key() -> str:
