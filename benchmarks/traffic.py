@@ -25,6 +25,7 @@ KIB, MIB = 1 << 10, 1 << 20
 PORT = 4971
 Bytes = NDArray[np.uint8]
 _WARM_UP = 0.15
+_PAGE = 4 * KIB
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,14 @@ class Channel:
     counters: Callable[[], dict[str, float]] = dict
 
 
+@dataclass(frozen=True)
+class Pump:
+    """`run` sends the workload until a deadline, and gives the times at which its messages completed."""
+
+    run: Callable[[float], NDArray[np.float64]]
+    counters: Callable[[], dict[str, float]] = dict
+
+
 class Transport(ABC):
     """`serve` and `connect` run in workers, which are killed afterwards, so they need not clean up."""
 
@@ -69,6 +78,17 @@ class Transport(ABC):
 
     @abstractmethod
     def connect(self, flow: "Flow", memory: memoryview) -> Channel: ...
+
+    def start(self, flow: "Flow", memory: memoryview) -> Pump:
+        """Connect. A transport that has a loop of its own overrides this."""
+        workload, channel = flow.workload, self.connect(flow, memory)
+        endless = itertools.chain.from_iterable(itertools.repeat(workload.offsets))
+
+        def run(deadline: float) -> NDArray[np.float64]:
+            offsets = workload.offsets if deadline == math.inf else endless
+            return np.array(_pump(channel, workload, offsets, deadline))
+
+        return Pump(run, channel.counters)
 
     def arrived(self, source: Bytes, target: Bytes) -> bool:
         return np.array_equal(source.view(np.uint64), target.view(np.uint64))
@@ -118,11 +138,20 @@ class Log:
         ]
 
 
+def _aligned(nbytes: int) -> Bytes:
+    """Zeros that start on a page, and whose pages exist.
+
+    NumPy's own start 16 bytes in, and the kernel's copies from those can take twice as long.
+    """
+    spare = np.full(nbytes + _PAGE, 0, np.uint8)
+    return spare[-spare.ctypes.data % _PAGE :][:nbytes]
+
+
 @functools.lru_cache(maxsize=1)
 def _pattern(nbytes: int) -> Bytes:
     """No two words are alike, so a misplaced byte shows."""
-    words = np.arange(1, nbytes // 8 + 1, dtype=np.uint64)
-    words *= np.uint64(0x9E3779B97F4A7C15)
+    words = _aligned(nbytes).view(np.uint64)
+    np.multiply(np.arange(1, len(words) + 1, dtype=np.uint64), np.uint64(0x9E3779B97F4A7C15), out=words)
     return words.view(np.uint8)
 
 
@@ -156,23 +185,18 @@ def _pump(channel: Channel, workload: Workload, offsets: Iterable[int], deadline
 
 
 def _drive(parent: Pipe, flow: Flow, memory: memoryview) -> None:
-    workload, channel = flow.workload, flow.transport.connect(flow, memory)
-    offsets = itertools.chain.from_iterable(itertools.repeat(workload.offsets))
+    workload, pump = flow.workload, flow.transport.start(flow, memory)
     if workload.drain:
-        _pump(channel, workload, offsets, time.monotonic() + _WARM_UP)
+        pump.run(time.monotonic() + _WARM_UP)
     parent.send("ready")
     deadline, start = parent.recv(), time.monotonic()
-    if workload.once:
-        completions = _pump(channel, workload, workload.offsets, math.inf)
-    else:
-        completions = _pump(channel, workload, offsets, deadline)
-    parent.send(Log(workload.size, start, np.array(completions), channel.counters()))
+    parent.send(Log(workload.size, start, pump.run(math.inf if workload.once else deadline), pump.counters()))
 
 
 def _one_end(parent: Pipe, flow: Flow, serving: bool) -> int:
     source = _pattern(flow.workload.working_set)
     receiving = serving != flow.transport.pulls
-    memory = np.full_like(source, 0) if receiving else source  # Filled, so that its pages exist.
+    memory = _aligned(len(source)) if receiving else source
     Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
     before = resident()
     if serving:
