@@ -106,7 +106,7 @@ def resent_figure(target: float | None = None) -> Figure:
 
 
 CASES = [
-    Case("clean", "no faults", "fabric", goodput, EVERY_PEER, (_share(0.94), resent_figure(0.01))),
+    Case("clean", "no faults", "fabric", goodput, EVERY_PEER, (_share(0.97), resent_figure(0.01))),
     *(
         Case(
             f"loss-{percent}",
@@ -117,7 +117,7 @@ CASES = [
             (_share(target), resent_figure()),
             seconds=1.2,
         )
-        for percent, target in [(1, 0.90), (5, 0.80)]
+        for percent, target in [(1, 0.97), (5, 0.97)]
     ),
     Case(
         "tail",

@@ -14,6 +14,7 @@ from mrc._transport.endpoint import BaseEndpoint, Endpoint, handle_of
 from mrc._transport.environment import default_port, endpoint_options
 from mrc._transport.events import Event
 from mrc._transport.handle import MOST_CONNECTIONS, MOST_WITH_PATHS, EndpointHandle, Record
+from mrc._transport.keys import export_key, generate_key, import_key, key_fingerprint, key_path
 from mrc._transport.memory import byte_view
 from mrc._transport.options import whole_number
 from mrc._transport.receive import Receive
@@ -50,8 +51,13 @@ __all__ = [
     "byte_view",
     "default_port",
     "endpoint_options",
+    "export_key",
+    "generate_key",
     "handle_of",
+    "import_key",
     "is_pending",
+    "key_fingerprint",
+    "key_path",
     "no_such_region",
     "not_done",
     "seconds",

@@ -14,6 +14,7 @@ __all__ = ["main"]
 
 _COMMANDS = {
     "doctor": "check planes, MTU, offloads, buffers and routing, and name the fix for each fault",
+    "key": "show, export or import the key that admits peers",
     "lab": "bring a namespace fabric up or down, run a command on a host, inject a fault",
     "ctl": "set up VLAN planes, EV profiles and SRv6; deny and allow paths",
     "top": "watch the planes and paths of a running process",

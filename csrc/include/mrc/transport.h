@@ -39,6 +39,7 @@ enum mrc_constant {
     MRC_INTERFACE_SIZE = 16,
     MRC_HOST_SIZE = 64,      /* holds any "host:port" in numbers */
     MRC_ADDRESS_SIZE = 2048, /* holds any endpoint's address */
+    MRC_KEY_TEXT_SIZE = 4096,
     MRC_HISTOGRAM_BUCKETS = 24
 };
 
@@ -120,6 +121,24 @@ int mrc_options_add_ev(mrc_options *options, uint16_t source_port, uint32_t flow
 /* Sets `key` from its MRC_* variable, unless it is set already. With NULL, every key that has one but "port".
  */
 int mrc_options_read_environment(mrc_options *options, const char *key);
+
+/* ---- Keys. These write strings, for which MRC_KEY_TEXT_SIZE is enough, or return MRC_E_TOO_SMALL. ---- */
+
+/* Where this user's key file is, or would be: mrc/key under XDG_CONFIG_HOME, or else under ~/.config. */
+int mrc_key_path(char *text, size_t size);
+
+/* The key in that file, which is made if there is none. It works as a secret. */
+int mrc_key_export(char *text, size_t size);
+
+/* Puts a key, or a passphrase of one line, in that file. MRC_E_EXISTS if it holds another, unless `replace`.
+ */
+int mrc_key_import(const void *text, size_t size, bool replace);
+
+/* A new secret, which is kept nowhere. Unlike a passphrase, it cannot be guessed and costs no time to use. */
+int mrc_key_generate(char *text, size_t size);
+
+/* For people to compare secrets by. */
+int mrc_key_fingerprint(const void *secret, size_t secret_size, char *text, size_t size);
 
 /* ---- Endpoints ---- */
 
