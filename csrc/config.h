@@ -16,9 +16,14 @@ enum {
 struct mrc_nic {
     struct mrc_address address;
     uint32_t device; /* interface index; 0 marks an unused slot */
+    uint32_t vrf;    /* the index of the device's VRF, or 0 */
     uint32_t mtu;
     uint8_t prefix; /* bits, counted over all 128 */
     bool up;
+    bool gone;   /* the address is no longer there; it keeps its slot in case it returns */
+    bool hosted; /* the address is the host's, on lo or a dummy device, and is reached through the uplinks */
+    bool uplink; /* a route has a gateway on the device, which may have no address of its own */
+    bool whole;  /* the device was chosen, and not this address alone */
 };
 
 /* The local devices that wrap, and perhaps encrypt, what they carry. */

@@ -1,6 +1,14 @@
 import os
+import shutil
+import tempfile
 
 import pytest
+
+
+def pytest_configure(config):
+    """The tests' endpoints share a key, which is not the user's."""
+    os.environ["XDG_CONFIG_HOME"] = folder = tempfile.mkdtemp(prefix="mrc-tests-")
+    config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
 
 
 def _fail_skip_in_ci(report):

@@ -1,9 +1,9 @@
 #include "engine/connection.h"
 
 #include "engine/backlog.h"
+#include "engine/dialler.h"
 #include "engine/discovery.h"
 #include "engine/fragments.h"
-#include "engine/handshake.h"
 #include "engine/liveness.h"
 #include "engine/qp_carrier.h"
 #include "engine/scheduler.h"
@@ -35,8 +35,10 @@ int mrc_conn_create(struct mrc_engine *engine, struct mrc_conn **result) {
     if (engine->by_id.count >= MRC_MAX_CONNECTIONS)
         return MRC_E_LIMIT;
     struct mrc_conn *connection = calloc(1, sizeof *connection);
+    struct mrc_opening *opening = calloc(1, sizeof *opening);
     uint32_t id = draw_id(engine);
-    if (!connection || !mrc_table_insert(&engine->by_id, id, connection)) {
+    if (!connection || !opening || !mrc_table_insert(&engine->by_id, id, connection)) {
+        free(opening);
         free(connection);
         return MRC_E_MEMORY;
     }
@@ -44,13 +46,14 @@ int mrc_conn_create(struct mrc_engine *engine, struct mrc_conn **result) {
         uint64_t tag, salt, psn;
     } drawn;
     engine->hooks.random(engine->hooks.owner, &drawn, sizeof drawn);
-    engine->hooks.random(engine->hooks.owner, connection->handshake.nonce, MRC_NONCE_SIZE);
     int32_t first_psn = engine->context.config.first_psn;
     connection->engine = engine;
     connection->tag = drawn.tag | 1;
     connection->handshake.first_psn =
         (first_psn < 0 ? (uint32_t)drawn.psn : (uint32_t)first_psn) & MRC_PSN_MASK;
+    connection->handshake.opening = opening;
     connection->handshake.retry_at = MRC_NEVER;
+    connection->discovery.generation = engine->generation;
     connection->qp.context = connection->qp.paths.context = &engine->context;
     connection->qp.id = connection->qp.paths.connection = id;
     connection->qp.protection = &mrc_icrc;
@@ -73,11 +76,11 @@ static uint64_t mix_address(uint64_t hash, const struct mrc_address *address) {
 static uint64_t peer_key(const struct mrc_conn *connection) {
     const struct mrc_params *params = &connection->peer_params;
     uint64_t key = mrc_mix(connection->engine->peers.salt + params->instance);
-    key = mrc_mix(key + ((uint64_t)params->shard << 16 | connection->qp.peer_port));
+    key = mrc_mix(key + ((uint64_t)params->shard << 16 | connection->handshake.peer_own_port));
     bool listed = false;
-    for (unsigned index = 0; index < params->address_count; index++) {
-        key = mix_address(key, &params->addresses[index].address);
-        listed |= mrc_address_equal(&params->addresses[index].address, &connection->route.remote);
+    for (unsigned index = 0; index < params->addresses.count; index++) {
+        key = mix_address(key, &params->addresses.items[index].address);
+        listed |= mrc_address_equal(&params->addresses.items[index].address, &connection->route.remote);
     }
     return listed ? key : mix_address(~key, &connection->route.remote);
 }
@@ -113,6 +116,13 @@ static void leave_peer(struct mrc_conn *connection) {
     free(mrc_table_remove(&connection->engine->peers, peer->key));
 }
 
+static void forget_opening(struct mrc_handshake *handshake) {
+    if (handshake->opening)
+        mrc_wipe(&handshake->opening->noise, sizeof handshake->opening->noise);
+    free(handshake->opening);
+    handshake->opening = NULL;
+}
+
 void mrc_conn_trust(struct mrc_conn *connection) {
     struct mrc_engine *engine = connection->engine;
     const struct mrc_params *params = &connection->peer_params;
@@ -128,9 +138,9 @@ void mrc_conn_trust(struct mrc_conn *connection) {
     mrc_responder_init(&connection->responder, &connection->qp, params->first_psn);
     connection->channel.peer_instance = params->instance;
     connection->phase = MRC_DISCOVERING;
+    forget_opening(&connection->handshake);
     mrc_liveness_heard(connection);
     if (!connection->dialled) {
-        connection->handshake.rtt = engine->context.now - connection->handshake.sent_at;
         connection->handshake.deadline = engine->context.now + engine->context.config.peer_timeout_ns;
         mrc_backlog_add(connection);
     }
@@ -182,6 +192,8 @@ void mrc_conn_end(struct mrc_conn *connection, enum mrc_close_reason reason, enu
         if (mrc_table_find(&engine->by_dialler_tag, connection->peer_tag) == connection)
             mrc_table_remove(&engine->by_dialler_tag, connection->peer_tag);
         mrc_timers_cancel(&engine->timers, &connection->timer);
+        forget_opening(&connection->handshake);
+        mrc_session_end(&connection->session);
         if (!connection->in_backlog)
             mrc_backlog_remove(connection);
     }
@@ -199,6 +211,7 @@ void mrc_conn_destroy(struct mrc_conn *connection) {
     mrc_unlink(&connection->dirty);
     mrc_channel_free(&connection->channel);
     mrc_fragments_free(connection);
+    mrc_discovery_free(connection);
     mrc_paths_free(&connection->qp.paths);
     free(connection);
 }
@@ -223,7 +236,12 @@ void mrc_conn_run_timers(struct mrc_conn *connection) {
     mrc_timers_cancel(&connection->engine->timers, &connection->timer);
     mrc_conn_mark_dirty(connection);
     if (connection->phase < MRC_DISCOVERING) {
-        mrc_handshake_run_timers(connection);
+        const struct mrc_handshake *handshake = &connection->handshake;
+        if (mrc_conn_now(connection) >= handshake->deadline)
+            mrc_conn_end(connection, connection->dialled ? handshake->refusal : MRC_END_NO_ANSWER,
+                         MRC_END_QUIETLY);
+        else if (connection->dialled)
+            mrc_dialler_run_timers(connection);
         return;
     }
     mrc_liveness_run_timers(connection);

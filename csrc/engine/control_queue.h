@@ -5,19 +5,32 @@
 
 #include "engine/state.h"
 
+/* Whether an EV may be used on a route. */
+bool mrc_ev_suits(const struct mrc_context *context, unsigned ev, const struct mrc_route *route);
+
+/* One of those at random, so that no one dead path can stop every attempt. MRC_NO_EV if there is none. */
+int mrc_random_ev(struct mrc_context *context, const struct mrc_route *route);
+
+/* Addresses a set-up packet. It has no marks, which some paths drop. */
+struct mrc_transmit mrc_way(const struct mrc_context *context, const struct mrc_route *route, uint16_t port,
+                            int ev);
+
+/* From our own port, or with `sprayed` from an EV's. */
+struct mrc_transmit mrc_way_by(const struct mrc_conn *connection, const struct mrc_candidate *candidate,
+                               bool sprayed);
+
 /* Seals and queues a burst of one control packet. */
 void mrc_control_send_burst(struct mrc_engine *engine, struct mrc_burst *burst);
 
 /* Fills in a connection's queue pairs and tags. */
 struct mrc_setup mrc_control_address(const struct mrc_conn *connection, struct mrc_setup setup);
 
-/* Sends a set-up packet from the source port that its `attempt` selects. */
-void mrc_control_send(struct mrc_engine *engine, const struct mrc_setup *setup, const struct mrc_route *route,
-                      uint16_t port);
+/* With those, and sealed if it can be. */
+void mrc_control_send_to_peer(struct mrc_conn *connection, struct mrc_setup setup, struct mrc_transmit way);
 
-/* The same, with a connection's queue pairs and tags. */
-void mrc_control_send_to_peer(struct mrc_conn *connection, struct mrc_setup setup,
-                              const struct mrc_route *route);
+/* The way to answer a request from a stranger. It varies with the attempt. False if there is none. */
+bool mrc_way_back(struct mrc_engine *engine, const struct mrc_setup *request,
+                  const struct mrc_datagram *datagram, struct mrc_transmit *way);
 
 /* Answers a set-up packet for which there is no connection. */
 void mrc_control_answer(struct mrc_engine *engine, struct mrc_setup answer, const struct mrc_setup *request,
@@ -25,10 +38,5 @@ void mrc_control_answer(struct mrc_engine *engine, struct mrc_setup answer, cons
 
 bool mrc_control_plan(struct mrc_engine *engine, struct mrc_burst *burst);
 void mrc_control_clear(struct mrc_engine *engine);
-
-/* An attempt that leaves from an EV's port, as data does, whatever the counter. */
-static inline uint8_t mrc_spraying_attempt(uint8_t counter) {
-    return (uint8_t)(2 * counter + 1);
-}
 
 #endif

@@ -1,18 +1,26 @@
 /* Checks each packet that arrives, and hands it to its connection. */
+#include "engine/addresses.h"
 #include "engine/candidates.h"
 #include "engine/connection.h"
 #include "engine/control_queue.h"
+#include "engine/dialler.h"
 #include "engine/discovery.h"
 #include "engine/endpoint_ops.h"
 #include "engine/fragments.h"
-#include "engine/handshake.h"
+#include "engine/listener.h"
 #include "engine/liveness.h"
+#include "engine/routing.h"
 #include "ops/send_queue.h"
 #include "qp/recovery.h"
+#include "util/address.h"
+
+#include <errno.h>
 
 /* What the packets of one datagram are likely to share. */
 struct reception {
     struct mrc_engine *engine;
+    const struct mrc_datagram *datagram;
+    struct mrc_datagram answerable; /* the same, with the route by which to answer */
     struct mrc_arrival arrival;
     struct mrc_envelope envelope;
     struct mrc_conn *connection; /* of the previous packet, if it came by a verified route */
@@ -24,35 +32,52 @@ static uint32_t foreign_shard(const struct mrc_config *config, uint32_t id) {
     return shard == config->shard ? 0 : 1U << shard;
 }
 
-static void handle_tagged(struct mrc_conn *connection, const struct mrc_setup *setup,
-                          const struct mrc_datagram *datagram) {
-    mrc_conn_mark_dirty(connection);
-    /* Only a dialler that got our answer knows the tag. */
+/* It is from the peer, as far as the connection's protection can tell. */
+static void handle_from_peer(struct mrc_conn *connection, const struct mrc_setup *setup,
+                             const struct mrc_datagram *datagram) {
+    /* A CONNECT can be replayed. Only a dialler that has read our answer can send these. */
     if (connection->phase == MRC_HALF_OPEN &&
         (setup->type == MRC_SETUP_PING || setup->type == MRC_SETUP_CLOSE))
         mrc_conn_trust(connection);
-    if (connection->phase < MRC_DISCOVERING ||
-        (setup->type == MRC_SETUP_PROOF && connection->phase < MRC_CLOSING)) {
-        mrc_handshake_handle(connection, setup, datagram);
-        return;
-    }
-    if (connection->phase == MRC_ENDED ||
-        mrc_setup_is_translated(setup, datagram, connection->engine->context.config.port))
+    if (connection->phase < MRC_DISCOVERING || connection->phase == MRC_ENDED)
         return;
     if (setup->type == MRC_SETUP_CLOSE || setup->type == MRC_SETUP_CLOSED || setup->type == MRC_SETUP_RESET) {
         mrc_liveness_handle(connection, setup, datagram);
-    } else if (mrc_conn_is_live(connection) &&
-               (setup->type == MRC_SETUP_PING || setup->type == MRC_SETUP_PONG)) {
-        mrc_liveness_heard(connection);
-        if (setup->type == MRC_SETUP_PING)
-            mrc_discovery_handle_ping(connection, setup, datagram);
-        else
-            mrc_discovery_handle_pong(connection, setup, datagram);
+        return;
     }
+    if (!mrc_conn_is_live(connection) || !mrc_setup_is_sealable(setup->type))
+        return;
+    mrc_liveness_heard(connection);
+    if (setup->type == MRC_SETUP_PING)
+        mrc_discovery_handle_ping(connection, setup, datagram);
+    else if (setup->type == MRC_SETUP_PONG)
+        mrc_discovery_handle_pong(connection, setup, datagram);
+    else if (setup->type == MRC_SETUP_PORT_STATUS)
+        mrc_endpoint_ops_handle_port_status(connection, setup);
+    else if (setup->type == MRC_SETUP_ADDRESSES && mrc_addresses_handle(connection, setup))
+        mrc_discovery_restart(connection);
+}
+
+static void handle_tagged(struct mrc_conn *connection, const struct mrc_setup *setup, uint8_t *data,
+                          size_t size, const struct mrc_datagram *datagram) {
+    mrc_conn_mark_dirty(connection);
+    if (connection->phase == MRC_DIALLING) {
+        if (!setup->sealed)
+            mrc_dialler_handle(connection, setup, datagram);
+        return;
+    }
+    bool needs_seal = mrc_setup_is_sealable(setup->type) && mrc_session_is_started(&connection->session);
+    enum mrc_verdict verdict = setup->sealed != needs_seal ? MRC_DAMAGED
+                               : needs_seal
+                                   ? mrc_session_open(&connection->session, data, MRC_SETUP_HEADER_SIZE, size)
+                                   : MRC_GENUINE;
+    connection->qp.stats.corrupt_packets += verdict == MRC_DAMAGED;
+    if (verdict == MRC_GENUINE)
+        handle_from_peer(connection, setup, datagram);
 }
 
 /* Returns a write packet, and sets `size` to its own, if this was the last fragment of one. */
-static uint8_t *handle_setup(struct mrc_engine *engine, const uint8_t *data, size_t *size,
+static uint8_t *handle_setup(struct mrc_engine *engine, uint8_t *data, size_t *size,
                              const struct mrc_datagram *datagram) {
     struct mrc_setup setup;
     if (!mrc_setup_decode(&setup, data, *size)) {
@@ -60,21 +85,22 @@ static uint8_t *handle_setup(struct mrc_engine *engine, const uint8_t *data, siz
         return NULL;
     }
     if (setup.type == MRC_SETUP_HELLO || setup.type == MRC_SETUP_CONNECT) {
-        mrc_handshake_handle_request(engine, &setup, datagram);
+        mrc_listener_handle(engine, &setup, datagram);
         return NULL;
     }
     struct mrc_conn *connection = mrc_engine_find(engine, setup.dqp);
     if (connection && connection->tag == setup.destination_tag &&
         (connection->phase == MRC_DIALLING || connection->peer_tag == setup.source_tag)) {
+        if (setup.version != MRC_SETUP_VERSION && setup.type != MRC_SETUP_REFUSE)
+            return NULL;
         if (setup.type == MRC_SETUP_FRAGMENT && mrc_conn_is_live(connection))
             return mrc_fragments_join(connection, &setup, size);
-        if (setup.version == MRC_SETUP_VERSION || setup.type == MRC_SETUP_REFUSE)
-            handle_tagged(connection, &setup, datagram);
+        handle_tagged(connection, &setup, data, *size, datagram);
         return NULL;
     }
     engine->stats.unknown_packets++;
-    if ((setup.type == MRC_SETUP_PING || setup.type == MRC_SETUP_CLOSE || setup.type == MRC_SETUP_PROOF) &&
-        mrc_may_use(&engine->context, &datagram->route.local))
+    if ((setup.type == MRC_SETUP_PING || setup.type == MRC_SETUP_CLOSE) && !datagram->ev_port &&
+        mrc_address_is_usable(&datagram->route.remote) && mrc_address_is_usable(&datagram->route.local))
         mrc_control_answer(engine, (struct mrc_setup){.type = MRC_SETUP_RESET}, &setup, datagram);
     return NULL;
 }
@@ -82,6 +108,7 @@ static uint8_t *handle_setup(struct mrc_engine *engine, const uint8_t *data, siz
 static void end_with_nak(struct mrc_conn *connection) {
     struct mrc_burst burst;
     mrc_responder_plan(&connection->responder, &burst);
+    mrc_conn_number_burst(connection, &burst);
     mrc_control_send_burst(connection->engine, &burst);
     bool access = connection->responder.syndrome == MRC_SYNDROME_REMOTE_ACCESS;
     mrc_conn_end(connection, access ? MRC_END_ACCESS : MRC_END_PROTOCOL, MRC_END_TELLING);
@@ -138,39 +165,59 @@ static void dispatch(struct mrc_conn *connection, const struct mrc_packet *packe
         mrc_recovery_nack(&connection->requester, packet);
 }
 
-/* The live connection with this number, if the datagram came by one of its verified routes. */
-static struct mrc_conn *recipient(struct reception *reception, uint32_t id) {
-    struct mrc_conn *connection = reception->connection;
-    if (connection && connection->qp.id == id && mrc_conn_is_live(connection))
-        return connection;
-    connection = mrc_engine_find(reception->engine, id);
+/* Whether the connection is live, and the datagram came by one of its verified routes. */
+static bool is_recipient(struct reception *reception, struct mrc_conn *connection) {
     if (!connection || !mrc_conn_is_live(connection)) {
         reception->engine->stats.unknown_packets++;
-        return NULL;
+        return false;
     }
+    if (connection == reception->connection)
+        return true;
     struct mrc_candidate *candidate =
-        mrc_candidates_find(&connection->discovery, &reception->arrival.datagram->route);
-    if (!candidate || !candidate->verified) {
+        mrc_candidates_find(&connection->discovery, &reception->datagram->route);
+    if (!candidate) {
         connection->qp.stats.foreign_packets++;
-        return NULL;
+        return false;
     }
+    candidate->peer_uses = true;
+    reception->answerable.route = candidate->route;
     reception->arrival.plane = candidate->plane;
     reception->arrival.early = &candidate->early;
-    mrc_liveness_heard(connection);
+    reception->connection = connection;
     mrc_conn_mark_dirty(connection);
-    return reception->connection = connection;
+    return true;
 }
 
-static bool open_packet(struct reception *reception, uint32_t id, struct mrc_packet *packet, uint8_t *data,
-                        size_t size) {
-    const struct mrc_conn *connection = reception->connection;
-    if (!connection || connection->qp.id != id)
-        connection = mrc_engine_find(reception->engine, id);
+static enum mrc_verdict open_packet(struct reception *reception, struct mrc_conn *connection,
+                                    struct mrc_packet *packet, uint8_t *data, size_t size) {
     const struct mrc_protection *protection = connection ? connection->qp.protection : &mrc_icrc;
     reception->envelope.protection = protection;
-    return size >= MRC_BTH_SIZE + protection->overhead &&
-           protection->open(&reception->envelope, data, size) &&
-           mrc_packet_decode(packet, data, size - protection->overhead);
+    reception->envelope.session = connection ? &connection->session : NULL;
+    if (size < MRC_BTH_SIZE + protection->overhead)
+        return MRC_DAMAGED;
+    enum mrc_verdict verdict = protection->open(&reception->envelope, data, size);
+    return verdict != MRC_GENUINE || mrc_packet_decode(packet, data, size - protection->overhead)
+               ? verdict
+               : MRC_DAMAGED;
+}
+
+/* A whole packet may bear a trim's mark, where the network uses that code point for something else. So only
+ * one that does not open counts as trimmed, and then only as a hint. */
+static void handle_damaged(struct reception *reception, struct mrc_conn *connection, const uint8_t *data) {
+    struct mrc_endpoint_stats *stats = &reception->engine->stats;
+    struct mrc_packet packet;
+    if (reception->trim_reason && mrc_opcode_is_write(data[0])) {
+        mrc_packet_decode_base(&packet, data);
+        if (is_recipient(reception, connection))
+            mrc_responder_trimmed(&connection->responder, &packet, &reception->arrival,
+                                  reception->trim_reason);
+    } else if (connection) {
+        connection->qp.stats.corrupt_packets++;
+    } else if (mrc_get16(data + MRC_PARTITION_OFFSET) == MRC_PARTITION_SEALED) {
+        stats->unknown_packets++;
+    } else {
+        stats->malformed_packets++;
+    }
 }
 
 static uint32_t handle_packet(struct reception *reception, uint8_t *data, size_t size) {
@@ -180,27 +227,28 @@ static uint32_t handle_packet(struct reception *reception, uint8_t *data, size_t
         engine->stats.malformed_packets++;
         return 0;
     }
-    uint32_t id = mrc_get24(data + 4), foreign = foreign_shard(&engine->context.config, id);
+    uint32_t foreign = foreign_shard(&engine->context.config, mrc_get24(data + 4));
     if (foreign && data[0] != MRC_ENDPOINT_REQUEST)
         return foreign;
-    struct mrc_conn *connection;
     if (data[0] == MRC_SETUP_MARKER) {
         reception->connection = NULL;
-        if (!(data = handle_setup(engine, data, &size, reception->arrival.datagram)))
+        if (!(data = handle_setup(engine, data, &size, reception->datagram)))
             return 0;
-        id = mrc_get24(data + 4);
     }
-    if (reception->trim_reason && mrc_opcode_is_write(data[0])) {
-        mrc_packet_decode_base(&packet, data);
-        if ((connection = recipient(reception, id)))
-            mrc_responder_trimmed(&connection->responder, &packet, &reception->arrival,
-                                  reception->trim_reason);
-    } else if (!open_packet(reception, id, &packet, data, size)) {
-        connection = mrc_engine_find(engine, id);
-        ++*(connection ? &connection->qp.stats.corrupt_packets : &engine->stats.malformed_packets);
+    struct mrc_conn *connection = reception->connection;
+    if (!connection || connection->qp.id != mrc_get24(data + 4))
+        connection = mrc_engine_find(engine, mrc_get24(data + 4));
+    enum mrc_verdict verdict = open_packet(reception, connection, &packet, data, size);
+    if (verdict == MRC_DAMAGED) {
+        handle_damaged(reception, connection, data);
+    } else if (verdict == MRC_REPLAYED) {
+        connection->qp.stats.duplicates += mrc_opcode_is_write(data[0]);
     } else if (packet.opcode == MRC_ENDPOINT_REQUEST) {
-        return mrc_endpoint_ops_handle(engine, &packet, size, reception->arrival.datagram);
-    } else if (packet.opcode != MRC_ENDPOINT_RESPONSE && (connection = recipient(reception, id))) {
+        return mrc_endpoint_ops_handle(engine, &packet, size, reception->datagram);
+    } else if (packet.opcode != MRC_ENDPOINT_RESPONSE && is_recipient(reception, connection)) {
+        if (connection->liveness.heard_at != engine->context.now || connection->liveness.queried_at ||
+            connection->liveness.unreachable_at)
+            mrc_liveness_heard(connection);
         dispatch(connection, &packet, &reception->arrival);
     }
     return 0;
@@ -208,9 +256,15 @@ static uint32_t handle_packet(struct reception *reception, uint8_t *data, size_t
 
 uint32_t mrc_engine_receive(struct mrc_engine *engine, const struct mrc_datagram *datagram) {
     const struct mrc_config *config = &engine->context.config;
+    if (!mrc_may_use(&engine->context, &datagram->route)) {
+        engine->stats.unknown_packets++;
+        return 0;
+    }
     uint8_t dscp = datagram->traffic_class >> 2;
     struct reception reception = {.engine = engine,
-                                  .arrival.datagram = datagram,
+                                  .datagram = datagram,
+                                  .answerable = *datagram,
+                                  .arrival.datagram = &reception.answerable,
                                   .envelope = mrc_envelope_incoming(&mrc_icrc, datagram, config->port),
                                   .trim_reason = dscp == config->dscp.trimmed ? MRC_NACK_TRIMMED
                                                  : dscp == config->dscp.trimmed_last_hop
@@ -224,16 +278,20 @@ uint32_t mrc_engine_receive(struct mrc_engine *engine, const struct mrc_datagram
     return shards;
 }
 
-/* A pair of addresses that is only being tried may lead to some other host. */
-static bool was_for_peer(struct mrc_conn *connection, const struct mrc_setup *setup) {
-    struct mrc_route route = {.local = setup->source, .remote = setup->destination};
+/* A pair of addresses that is only being tried may lead to some other host, and a firewall may reject the
+ * EVs' ports alone. */
+static bool was_for_peer(struct mrc_conn *connection, const struct mrc_setup *sent) {
+    struct mrc_route route = {.local = sent->source, .remote = sent->destination};
     const struct mrc_candidate *candidate = mrc_candidates_find(&connection->discovery, &route);
-    return !candidate || candidate->verified;
+    if (!candidate)
+        return connection->phase == MRC_CLOSING;
+    return candidate->binding.port == sent->destination_port &&
+           (sent->source_port == sent->own_port || candidate->binding.passes.spraying);
 }
 
-uint32_t mrc_engine_port_unreachable(struct mrc_engine *engine, const uint8_t *quoted, size_t size) {
-    struct mrc_setup setup;
-    if (size < MRC_BTH_SIZE)
+uint32_t mrc_engine_icmp_error(struct mrc_engine *engine, int error, const uint8_t *quoted, size_t size) {
+    struct mrc_setup sent;
+    if (size < MRC_BTH_SIZE || (quoted[0] != MRC_SETUP_MARKER && error != ECONNREFUSED))
         return 0;
     if (quoted[0] != MRC_SETUP_MARKER) {
         /* A BTH names only the peer's queue pair. */
@@ -244,10 +302,20 @@ uint32_t mrc_engine_port_unreachable(struct mrc_engine *engine, const uint8_t *q
         }
         return mrc_other_shards(&engine->context.config);
     }
-    if (!mrc_setup_decode_names(&setup, quoted, size))
+    if (!mrc_setup_decode_header(&sent, quoted, size))
         return 0;
-    struct mrc_conn *connection = mrc_engine_find(engine, setup.sqp);
-    if (connection && connection->tag == setup.source_tag && was_for_peer(connection, &setup))
+    struct mrc_conn *connection = mrc_engine_find(engine, sent.sqp);
+    if (!connection || connection->tag != sent.source_tag)
+        return foreign_shard(&engine->context.config, sent.sqp);
+    bool dialling = connection->phase == MRC_DIALLING;
+    if (!dialling && !was_for_peer(connection, &sent))
+        return 0;
+    mrc_conn_mark_dirty(connection);
+    if (error != ECONNREFUSED)
+        connection->liveness.network_error = error;
+    else if (dialling)
+        mrc_dialler_port_closed(connection, &sent);
+    else
         mrc_liveness_unreachable(connection);
-    return foreign_shard(&engine->context.config, setup.sqp);
+    return 0;
 }

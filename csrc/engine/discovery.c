@@ -1,232 +1,398 @@
 #include "engine/discovery.h"
 
+#include "engine/addresses.h"
 #include "engine/candidates.h"
 #include "engine/connection.h"
-#include "engine/control_queue.h"
+#include "engine/payload.h"
+#include "engine/ping.h"
+#include "engine/planes.h"
+#include "engine/traversal.h"
 #include "path/health.h"
-#include "util/address.h"
-#include "util/siphash.h"
 
 enum {
-    GRACE_ROUNDS = 4, /* how long better pairs get to answer */
+    GRACE_ROUNDS = 4, /* how long better candidates get to answer */
     QUICK_ROUNDS = 12,
-    SHORTFALLS = 3,
-    DOUBTFUL_LOSSES = 6,
-    BYTES_BEFORE_PAIR = 10
+    DOUBTFUL_LOSSES = 6
 };
 
-static const uint64_t PING_LIFETIME = 4 * MRC_SECOND;
+static const uint64_t FAR = 50 * MRC_MILLISECOND; /* a round trip that is worth more pings to save */
+static const uint64_t STALL = 80 * MRC_MILLISECOND;
+static const uint64_t SAME_TROUBLE = MRC_SECOND;
+static const uint64_t MAINTENANCE = MRC_SECOND;
 
-/* Hides a ping's time from all who do not receive at that address, so that a peer cannot forge the answer for
- * a third host and have data sent there. */
-static uint64_t time_mask(const struct mrc_conn *connection, const struct mrc_address *remote) {
-    uint64_t words[] = {mrc_get64(remote->bytes), mrc_get64(remote->bytes + 8), connection->tag};
-    return mrc_siphash(connection->engine->cookie_key, words, sizeof words / sizeof *words);
+static bool is_handshake(const struct mrc_conn *connection, const struct mrc_candidate *candidate) {
+    return mrc_route_same_ends(&candidate->route, &connection->route);
 }
 
-void mrc_discovery_ping(struct mrc_conn *connection, const struct mrc_candidate *candidate, uint8_t attempt,
-                        uint16_t payload) {
-    if (candidate->nic != MRC_NO_NIC && !connection->engine->context.nics[candidate->nic].up)
-        return;
-    uint8_t body[MRC_PING_SIZE] = {[BYTES_BEFORE_PAIR] =
-                                       (uint8_t)(candidate - connection->discovery.candidates)};
-    mrc_put64(body, mrc_conn_now(connection) ^ time_mask(connection, &candidate->route.remote));
-    mrc_put16(body + 8, payload);
-    mrc_control_send_to_peer(
-        connection,
-        (struct mrc_setup){.type = MRC_SETUP_PING,
-                           .attempt = attempt,
-                           .body = body,
-                           .body_size = sizeof body,
-                           .padded_size =
-                               payload ? mrc_write_packet_size(connection->qp.protection, payload, true) : 0},
-        &candidate->route);
+static void try_everything(struct mrc_conn *connection, struct mrc_candidate *candidate) {
+    mrc_traversal_try_everything(connection, candidate);
+    if (connection->handshake.rtt > FAR && candidate->plane == MRC_NO_PLANE)
+        mrc_ping_send(connection, candidate, (struct mrc_ping){.payload = candidate->max_payload}, false);
 }
 
-static void ping_size(struct mrc_conn *connection, const struct mrc_candidate *candidate, uint16_t payload) {
-    mrc_discovery_ping(connection, candidate, mrc_spraying_attempt(connection->discovery.attempt++), payload);
-}
-
-/* An address that has never answered gets small pings only. */
-static void probe(struct mrc_conn *connection, struct mrc_candidate *candidate) {
-    if (!candidate->answered) {
-        mrc_discovery_ping(connection, candidate, connection->discovery.rounds, 0);
-        return;
-    }
+static void measure(struct mrc_conn *connection, struct mrc_candidate *candidate) {
     /* The size that passed once may pass no more, and nothing smaller is being tried. */
     if (++candidate->unanswered_probes > DOUBTFUL_LOSSES)
         candidate->payload = candidate->shortfalls = candidate->unanswered_probes = 0;
-    ping_size(connection, candidate, candidate->max_payload);
+    mrc_ping_as_data(connection, candidate, candidate->max_payload, true);
     for (uint16_t payload = candidate->max_payload; payload >= mrc_max(candidate->payload, MRC_MIN_PAYLOAD);
-         payload /= 2)
-        ping_size(connection, candidate, payload);
+         payload = mrc_smaller_payload(connection, &candidate->route, payload))
+        mrc_ping_as_data(connection, candidate, payload, true);
 }
 
-/* Loss alone never shrinks packets: that takes smaller ones passing, time after time, where larger ones fail.
- */
-static bool is_measured(const struct mrc_candidate *candidate) {
-    return candidate->payload >= candidate->max_payload || candidate->shortfalls >= SHORTFALLS;
+/* An address that has never answered gets small pings only, unless the handshake has validated it. */
+static void probe(struct mrc_conn *connection, struct mrc_candidate *candidate) {
+    bool retry = candidate->probed;
+    candidate->probed = true;
+    if (candidate->plane == MRC_NO_PLANE) {
+        mrc_candidate_resolve(connection, candidate);
+        if (!candidate->routable || !mrc_planes_want(connection, candidate))
+            return;
+    }
+    if (!candidate->answered) {
+        mrc_ping_send(connection, candidate, (struct mrc_ping){0}, retry);
+        if (retry && (candidate->quick_rounds % 2 || candidate->rank <= MRC_RANK_LIKELY))
+            mrc_ping_send(connection, candidate, (struct mrc_ping){.flags = MRC_PING_SPRAYED}, retry);
+        if (retry || !is_handshake(connection, candidate))
+            return;
+        mrc_traversal_restart(candidate);
+    }
+    if (!candidate->tried_everything) {
+        try_everything(connection, candidate);
+        return;
+    }
+    if (candidate->trials)
+        mrc_traversal_try_each(connection, candidate);
+    if (!mrc_candidate_is_measured(candidate))
+        measure(connection, candidate);
 }
 
 static bool needs_probing(const struct mrc_conn *connection, const struct mrc_candidate *candidate) {
-    return !is_measured(candidate) && (candidate->doubted || mrc_candidate_is_wanted(connection, candidate));
+    if (candidate->plane != MRC_NO_PLANE)
+        return candidate->trials || (candidate->doubted && !mrc_candidate_is_measured(candidate));
+    /* Which NIC an unpinned one leaves by is not known until the routing table is asked. */
+    return candidate->listed && !(candidate->routable && mrc_candidate_is_measured(candidate)) &&
+           ((!candidate->probed && !candidate->pin) || mrc_planes_want(connection, candidate));
 }
 
-static void adopt(struct mrc_conn *connection, struct mrc_candidate *candidate) {
-    struct mrc_paths *paths = &connection->qp.paths;
-    candidate->plane = paths->plane_count;
-    struct mrc_plane *plane =
-        mrc_paths_add_plane(paths, &candidate->route, candidate->nic, candidate->peer_port_number,
-                            candidate->payload, candidate->rtt);
-    plane->max_payload = candidate->max_payload;
-    plane->counters.packets_received = candidate->early.packets;
-    plane->counters.bytes_received = candidate->early.bytes;
-    if (candidate->payload < candidate->max_payload)
-        mrc_paths_log(paths, MRC_EVENT_PAYLOAD_REDUCED, candidate->plane, candidate->payload);
-    if (connection->established)
-        mrc_paths_log(paths, MRC_EVENT_PLANE_UP, candidate->plane, 0);
-}
-
-/* Takes the measured pairs in order of rank. Until the rounds settle, none passes over a better one. */
 static void choose_planes(struct mrc_conn *connection) {
-    struct mrc_discovery *discovery = &connection->discovery;
-    bool settled = discovery->rounds > GRACE_ROUNDS, waiting = false;
-    for (unsigned rank = 0; rank < MRC_RANK_NONE && (settled || !waiting); rank++)
-        for (unsigned index = 0; index < discovery->count; index++) {
-            struct mrc_candidate *candidate = &discovery->candidates[index];
-            waiting |= settled && candidate->doubted;
-            if (candidate->rank != rank || !mrc_candidate_is_wanted(connection, candidate))
-                continue;
-            if (is_measured(candidate))
-                adopt(connection, candidate);
-            else
-                waiting |=
-                    candidate->nic == MRC_NO_NIC || connection->engine->context.nics[candidate->nic].up;
-        }
-    if (connection->qp.paths.plane_count == 0 || (waiting && !settled))
-        return;
-    if (!waiting || discovery->rounds >= QUICK_ROUNDS)
-        discovery->round_at = MRC_NEVER;
-    if (connection->phase == MRC_DISCOVERING)
+    bool settled = connection->discovery.rounds > GRACE_ROUNDS;
+    bool awaited = mrc_planes_choose(connection, settled);
+    if (connection->phase == MRC_DISCOVERING && connection->qp.paths.plane_count && (settled || !awaited))
         mrc_conn_establish(connection);
+}
+
+static uint64_t round_interval(const struct mrc_conn *connection) {
+    return mrc_max(4 * connection->engine->context.config.granularity_ns,
+                   2 * mrc_min(connection->handshake.rtt, 250 * MRC_MILLISECOND));
+}
+
+static void hurry(struct mrc_conn *connection, struct mrc_candidate *candidate, uint64_t delay) {
+    struct mrc_discovery *discovery = &connection->discovery;
+    candidate->quick_rounds = QUICK_ROUNDS;
+    discovery->round_at = mrc_min(discovery->round_at, mrc_conn_now(connection) + delay);
+}
+
+static void begin_rounds(struct mrc_conn *connection) {
+    struct mrc_discovery *discovery = &connection->discovery;
+    discovery->stale = false;
+    discovery->rounds = 0;
+    mrc_candidates_update(connection);
+    mrc_paths_refresh(&connection->qp.paths);
+    MRC_EACH_CANDIDATE(candidate, discovery) {
+        hurry(connection, candidate, 0);
+        candidate->probed = false;
+        if (discovery->generation != connection->engine->generation && candidate->plane != MRC_NO_PLANE &&
+            !mrc_candidate_is_down(connection, candidate))
+            mrc_addresses_send(connection, candidate);
+    }
+    discovery->generation = connection->engine->generation;
+}
+
+/* The first round spares those that will most likely not be needed. */
+static bool goes_first(const struct mrc_conn *connection, const struct mrc_candidate *candidate) {
+    if (candidate->rank != MRC_RANK_UNPINNED)
+        return candidate->rank <= MRC_RANK_LIKELY && candidate->rank != MRC_RANK_MATCHED_OTHER_FAMILY;
+    MRC_EACH_CANDIDATE(other, &connection->discovery)
+        if (other != candidate && other->routable && is_handshake(connection, other))
+            return false;
+    return true;
 }
 
 void mrc_discovery_run_timers(struct mrc_conn *connection) {
     struct mrc_discovery *discovery = &connection->discovery;
-    uint64_t now = mrc_conn_now(connection);
-    if (now < discovery->round_at)
+    if (mrc_conn_now(connection) < discovery->round_at)
         return;
-    for (unsigned index = 0; index < discovery->count; index++) {
-        struct mrc_candidate *candidate = &discovery->candidates[index];
-        bool dialled_family =
-            mrc_address_is_v4(&candidate->route.remote) == mrc_address_is_v4(&connection->route.remote);
-        if (needs_probing(connection, candidate) && (dialled_family || discovery->rounds > 0))
+    if (discovery->stale)
+        begin_rounds(connection);
+    bool goes_on = false, has_planes = connection->qp.paths.plane_count;
+    MRC_EACH_CANDIDATE(candidate, discovery) {
+        bool due = candidate->quick_rounds || !has_planes;
+        if (due && needs_probing(connection, candidate) &&
+            (discovery->rounds || goes_first(connection, candidate)))
             probe(connection, candidate);
+        candidate->quick_rounds -= candidate->quick_rounds > 0;
     }
-    uint64_t interval = mrc_max(4 * connection->engine->context.config.granularity_ns,
-                                2 * mrc_min(connection->handshake.rtt, 250 * MRC_MILLISECOND));
-    discovery->round_at =
-        now + (discovery->rounds < QUICK_ROUNDS ? interval : mrc_max(interval, MRC_SECOND / 4));
-    discovery->rounds = discovery->rounds == UINT8_MAX ? QUICK_ROUNDS : (uint8_t)(discovery->rounds + 1);
+    discovery->rounds += discovery->rounds < UINT8_MAX;
     choose_planes(connection);
+    MRC_EACH_CANDIDATE(candidate, discovery)
+        goes_on |= candidate->quick_rounds &&
+                   (needs_probing(connection, candidate) || mrc_planes_want(connection, candidate));
+    uint64_t interval =
+        goes_on ? round_interval(connection) : mrc_max(round_interval(connection), MRC_SECOND / 4);
+    discovery->round_at = MRC_NEVER;
+    if (goes_on || !connection->qp.paths.plane_count || connection->phase == MRC_DISCOVERING)
+        discovery->round_at = mrc_conn_now(connection) + interval;
+    else
+        discovery->rounds = UINT8_MAX;
 }
 
 void mrc_discovery_start(struct mrc_conn *connection) {
-    mrc_candidates_update(connection);
-    connection->discovery.rounds = 0;
+    connection->discovery.round_at = connection->discovery.maintained_at = mrc_conn_now(connection);
+    begin_rounds(connection);
+    mrc_conn_mark_dirty(connection);
+}
+
+void mrc_discovery_restart(struct mrc_conn *connection) {
+    connection->discovery.stale = true;
     connection->discovery.round_at = mrc_conn_now(connection);
     mrc_conn_mark_dirty(connection);
 }
 
-/* Probes that pass where data does not may mean that the path's MTU has shrunk. */
-static void doubt_sizes(struct mrc_conn *connection) {
+static void review_stranding(struct mrc_conn *connection) {
     struct mrc_discovery *discovery = &connection->discovery;
-    for (unsigned index = 0; index < discovery->count; index++) {
-        struct mrc_candidate *candidate = &discovery->candidates[index];
-        if (candidate->plane == MRC_NO_PLANE ||
-            connection->qp.paths.planes[candidate->plane].large_losses < DOUBTFUL_LOSSES)
+    bool stranded = true;
+    MRC_EACH_CANDIDATE(candidate, discovery)
+        stranded &= candidate->plane == MRC_NO_PLANE || mrc_planes_has_failed(connection, candidate);
+    if (stranded && !discovery->stranded) {
+        /* What answered long ago may have failed with the rest. */
+        MRC_EACH_CANDIDATE(candidate, discovery)
+            if (candidate->plane == MRC_NO_PLANE) {
+                candidate->payload = candidate->shortfalls = 0;
+                candidate->answered = false;
+            }
+        mrc_discovery_restart(connection);
+    }
+    discovery->stranded = stranded;
+}
+
+void mrc_discovery_check(struct mrc_conn *connection, struct mrc_candidate *candidate, bool stalled) {
+    uint64_t since = mrc_conn_now(connection) - candidate->checked_at, rtt = candidate->rtt;
+    if (since >= STALL + 2 * rtt) {
+        bool lasts = candidate->checked_at && since < SAME_TROUBLE + 4 * rtt;
+        if (lasts && candidate->heard_since_check && !candidate->trials) {
+            mrc_traversal_restart(candidate);
+            hurry(connection, candidate, 0);
+        }
+        candidate->misses += lasts && !candidate->heard_since_check && candidate->misses < UINT8_MAX;
+        candidate->heard_since_check = false;
+        candidate->checked_at = mrc_conn_now(connection);
+        int error = mrc_candidate_resolve(connection, candidate);
+        if (error)
+            connection->liveness.send_error = error;
+        review_stranding(connection);
+    }
+    mrc_ping_send(connection, candidate, (struct mrc_ping){.flags = stalled ? MRC_PING_STALLED : 0}, true);
+    if (candidate->binding.passes.spraying)
+        mrc_ping_send(connection, candidate, (struct mrc_ping){.flags = MRC_PING_SPRAYED}, true);
+}
+
+static void check_planes(struct mrc_conn *connection) {
+    const struct mrc_requester *requester = &connection->requester;
+    uint64_t now = mrc_conn_now(connection);
+    MRC_EACH_CANDIDATE(candidate, &connection->discovery) {
+        if (candidate->plane == MRC_NO_PLANE)
             continue;
-        connection->qp.paths.planes[candidate->plane].large_losses = 0;
-        if (!candidate->doubted)
-            candidate->payload = candidate->shortfalls = 0;
-        candidate->doubted = true;
-        discovery->rounds = GRACE_ROUNDS + 1;
-        discovery->round_at = mrc_conn_now(connection);
-    }
-}
-
-void mrc_discovery_retry(struct mrc_conn *connection) {
-    struct mrc_discovery *discovery = &connection->discovery;
-    doubt_sizes(connection);
-    if (discovery->round_at != MRC_NEVER)
-        return;
-    for (unsigned step = 0; step < discovery->count; step++) {
-        discovery->cursor = (uint8_t)((discovery->cursor + 1) % discovery->count);
-        struct mrc_candidate *candidate = &discovery->candidates[discovery->cursor];
-        if (needs_probing(connection, candidate)) {
-            /* At random: in turn, with two pairs to try, one would always get the endpoint's own port. */
-            uint64_t sprays = mrc_random_next(&connection->engine->context.shuffle_state) & 1;
-            discovery->rounds = (uint8_t)(QUICK_ROUNDS + sprays);
-            probe(connection, candidate);
-            return;
-        }
-        if (candidate->plane != MRC_NO_PLANE && candidate->payload < candidate->max_payload) {
-            ping_size(connection, candidate, (uint16_t)(2 * candidate->payload));
-            return;
+        struct mrc_plane *plane = &connection->qp.paths.planes[candidate->plane];
+        bool stalled =
+            !mrc_requester_is_idle(requester) &&
+            now - requester->progress_at > STALL + 4 * mrc_max(candidate->rtt, plane->rtt.smoothed);
+        if (stalled || (plane->state == MRC_PLANE_SILENT && mrc_health_is_active(&connection->qp.paths)))
+            mrc_discovery_check(connection, candidate, true);
+        /* Probes that pass where data does not may mean that the path's MTU has shrunk. */
+        if (plane->large_losses >= DOUBTFUL_LOSSES) {
+            plane->large_losses = 0;
+            if (!candidate->doubted)
+                candidate->payload = candidate->shortfalls = 0;
+            candidate->doubted = true;
+            hurry(connection, candidate, 0);
         }
     }
+    review_stranding(connection);
 }
 
-void mrc_discovery_handle_ping(struct mrc_conn *connection, const struct mrc_setup *ping,
-                               const struct mrc_datagram *datagram) {
-    struct mrc_candidate *candidate = mrc_candidates_find(&connection->discovery, &datagram->route);
-    if (!candidate && !(candidate = mrc_candidates_learn(connection, &datagram->route)))
-        return;
-    if (!candidate->verified && connection->discovery.round_at == MRC_NEVER &&
-        mrc_candidate_is_wanted(connection, candidate))
+static bool retry(struct mrc_conn *connection, struct mrc_candidate *candidate) {
+    if (needs_probing(connection, candidate)) {
         probe(connection, candidate);
-    candidate->verified = true;
-    mrc_control_send_to_peer(
-        connection,
-        (struct mrc_setup){
-            .type = MRC_SETUP_PONG, .attempt = ping->attempt, .body = ping->body, .body_size = MRC_PING_SIZE},
-        &datagram->route);
+        return candidate->routable;
+    }
+    if (candidate->plane == MRC_NO_PLANE) {
+        /* It was measured when nothing wanted it, so it has to show that it still works. */
+        if (mrc_planes_want(connection, candidate))
+            mrc_ping_as_data(connection, candidate, candidate->payload, true);
+        return false;
+    }
+    if (candidate->payload >= candidate->max_payload)
+        return false;
+    uint16_t larger = candidate->max_payload;
+    while (mrc_smaller_payload(connection, &candidate->route, larger) > candidate->payload)
+        larger = mrc_smaller_payload(connection, &candidate->route, larger);
+    mrc_ping_as_data(connection, candidate, larger, false);
+    return true;
 }
 
-void mrc_discovery_handle_pong(struct mrc_conn *connection, const struct mrc_setup *pong,
+/* The unlikely ones take turns of their own, so that they do not hold up a plane's return. */
+static void retry_next(struct mrc_conn *connection, bool likely) {
+    struct mrc_discovery *discovery = &connection->discovery;
+    uint8_t *cursor = &discovery->cursors[likely];
+    for (unsigned step = 0; step < discovery->count; step++) {
+        *cursor = (uint8_t)((*cursor + 1) % discovery->count);
+        struct mrc_candidate *candidate = &discovery->candidates[*cursor];
+        if ((candidate->rank <= MRC_RANK_LIKELY || candidate->verified) == likely &&
+            retry(connection, candidate))
+            return;
+    }
+}
+
+/* A busy connection sends no keepalives, but its firewalls still have to remember the flows between the own
+ * ports, which only the dialler may be able to open. */
+static void maintain(struct mrc_conn *connection, bool active) {
+    connection->discovery.maintained_at = mrc_conn_now(connection);
+    MRC_EACH_CANDIDATE(candidate, &connection->discovery) {
+        bool is_plane = candidate->plane != MRC_NO_PLANE;
+        if (!active) {
+            mrc_traversal_drop_pinholes(candidate);
+            continue;
+        }
+        if (connection->dialled && (is_plane || candidate->peer_uses))
+            mrc_ping_send(connection, candidate, (struct mrc_ping){0}, false);
+        if (!is_plane)
+            continue;
+        mrc_candidate_resolve(connection, candidate);
+        mrc_traversal_renew_pinholes(connection, candidate);
+        if (!mrc_traversal_is_complete(connection, &candidate->binding.passes) && !candidate->trials)
+            mrc_traversal_try_each(connection, candidate);
+    }
+    retry_next(connection, false);
+}
+
+void mrc_discovery_tick(struct mrc_conn *connection) {
+    struct mrc_discovery *discovery = &connection->discovery;
+    bool active = mrc_health_is_active(&connection->qp.paths);
+    check_planes(connection);
+    if (discovery->round_at == MRC_NEVER)
+        retry_next(connection, true);
+    if (mrc_conn_now(connection) - discovery->maintained_at >= MAINTENANCE + 2 * connection->handshake.rtt)
+        maintain(connection, active);
+    MRC_EACH_CANDIDATE(candidate, discovery)
+        if (active && candidate->plane != MRC_NO_PLANE && !candidate->binding.pinholes)
+            mrc_traversal_renew_pinholes(connection, candidate);
+}
+
+void mrc_discovery_handle_ping(struct mrc_conn *connection, const struct mrc_setup *setup,
                                const struct mrc_datagram *datagram) {
-    struct mrc_candidate *candidate = mrc_candidates_find(&connection->discovery, &datagram->route);
-    uint64_t sent_at = mrc_get64(pong->body) ^ time_mask(connection, &datagram->route.remote);
-    uint16_t payload = mrc_get16(pong->body + 8);
-    if (!candidate || mrc_conn_now(connection) - sent_at > PING_LIFETIME ||
-        payload > candidate->max_payload || (payload & (payload - 1)) != 0 ||
-        (payload && payload < MRC_MIN_PAYLOAD))
+    struct mrc_ping ping = mrc_ping_decode(setup->body);
+    struct mrc_candidate *candidate = mrc_ping_answer(connection, setup, &ping, datagram);
+    if (!candidate)
         return;
-    uint64_t rtt = mrc_clamp(mrc_sub_sat(datagram->arrived_at, sent_at), 1, MRC_SECOND);
-    candidate->rtt = candidate->answered ? mrc_min(candidate->rtt, rtt) : rtt;
-    if (!candidate->answered && mrc_candidate_is_wanted(connection, candidate))
-        ping_size(connection, candidate, candidate->max_payload);
-    candidate->answered = candidate->verified = true;
+    mrc_traversal_note_ping(connection, candidate, &ping, datagram);
+    if (candidate->answered && ping.generation != connection->engine->generation && !ping.flags)
+        mrc_addresses_send(connection, candidate);
+    MRC_EACH_CANDIDATE(twin, &connection->discovery) {
+        if (!mrc_candidate_joins(twin, &datagram->route, &setup->source))
+            continue;
+        /* A firewall may have dropped our pings until this one opened the way. */
+        bool is_news = !twin->verified || (twin->probed && !twin->quick_rounds && !ping.flags);
+        twin->verified |= mrc_address_equal(&twin->route.remote, &datagram->route.remote);
+        if (is_news && !twin->answered && mrc_planes_want(connection, twin)) {
+            probe(connection, twin);
+            hurry(connection, twin, round_interval(connection));
+        }
+        if (ping.flags & MRC_PING_STALLED && twin->plane != MRC_NO_PLANE)
+            mrc_discovery_check(connection, twin, false);
+    }
+}
+
+static void move(struct mrc_conn *connection, struct mrc_candidate *candidate) {
+    candidate->route.remote = candidate->new_address;
+    candidate->binding.port = candidate->new_port;
+    candidate->new_port = 0;
+    mrc_candidate_resolve(connection, candidate);
+    mrc_traversal_restart(candidate);
+    hurry(connection, candidate, 0);
+}
+
+static void note_size(struct mrc_conn *connection, struct mrc_candidate *candidate, uint16_t payload) {
     bool larger = payload > candidate->payload;
-    if (payload)
-        candidate->unanswered_probes = 0;
+    candidate->unanswered_probes = 0;
     if (larger) {
         candidate->payload = payload;
         candidate->shortfalls = 0;
     }
-    candidate->shortfalls += payload && payload == candidate->payload && candidate->shortfalls < SHORTFALLS;
+    candidate->shortfalls += payload == candidate->payload && candidate->shortfalls < UINT8_MAX;
+    if (candidate->plane != MRC_NO_PLANE &&
+        (candidate->doubted ? mrc_candidate_is_measured(candidate) : larger)) {
+        candidate->doubted = false;
+        mrc_paths_set_payload(&connection->qp.paths, &connection->qp.paths.planes[candidate->plane],
+                              candidate->payload);
+    }
+}
+
+static bool is_possible_payload(const struct mrc_conn *connection, const struct mrc_candidate *candidate,
+                                uint16_t payload) {
+    uint16_t possible = candidate->max_payload;
+    while (possible > payload && possible > MRC_MIN_PAYLOAD)
+        possible = mrc_smaller_payload(connection, &candidate->route, possible);
+    return possible == payload;
+}
+
+void mrc_discovery_handle_pong(struct mrc_conn *connection, const struct mrc_setup *setup,
+                               const struct mrc_datagram *datagram) {
+    struct mrc_ping pong = mrc_ping_decode(setup->body);
+    uint64_t sent_at;
+    struct mrc_candidate *candidate = mrc_ping_match(connection, &pong, &sent_at);
+    if (!candidate || pong.port_number > MRC_MAX_NICS)
+        return;
+    uint64_t rtt = mrc_clamp(mrc_sub_sat(datagram->arrived_at, sent_at), 1, MRC_LONGEST_RTT);
+    bool is_first = !candidate->answered;
+    if (pong.flags & MRC_PING_TO_NEW_ADDRESS)
+        move(connection, candidate);
+    else if (is_first && !(candidate->tried_everything && candidate->trials))
+        mrc_traversal_restart(candidate);
+    mrc_traversal_note_pong(connection, candidate, &pong);
+    candidate->rtt = is_first ? rtt : mrc_min(candidate->rtt, rtt);
+    candidate->answered = candidate->verified = candidate->heard_since_check = true;
+    candidate->misses = 0;
+    candidate->remote_device = pong.device;
+    candidate->peer_port_number = pong.port_number;
+    /* A retry is answered twice, and must count once. */
+    if (pong.payload && is_possible_payload(connection, candidate, pong.payload) &&
+        (pong.payload != candidate->payload || sent_at != candidate->sized_at)) {
+        candidate->sized_at = pong.payload >= candidate->payload ? sent_at : candidate->sized_at;
+        note_size(connection, candidate, pong.payload);
+    }
+    if (pong.generation != connection->engine->generation && !pong.flags)
+        mrc_addresses_send(connection, candidate);
     if (candidate->plane == MRC_NO_PLANE) {
+        if (is_first && mrc_planes_want(connection, candidate)) {
+            if (!candidate->tried_everything)
+                try_everything(connection, candidate);
+            hurry(connection, candidate, round_interval(connection));
+        }
         choose_planes(connection);
         return;
     }
     struct mrc_plane *plane = &connection->qp.paths.planes[candidate->plane];
-    if (candidate->doubted ? is_measured(candidate) : larger) {
-        candidate->doubted = false;
-        mrc_paths_set_payload(&connection->qp.paths, plane, candidate->payload);
-    }
+    plane->peer_port_number = pong.port_number;
+    connection->discovery.stranded = false;
     /* An idle connection sends no probes, so this is how its planes come back. */
     if (!mrc_health_is_active(&connection->qp.paths)) {
         plane->peer_down_until = 0;
         mrc_health_revive(&connection->qp.paths, plane);
     }
+}
+
+void mrc_discovery_free(struct mrc_conn *connection) {
+    MRC_EACH_CANDIDATE(candidate, &connection->discovery)
+        mrc_traversal_drop_pinholes(candidate);
 }

@@ -2,6 +2,7 @@
 
 #include "engine/candidates.h"
 #include "engine/control_queue.h"
+#include "engine/routing.h"
 #include "path/health.h"
 #include "util/address.h"
 
@@ -20,7 +21,7 @@ static void send_packet(struct mrc_engine *engine, const struct mrc_packet *pack
                               .traffic_class = (uint8_t)(engine->context.config.dscp.control << 2)};
     mrc_transmit_from(&burst.transmit, &engine->context, MRC_NO_EV);
     burst.protection = &mrc_icrc;
-    burst.has_data = false;
+    burst.has_data = burst.translated = false;
     burst.count = burst.fragments.stride = 0;
     mrc_burst_add(&burst, packet);
     mrc_control_send_burst(engine, &burst);
@@ -53,14 +54,19 @@ static void answer_probe(struct mrc_engine *engine, const struct mrc_packet *req
                                   .psn = request->psn,
                                   .timestamp = (uint16_t)timestamp,
                                   .endpoint.operation = request->endpoint.operation};
-    send_packet(engine, &response, &datagram->route, datagram->source_port);
+    /* It measures one plane, so it goes back by that. */
+    struct mrc_route routes[2];
+    unsigned count = mrc_routes_back(engine, &datagram->route, routes);
+    if (count)
+        send_packet(engine, &response, &routes[count - 1], datagram->source_port);
 }
 
 static void apply_port_status(struct mrc_engine *engine, const struct mrc_packet *request,
                               const struct mrc_datagram *datagram) {
     MRC_EACH(link, &engine->members) {
         struct mrc_conn *connection = MRC_CONN_OF(link, member);
-        if (connection->qp.peer_port == datagram->source_port && knows(connection, &datagram->route.remote)) {
+        if (connection->qp.protection == &mrc_icrc && connection->qp.binding.port == datagram->source_port &&
+            knows(connection, &datagram->route.remote)) {
             mrc_health_port_status(&connection->qp.paths, request->endpoint.port_mask);
             mrc_conn_mark_dirty(connection);
         }
@@ -77,13 +83,39 @@ uint32_t mrc_endpoint_ops_handle(struct mrc_engine *engine, const struct mrc_pac
     /* A stranger is never sent more than it sent, so a probe has to be padded to the size of its answer. */
     if (request->endpoint.operation != MRC_EV_PROBE || size < RESPONSE_SIZE || !config->listening ||
         datagram->source_port == 0 || !mrc_address_is_usable(&datagram->route.remote) ||
-        !mrc_address_is_usable(&datagram->route.local) ||
-        !mrc_may_use(&engine->context, &datagram->route.local))
+        !mrc_address_is_usable(&datagram->route.local) || datagram->ev_port)
         return 0;
-    if (mrc_engine_has_secret(engine) && !is_connected(engine, &datagram->route.remote))
+    if (engine->hooks.security.closed && !is_connected(engine, &datagram->route.remote))
         return mrc_other_shards(config);
     answer_probe(engine, request, datagram);
     return 0;
+}
+
+void mrc_endpoint_ops_handle_port_status(struct mrc_conn *connection, const struct mrc_setup *setup) {
+    MRC_EACH(link, &connection->engine->members) {
+        struct mrc_conn *sibling = MRC_CONN_OF(link, member);
+        if (sibling->peer == connection->peer) {
+            mrc_health_port_status(&sibling->qp.paths, mrc_get32(setup->body));
+            mrc_conn_mark_dirty(sibling);
+        }
+    }
+}
+
+/* The specification's packet is not authenticated, and does not survive translation. */
+static void send_port_status(struct mrc_conn *connection, const struct mrc_candidate *candidate,
+                             uint32_t mask) {
+    if (connection->qp.protection == &mrc_icrc && !candidate->binding.passes.translated) {
+        struct mrc_packet status = {.opcode = MRC_ENDPOINT_REQUEST,
+                                    .dqp = MRC_ENDPOINT_QPN,
+                                    .endpoint = {.operation = MRC_PORT_STATUS, .port_mask = mask}};
+        send_packet(connection->engine, &status, &candidate->route, candidate->binding.port);
+        return;
+    }
+    uint8_t body[4];
+    mrc_put32(body, mask);
+    mrc_control_send_to_peer(
+        connection, (struct mrc_setup){.type = MRC_SETUP_PORT_STATUS, .body = body, .body_size = sizeof body},
+        mrc_way_by(connection, candidate, false));
 }
 
 void mrc_endpoint_ops_refresh_port_status(struct mrc_conn *connection) {
@@ -101,12 +133,9 @@ void mrc_endpoint_ops_refresh_port_status(struct mrc_conn *connection) {
         return;
     peer->ports_down = unreachable;
     peer->port_status_at = context->now;
-    struct mrc_packet status = {.opcode = MRC_ENDPOINT_REQUEST,
-                                .dqp = MRC_ENDPOINT_QPN,
-                                .endpoint = {.operation = MRC_PORT_STATUS, .port_mask = mask}};
     for (unsigned index = 0, copies = 0; index < paths->plane_count && copies < 2; index++)
         if (paths->planes[index].state == MRC_PLANE_UP) {
-            send_packet(connection->engine, &status, &paths->planes[index].route, connection->qp.peer_port);
+            send_port_status(connection, mrc_candidate_of_plane(&connection->discovery, index), mask);
             copies++;
         }
 }

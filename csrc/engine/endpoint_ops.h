@@ -11,6 +11,9 @@ uint32_t mrc_endpoint_ops_handle(struct mrc_engine *engine, const struct mrc_pac
 /* Tells the peer which of our ports are out of use, when that changes and for as long as any is. */
 void mrc_endpoint_ops_refresh_port_status(struct mrc_conn *connection);
 
+/* The same from the peer, in a set-up packet. */
+void mrc_endpoint_ops_handle_port_status(struct mrc_conn *connection, const struct mrc_setup *setup);
+
 static inline uint32_t mrc_other_shards(const struct mrc_config *config) {
     return ((1U << config->shard_count) - 1) & ~(1U << config->shard);
 }

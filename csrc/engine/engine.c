@@ -5,6 +5,7 @@
 #include "engine/endpoint_ops.h"
 #include "ops/lookup.h"
 #include "ops/read.h"
+#include "util/address.h"
 
 #include <stdlib.h>
 
@@ -41,6 +42,8 @@ struct mrc_engine *mrc_engine_create(const struct mrc_config *config, const stru
     MRC_ASSERT(config->burst >= 1 && config->burst <= MRC_MAX_BURST && config->mpr >= 1);
     MRC_ASSERT(config->shard < config->shard_count && config->congestion.target_delay_ns > 0);
     MRC_ASSERT(config->granularity_ns > 0 && hooks->random);
+    MRC_ASSERT((hooks->security.crypto || !(hooks->security.key || hooks->security.encrypts)) &&
+               (hooks->security.key || !hooks->security.closed));
     struct mrc_engine *engine = calloc(1, sizeof *engine);
     if (!engine)
         return NULL;
@@ -119,7 +122,7 @@ static void refresh_connections(struct mrc_engine *engine, bool rediscover) {
         if (!mrc_conn_is_live(connection))
             continue;
         if (rediscover)
-            mrc_discovery_start(connection);
+            mrc_discovery_restart(connection);
         mrc_paths_refresh(&connection->qp.paths);
         mrc_endpoint_ops_refresh_port_status(connection);
         mrc_conn_mark_dirty(connection);
@@ -128,6 +131,9 @@ static void refresh_connections(struct mrc_engine *engine, bool rediscover) {
 
 void mrc_engine_set_nic(struct mrc_engine *engine, unsigned slot, const struct mrc_nic *nic) {
     MRC_ASSERT(slot < MRC_MAX_NICS && nic->prefix <= 128);
+    const struct mrc_nic *old = &engine->context.nics[slot];
+    engine->generation += !mrc_address_equal(&old->address, &nic->address) || old->device != nic->device ||
+                          old->mtu != nic->mtu || old->gone != nic->gone;
     engine->context.drained[slot] &= engine->context.nics[slot].device == nic->device;
     engine->context.nics[slot] = *nic;
     refresh_connections(engine, true);

@@ -14,6 +14,28 @@
 struct mrc_engine;
 struct mrc_conn;
 
+/* Whom an engine admits, and how it protects packets. All zeros is anyone, in the clear. */
+struct mrc_security {
+    const struct mrc_crypto *crypto; /* NULL only if all the rest is zero */
+    const uint8_t *key;              /* MRC_SECRET_SIZE bytes that outlive the engine, or NULL */
+    bool closed;                     /* to those without the key */
+    bool encrypts, has_aegis;
+};
+
+/* Where a peer may be. A zero `route.local` leaves the way there to the engine. */
+struct mrc_target {
+    struct mrc_route route;
+    uint16_t port;
+};
+
+struct mrc_dial_plan {
+    struct mrc_target targets[MRC_MAX_NICS + 1];
+    size_t count;
+    uint64_t instance; /* the endpoint that is wanted, or 0 for whichever answers */
+    uint64_t timeout_ns;
+    bool retries; /* at a closed port */
+};
+
 /* What an engine needs of its driver. */
 struct mrc_engine_hooks {
     void *owner;
@@ -21,11 +43,15 @@ struct mrc_engine_hooks {
     /* Unpredictable bytes: the system's over sockets, seeded ones in the simulator. */
     void (*random)(void *owner, void *buffer, size_t size);
 
-    /* HMAC-SHA-256 by the secret, or NULL for none. False if out of memory. */
-    bool (*hmac)(void *owner, const uint8_t *message, size_t size, uint8_t digest[MRC_PROOF_SIZE]);
+    /* Asks the routing table for a way from `local`, which it fills in if that is zero. With a `device`, only
+     * a way through that one will do. Sets `pinning`, and `device` if it can tell. Returns 0 or an errno.
+     * With NULL, every way is taken to exist. */
+    int (*route)(void *owner, struct mrc_route *route);
 
     /* Copies to or from the application's memory. False if its pages are gone. NULL for memcpy. */
     bool (*copy)(void *to, const void *from, size_t size);
+
+    struct mrc_security security;
 };
 
 enum mrc_send_outcome {
@@ -34,6 +60,7 @@ enum mrc_send_outcome {
     MRC_SEND_TOO_BIG,
     MRC_SEND_DELAYED, /* it left, but the host stalled, so its send time is not to be trusted */
     MRC_SEND_FAULT,   /* it could not be sealed, because a payload's pages are gone */
+    MRC_SEND_DROPPED, /* by this host's firewall, which is loss like any other */
     MRC_SEND_DONE     /* or lost in a way that only the peer's silence will show */
 };
 
@@ -86,8 +113,8 @@ void mrc_engine_set_pressure(struct mrc_engine *engine, double fullness, bool ov
 /* Returns a bit for each other shard that has packets in the datagram, and must be given it too. */
 uint32_t mrc_engine_receive(struct mrc_engine *engine, const struct mrc_datagram *datagram);
 
-/* An ICMP "port unreachable" that quotes `size` bytes of our UDP payload. Returns shards as above. */
-uint32_t mrc_engine_port_unreachable(struct mrc_engine *engine, const uint8_t *quoted, size_t size);
+/* An ICMP error, as an errno, that quotes `size` bytes of our UDP payload. Returns shards as above. */
+uint32_t mrc_engine_icmp_error(struct mrc_engine *engine, int error, const uint8_t *quoted, size_t size);
 
 /* Handles a bounded number of due timers. */
 void mrc_engine_run_timers(struct mrc_engine *engine);
@@ -114,13 +141,9 @@ bool mrc_engine_run_deferred(struct mrc_engine *engine);
 void *mrc_engine_take_garbage(struct mrc_engine *engine);
 void mrc_garbage_free(void *garbage);
 
-/* Starts dialling up to MRC_MAX_PLANES routes to one endpoint: the given instance, or with 0 whichever
- * answers. With no route yet, it waits for mrc_conn_set_routes. MRC_OK, MRC_E_LIMIT or MRC_E_MEMORY. */
-int mrc_engine_connect(struct mrc_engine *engine, const struct mrc_route *routes, const uint16_t *ports,
-                       size_t count, uint64_t instance, uint64_t timeout_ns, struct mrc_conn **connection);
-
-void mrc_conn_set_routes(struct mrc_conn *connection, const struct mrc_route *routes, const uint16_t *ports,
-                         size_t count);
+/* Starts dialling one endpoint. MRC_OK, MRC_E_LIMIT or MRC_E_MEMORY. */
+int mrc_engine_connect(struct mrc_engine *engine, const struct mrc_dial_plan *plan,
+                       struct mrc_conn **connection);
 
 /* The oldest connection in the backlog, or NULL. */
 struct mrc_conn *mrc_engine_accept(struct mrc_engine *engine);

@@ -10,11 +10,12 @@ enum {
 struct mrc_assembly {
     uint32_t psn;
     uint32_t seen; /* a bit for each fragment, by its offset */
-    uint16_t filled, size, source_port;
+    uint32_t ports;
+    uint16_t filled, size;
     uint8_t data[MRC_MAX_PACKET];
 };
 
-/* If a fragment is missing, the packet is lost like any other. A resend from another port has another ICRC,
+/* If a fragment is missing, the packet is lost like any other. A resend between other ports has another ICRC,
  * so it starts afresh. */
 uint8_t *mrc_fragments_join(struct mrc_conn *connection, const struct mrc_setup *fragment, size_t *size) {
     if (!connection->assemblies &&
@@ -22,15 +23,16 @@ uint8_t *mrc_fragments_join(struct mrc_conn *connection, const struct mrc_setup 
         return NULL;
     uint32_t psn = mrc_get24(fragment->body);
     uint16_t offset = mrc_get16(fragment->body + 4), whole = mrc_get16(fragment->body + 6);
+    uint32_t ports = (uint32_t)fragment->source_port << 16 | fragment->destination_port;
     size_t length = fragment->body_size - MRC_FRAGMENT_HEADER_SIZE;
     struct mrc_assembly *assembly = &connection->assemblies[psn % ASSEMBLIES];
     if (whole < MRC_WRITE_OVERHEAD || whole > MRC_MAX_PACKET || !mrc_fits(offset, length, whole))
         return NULL;
-    if (assembly->psn != psn || assembly->size != whole || assembly->source_port != fragment->source_port ||
+    if (assembly->psn != psn || assembly->size != whole || assembly->ports != ports ||
         assembly->filled >= whole) {
         assembly->psn = psn;
         assembly->size = whole;
-        assembly->source_port = fragment->source_port;
+        assembly->ports = ports;
         assembly->seen = assembly->filled = 0;
     }
     uint32_t bit = 1U << offset / SMALLEST_STEP;

@@ -5,10 +5,16 @@ void mrc_conn_get_info(const struct mrc_conn *connection, struct mrc_connection_
     *info = (struct mrc_connection_info){.route = connection->route,
                                          .peer_instance = connection->peer_params.instance,
                                          .id = connection->qp.id,
-                                         .peer_port = connection->qp.peer_port,
+                                         .peer_port = connection->qp.binding.port,
                                          .close_reason = (uint8_t)connection->close_reason,
                                          .closed_by_peer = connection->closed_by_peer,
-                                         .established = connection->established};
+                                         .established = connection->established,
+                                         .send_error = connection->liveness.send_error,
+                                         .network_error = connection->liveness.network_error,
+                                         .some_sent = connection->liveness.some_sent,
+                                         .authenticated = connection->established &&
+                                                          connection->handshake.mode == MRC_MODE_KEYED,
+                                         .encrypted = connection->qp.protection == &mrc_encryption};
 }
 
 void mrc_conn_get_stats(const struct mrc_conn *connection, struct mrc_connection_stats *stats,

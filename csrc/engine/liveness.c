@@ -6,8 +6,11 @@
 #include "engine/discovery.h"
 #include "engine/endpoint_ops.h"
 #include "engine/fragments.h"
+#include "engine/ping.h"
+#include "engine/routing.h"
 #include "path/health.h"
 #include "qp/recovery.h"
+#include "util/address.h"
 
 enum {
     CLOSE_ATTEMPTS = 8
@@ -43,6 +46,11 @@ static uint64_t ping_due(const struct mrc_conn *connection) {
     return due - due % grid;
 }
 
+/* Only the dialler may be able to open a firewall for a way that the listener uses. */
+static bool is_kept_alive(const struct mrc_conn *connection, const struct mrc_candidate *candidate) {
+    return candidate->plane != MRC_NO_PLANE || (connection->dialled && candidate->peer_uses);
+}
+
 static void ping(struct mrc_conn *connection) {
     struct mrc_liveness *liveness = &connection->liveness;
     const struct mrc_discovery *discovery = &connection->discovery;
@@ -51,14 +59,19 @@ static void ping(struct mrc_conn *connection) {
     liveness->queried_at = liveness->queried_at ? liveness->queried_at : liveness->pinged_at;
     if (!connection->peer->queried_at)
         connection->peer->queried_at = liveness->pinged_at;
-    liveness->cursor++;
-    for (unsigned index = 0; index < discovery->count; index++) {
-        const struct mrc_candidate *candidate = &discovery->candidates[index];
-        if (candidate->plane == MRC_NO_PLANE)
+    unsigned users = 0, place = 0;
+    MRC_EACH_CANDIDATE(candidate, discovery)
+        users += is_kept_alive(connection, candidate);
+    unsigned turn = ++liveness->cursor % mrc_max(users, 1);
+    MRC_EACH_CANDIDATE(candidate, discovery) {
+        if (!is_kept_alive(connection, candidate))
             continue;
-        bool silent = connection->qp.paths.planes[candidate->plane].state == MRC_PLANE_SILENT;
-        if (again || silent || candidate->plane == liveness->cursor % connection->qp.paths.plane_count)
-            mrc_discovery_ping(connection, candidate, again ? liveness->cursor : 0, 0);
+        if (candidate->plane != MRC_NO_PLANE &&
+            (again || connection->qp.paths.planes[candidate->plane].state == MRC_PLANE_SILENT))
+            mrc_discovery_check(connection, candidate, false);
+        else if (again || place == turn)
+            mrc_ping_send(connection, candidate, (struct mrc_ping){0}, again);
+        place++;
     }
 }
 
@@ -66,6 +79,8 @@ void mrc_liveness_heard(struct mrc_conn *connection) {
     struct mrc_liveness *liveness = &connection->liveness;
     uint64_t now = liveness->heard_at = mrc_conn_now(connection);
     liveness->queried_at = connection->peer->queried_at = 0;
+    liveness->send_error = liveness->network_error = 0;
+    liveness->some_sent = false;
     if (!connection->peer->sentinel)
         connection->peer->sentinel = connection;
     if (!liveness->unreachable_at)
@@ -86,13 +101,26 @@ static uint64_t unreachable_grace(const struct mrc_conn *connection) {
                     : UNREACHABLE_GRACE + 2 * connection->handshake.rtt;
 }
 
+static void suspect(struct mrc_conn *connection, enum mrc_close_reason reason) {
+    if (connection->liveness.unreachable_at)
+        return;
+    connection->liveness.unreachable_at = mrc_conn_now(connection);
+    connection->liveness.unreachable_reason = (uint8_t)reason;
+}
+
+/* A firewall or translator that has forgotten a dialler rejects our packets until it next speaks. */
+static bool peer_is_behind_state(const struct mrc_conn *connection) {
+    bool found = connection->qp.binding.passes.translated;
+    MRC_EACH_CANDIDATE(candidate, &connection->discovery)
+        found |= candidate->plane != MRC_NO_PLANE && !mrc_binding_shows_ev(&candidate->binding);
+    return found && !connection->dialled;
+}
+
 void mrc_liveness_unreachable(struct mrc_conn *connection) {
     mrc_conn_mark_dirty(connection);
-    if (connection->phase == MRC_DIALLING && connection->handshake.refusal == MRC_END_NO_ANSWER)
-        connection->handshake.refusal = MRC_END_UNREACHABLE;
-    else if (mrc_conn_is_live(connection) && (connection->established || !connection->dialled) &&
-             !connection->liveness.unreachable_at)
-        connection->liveness.unreachable_at = mrc_conn_now(connection);
+    if (mrc_conn_is_live(connection) && (connection->established || !connection->dialled) &&
+        !peer_is_behind_state(connection))
+        suspect(connection, MRC_END_UNREACHABLE);
     if (connection->phase == MRC_CLOSING) {
         connection->liveness.close_attempts =
             (uint8_t)mrc_max(connection->liveness.close_attempts, CLOSE_ATTEMPTS - 2);
@@ -100,8 +128,15 @@ void mrc_liveness_unreachable(struct mrc_conn *connection) {
     }
 }
 
+void mrc_liveness_sent(struct mrc_conn *connection, int error) {
+    if (error)
+        connection->liveness.send_error = error;
+    else
+        connection->liveness.some_sent = true;
+}
+
 static void tell_placed(struct mrc_conn *connection, enum mrc_setup_type type, uint8_t attempt,
-                        const struct mrc_route *route) {
+                        struct mrc_transmit way) {
     uint8_t body[4];
     mrc_put24(body, 0, connection->responder.expected - 1);
     mrc_control_send_to_peer(
@@ -111,24 +146,34 @@ static void tell_placed(struct mrc_conn *connection, enum mrc_setup_type type, u
                            .attempt = attempt,
                            .body = body,
                            .body_size = sizeof body},
-        route);
+        way);
+}
+
+/* Whoever has lost a connection has lost its keys, so a RESET proves no more than ICMP does. */
+static void handle_reset(struct mrc_conn *connection, const struct mrc_datagram *datagram) {
+    /* Another endpoint may own an address that the peer only seemed to have. */
+    if (!mrc_candidates_find(&connection->discovery, &datagram->route) &&
+        !mrc_route_same_ends(&connection->route, &datagram->route))
+        return;
+    if (connection->phase == MRC_CLOSING)
+        mrc_conn_end(connection, MRC_END_RESET, MRC_END_BY_PEER);
+    else
+        suspect(connection, MRC_END_RESET);
 }
 
 void mrc_liveness_handle(struct mrc_conn *connection, const struct mrc_setup *setup,
                          const struct mrc_datagram *datagram) {
+    struct mrc_transmit way;
     if (setup->type == MRC_SETUP_RESET) {
-        /* Another endpoint may own an address that the peer only seemed to have. */
-        const struct mrc_candidate *candidate = mrc_candidates_find(&connection->discovery, &datagram->route);
-        if (candidate && candidate->verified)
-            mrc_conn_end(connection, MRC_END_RESET, MRC_END_BY_PEER);
+        handle_reset(connection, datagram);
         return;
     }
     if (setup->type == MRC_SETUP_CLOSED && connection->phase != MRC_CLOSING)
         return;
     if (mrc_conn_is_live(connection))
         mrc_recovery_confirm(&connection->requester, mrc_get24(setup->body));
-    if (setup->type == MRC_SETUP_CLOSE)
-        tell_placed(connection, MRC_SETUP_CLOSED, setup->attempt, &datagram->route);
+    if (setup->type == MRC_SETUP_CLOSE && mrc_way_back(connection->engine, setup, datagram, &way))
+        tell_placed(connection, MRC_SETUP_CLOSED, setup->attempt, way);
     mrc_conn_end(connection, setup->reason ? setup->reason : MRC_END_CLOSED, MRC_END_BY_PEER);
 }
 
@@ -148,11 +193,13 @@ static void send_close(struct mrc_conn *connection) {
         return;
     }
     uint64_t rtt = mrc_min(connection->handshake.rtt, 100 * MRC_MILLISECOND);
-    for (unsigned index = 0; index < connection->qp.paths.plane_count; index++)
-        tell_placed(connection, MRC_SETUP_CLOSE, liveness->close_attempts,
-                    &connection->qp.paths.planes[index].route);
-    if (connection->qp.paths.plane_count == 0)
-        tell_placed(connection, MRC_SETUP_CLOSE, liveness->close_attempts, &connection->route);
+    uint8_t attempt = liveness->close_attempts;
+    MRC_EACH_CANDIDATE(candidate, &connection->discovery)
+        if (candidate->plane != MRC_NO_PLANE || (connection->qp.paths.plane_count == 0 &&
+                                                 mrc_route_same_ends(&candidate->route, &connection->route) &&
+                                                 mrc_candidate_resolve(connection, candidate) == 0))
+            tell_placed(connection, MRC_SETUP_CLOSE, attempt,
+                        mrc_way_by(connection, candidate, attempt % 2 && candidate->binding.passes.spraying));
     uint64_t backoff = 5 * connection->engine->context.config.granularity_ns
                        << mrc_min(liveness->close_attempts, CLOSE_ATTEMPTS - 1) / 2;
     liveness->close_attempts =
@@ -175,7 +222,7 @@ static enum mrc_close_reason diagnose(const struct mrc_conn *connection) {
     const struct mrc_liveness *liveness = &connection->liveness;
     uint64_t now = mrc_conn_now(connection), timeout = connection->engine->context.config.peer_timeout_ns;
     if (liveness->unreachable_at && now >= liveness->unreachable_at + unreachable_grace(connection))
-        return MRC_END_UNREACHABLE;
+        return liveness->unreachable_reason;
     if (connection->phase == MRC_DISCOVERING)
         return now >= connection->handshake.deadline ? MRC_END_NO_PLANE : MRC_OPEN;
     if (now >= silence_deadline(connection))
@@ -188,7 +235,12 @@ static enum mrc_close_reason diagnose(const struct mrc_conn *connection) {
 
 static void housekeep(struct mrc_conn *connection) {
     connection->liveness.ticked_at = mrc_conn_now(connection);
-    mrc_discovery_retry(connection);
+    /* A lost packet's counter never arrives, and must not hold the window open. */
+    if (mrc_conn_now(connection) - connection->liveness.window_expired_at > MRC_LONGEST_RTT) {
+        connection->liveness.window_expired_at = mrc_conn_now(connection);
+        mrc_replay_expire(&connection->session.window);
+    }
+    mrc_discovery_tick(connection);
     mrc_endpoint_ops_refresh_port_status(connection);
     if (mrc_health_is_active(&connection->qp.paths))
         return;
@@ -233,5 +285,7 @@ uint64_t mrc_liveness_deadline(const struct mrc_conn *connection) {
                        liveness->unreachable_at ? liveness->unreachable_at + unreachable_grace(connection)
                                                 : MRC_NEVER);
     uint64_t deadline = mrc_min(ping_due(connection), silence_deadline(connection));
+    if (liveness->unreachable_at)
+        deadline = mrc_min(deadline, liveness->unreachable_at + unreachable_grace(connection));
     return mrc_health_is_active(&connection->qp.paths) ? mrc_min(deadline, tick_due(connection)) : deadline;
 }

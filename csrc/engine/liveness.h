@@ -9,6 +9,9 @@ void mrc_liveness_heard(struct mrc_conn *connection);
 /* ICMP is easily forged and may come from one misrouted plane, so it only starts a quick check. */
 void mrc_liveness_unreachable(struct mrc_conn *connection);
 
+/* Keeps the reason for a send's failure, or with 0 its success, for the words of an ending. */
+void mrc_liveness_sent(struct mrc_conn *connection, int error);
+
 /* CLOSE, CLOSED or RESET. */
 void mrc_liveness_handle(struct mrc_conn *connection, const struct mrc_setup *setup,
                          const struct mrc_datagram *datagram);

@@ -6,6 +6,7 @@
 #include "engine/connection.h"
 #include "engine/control_queue.h"
 #include "engine/liveness.h"
+#include "engine/payload.h"
 #include "ops/send_queue.h"
 #include "path/health.h"
 #include "qp/recovery.h"
@@ -80,8 +81,10 @@ void mrc_engine_flush(struct mrc_engine *engine) {
 static bool plan_answer(struct mrc_engine *engine, struct mrc_burst *burst) {
     while (!mrc_list_empty(&engine->answering)) {
         struct mrc_conn *connection = MRC_CONN_OF(engine->answering.next, answering);
-        if (mrc_responder_plan(&connection->responder, burst) || mrc_qp_plan_probe(&connection->qp, burst))
+        if (mrc_responder_plan(&connection->responder, burst) || mrc_qp_plan_probe(&connection->qp, burst)) {
+            mrc_conn_number_burst(connection, burst);
             return true;
+        }
         mrc_unlink(&connection->answering);
         /* Answering may have started a sweep of the paths, which has a deadline. */
         mrc_conn_arm(connection, mrc_health_deadline(&connection->qp.paths));
@@ -112,6 +115,7 @@ static bool plan_data(struct mrc_engine *engine, struct mrc_burst *burst) {
                 mrc_conn_mark_dirty(connection);
             if (sent) {
                 plan_fragments(connection, burst);
+                mrc_conn_number_burst(connection, burst);
                 return true;
             }
         }
@@ -120,6 +124,7 @@ static bool plan_data(struct mrc_engine *engine, struct mrc_burst *burst) {
 }
 
 bool mrc_engine_plan(struct mrc_engine *engine, struct mrc_burst *burst) {
+    burst->error = 0;
     MRC_ASSERT(mrc_list_empty(&engine->dirty));
     return mrc_control_plan(engine, burst) || plan_answer(engine, burst) || plan_data(engine, burst);
 }
@@ -129,11 +134,11 @@ static void shrink_payload(struct mrc_conn *connection, struct mrc_plane *plane,
     uint16_t payload = plane->payload;
     while (payload > MRC_MIN_PAYLOAD &&
            mrc_write_packet_size(connection->qp.protection, payload, true) >= stride)
-        payload /= 2;
-    struct mrc_candidate *candidate = mrc_candidates_find(&connection->discovery, &plane->route);
-    if (!candidate || payload == plane->payload)
+        payload = mrc_smaller_payload(connection, &plane->route, payload);
+    if (payload == plane->payload)
         return;
-    candidate->payload = payload;
+    mrc_candidate_of_plane(&connection->discovery, mrc_plane_index(&connection->qp.paths, plane))->payload =
+        payload;
     mrc_paths_set_payload(&connection->qp.paths, plane, payload);
 }
 
@@ -155,10 +160,14 @@ static void refused(struct mrc_conn *connection, const struct mrc_burst *burst,
 
 void mrc_engine_sent(struct mrc_engine *engine, const struct mrc_burst *burst,
                      enum mrc_send_outcome outcome) {
-    if (outcome == MRC_SEND_DONE || !burst->has_data)
-        return; /* control traffic is repeated anyway */
+    if (outcome == MRC_SEND_DONE && burst->protection)
+        return;
     struct mrc_conn *connection = mrc_engine_find(engine, burst->connection);
-    if (!connection || !mrc_conn_is_live(connection))
+    if (connection && outcome != MRC_SEND_TOO_BIG && outcome != MRC_SEND_FAULT)
+        mrc_liveness_sent(connection,
+                          outcome == MRC_SEND_DONE || outcome == MRC_SEND_DELAYED ? 0 : burst->error);
+    /* Control traffic is repeated anyway. */
+    if (!connection || !mrc_conn_is_live(connection) || !burst->has_data || outcome == MRC_SEND_DROPPED)
         return;
     mrc_conn_mark_dirty(connection);
     if (outcome == MRC_SEND_DELAYED)

@@ -66,11 +66,6 @@ static bool hash(const void *first, size_t first_size, const void *second, size_
     return outcome(done);
 }
 
-bool mrc_hmac_sha256(const void *key, size_t key_size, const uint8_t *message, size_t size, uint8_t *digest) {
-    MRC_ASSERT(sha256 && key_size <= INT_MAX);
-    return outcome(HMAC(sha256, key, (int)key_size, message, size, digest, NULL));
-}
-
 static bool hmac(const uint8_t *key, const void *message, size_t size, uint8_t *digest) {
     return outcome(HMAC(sha256, key, MRC_SECRET_SIZE, message, size, digest, NULL));
 }

@@ -10,7 +10,4 @@ const char *mrc_crypto_load(void);
 /* Usable once mrc_crypto_load() has succeeded. */
 extern const struct mrc_crypto mrc_libcrypto;
 
-/* `digest` holds 32 bytes. False if out of memory. */
-bool mrc_hmac_sha256(const void *key, size_t key_size, const uint8_t *message, size_t size, uint8_t *digest);
-
 #endif

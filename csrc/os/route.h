@@ -1,25 +1,39 @@
-/* Which local addresses to dial a peer's addresses from. */
+/* Asks the routing table which way a packet would go. */
 #ifndef MRC_OS_ROUTE_H
 #define MRC_OS_ROUTE_H
 
-#include "os/interfaces.h"
-#include "os/sockets.h"
+#include "util/base.h"
 
-struct mrc_routes {
-    struct mrc_route routes[MRC_MAX_PLANES];
-    uint16_t ports[MRC_MAX_PLANES];
-    size_t count;
-    int error; /* why the last address had no route */
+#include <pthread.h>
+
+enum {
+    MRC_CACHED_ROUTES = 64
 };
 
-struct mrc_host {
-    const struct mrc_interfaces *interfaces;
-    const struct mrc_sockets *sockets;
-    bool restricted;
+struct mrc_cached_route {
+    struct mrc_route question, answer;
+    uint64_t expires_at;
+    int error;
 };
 
-/* `found` is zeroed. One thread at a time may use the sockets for this. */
-void mrc_routes_find(struct mrc_routes *found, const struct mrc_host *host,
-                     const struct mrc_address *addresses, const uint16_t *ports, size_t count);
+/* Its lock is the last that anyone takes. */
+struct mrc_router {
+    pthread_mutex_t lock;
+    int netlink; /* -1 where that is forbidden, or cannot look a route up */
+    int udp;     /* never sends: connecting it tells at least the source address */
+    int family;
+    struct mrc_cached_route cache[MRC_CACHED_ROUTES];
+};
+
+void mrc_router_init(struct mrc_router *router);
+
+/* 0 or an errno; close it either way. */
+int mrc_router_open(struct mrc_router *router, int family);
+void mrc_router_close(struct mrc_router *router);
+
+/* As the engine's hook `route`. An answer may be a fifth of a second old. */
+int mrc_router_resolve(struct mrc_router *router, struct mrc_route *route);
+
+void mrc_router_forget(struct mrc_router *router);
 
 #endif

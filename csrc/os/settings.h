@@ -2,17 +2,25 @@
 #ifndef MRC_OS_SETTINGS_H
 #define MRC_OS_SETTINGS_H
 
-#include "config.h"
+#include "os/selector.h"
+
+enum {
+    MRC_RESERVED_RANGES = 3
+};
+
+struct mrc_port_range {
+    uint16_t first, count;
+};
 
 struct mrc_settings {
     /* A port or source port of 0 is picked by the kernel, and filled in. */
     struct mrc_config config;
     uint32_t socket_buffer;
 
-    /* With `config.restricted`, the only devices and addresses to use. */
-    char device_names[MRC_MAX_NICS][MRC_INTERFACE_SIZE];
-    struct mrc_address addresses[MRC_MAX_NICS];
-    uint8_t device_count, address_count;
+    struct mrc_selection selection; /* with `config.restricted` */
+
+    /* Where sibling processes are about to listen, so the kernel's choice must not stay there. */
+    struct mrc_port_range reserved[MRC_RESERVED_RANGES];
 
     const char *failed; /* what could not be done, if opening fails */
 };

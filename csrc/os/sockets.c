@@ -6,9 +6,14 @@
 
 #include <linux/filter.h>
 #include <netinet/udp.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/resource.h>
 
 enum {
     IPV6_FLOWINFO_OPTION = 11,
+    BIND_TO_INDEX_OPTION = 62,
+    MOST_DRAWS = 256, /* of a port, until one is not reserved */
     SEND_BUFFER = 1 << 20,
     QUEUE_PAIR_LOW_BYTE = 7
 };
@@ -56,10 +61,8 @@ static int bind_port(const struct mrc_sockets *sockets, int socket, uint16_t *po
     return 0;
 }
 
-static void prepare_to_receive(const struct mrc_sockets *sockets, int socket,
-                               const struct mrc_settings *settings) {
-    if (sockets->family == AF_INET)
-        set_option(socket, IPPROTO_IP, IP_PKTINFO, 1);
+static void prepare_to_receive(int socket, const struct mrc_settings *settings) {
+    set_option(socket, IPPROTO_IP, IP_PKTINFO, 1);
     set_option(socket, IPPROTO_IPV6, IPV6_RECVPKTINFO, 1);
     set_option(socket, IPPROTO_IP, IP_RECVTOS, 1);
     set_option(socket, IPPROTO_IPV6, IPV6_RECVTCLASS, 1);
@@ -67,7 +70,6 @@ static void prepare_to_receive(const struct mrc_sockets *sockets, int socket,
     set_option(socket, SOL_UDP, UDP_GRO, 1);
     set_option(socket, SOL_UDP, UDP_NO_CHECK6_RX, 1); /* the specification sends a zero checksum */
     set_option(socket, SOL_SOCKET, SO_TIMESTAMPNS, 1);
-    set_option(socket, SOL_SOCKET, SO_RXQ_OVFL, 1);
     set_option(socket, SOL_SOCKET, SO_RCVBUF, (int)settings->socket_buffer);
 }
 
@@ -76,98 +78,145 @@ static int steer(int socket, unsigned shard_count) {
     struct sock_filter code[] = {BPF_STMT(BPF_LD | BPF_B | BPF_ABS, QUEUE_PAIR_LOW_BYTE),
                                  BPF_STMT(BPF_ALU | BPF_MOD | BPF_K, shard_count),
                                  BPF_STMT(BPF_RET | BPF_A, 0)};
-    struct sock_fprog program = {.len = sizeof code / sizeof *code, .filter = code};
+    struct sock_fprog program;
+    memset(&program, 0, sizeof program); /* its padding goes to the kernel too */
+    program.len = sizeof code / sizeof *code;
+    program.filter = code;
     return setsockopt(socket, SOL_SOCKET, SO_ATTACH_REUSEPORT_CBPF, &program, sizeof program) ? errno : 0;
+}
+
+static bool is_reserved(const struct mrc_settings *settings, uint16_t port) {
+    for (const struct mrc_port_range *range = settings->reserved;
+         range < settings->reserved + MRC_RESERVED_RANGES; range++)
+        if ((uint16_t)(port - range->first) < range->count)
+            return true;
+    return false;
+}
+
+/* With `shares`, it joins the sockets that this endpoint has on that port already. */
+static int open_socket(struct mrc_sockets *sockets, const struct mrc_settings *settings, int *socket,
+                       uint16_t *port, bool shares, uint32_t vrf) {
+    for (unsigned draws = 1;; draws++) {
+        uint16_t bound = *port;
+        if ((*socket = create(sockets)) < 0)
+            return errno;
+        if (shares)
+            set_option(*socket, SOL_SOCKET, SO_REUSEPORT, 1);
+        if (vrf && setsockopt(*socket, SOL_SOCKET, BIND_TO_INDEX_OPTION, &vrf, sizeof vrf) != 0)
+            return errno;
+        int error = bind_port(sockets, *socket, &bound);
+        if (error)
+            return error;
+        if (*port || !is_reserved(settings, bound) || draws == MOST_DRAWS) {
+            *port = bound;
+            prepare_to_receive(*socket, settings);
+            return 0;
+        }
+        mrc_close_descriptor(socket);
+    }
 }
 
 static int open_listeners(struct mrc_sockets *sockets, struct mrc_settings *settings) {
     struct mrc_config *config = &settings->config;
     for (unsigned shard = 0; shard < config->shard_count; shard++) {
-        int listener = sockets->listeners[shard] = create(sockets);
-        if (listener < 0)
-            return errno;
-        prepare_to_receive(sockets, listener, settings);
         /* The first binds alone, so that a port in use by another endpoint is an error and not shared. */
-        set_option(listener, SOL_SOCKET, SO_REUSEPORT, shard > 0);
-        int error = bind_port(sockets, listener, &config->port);
+        int error = open_socket(sockets, settings, &sockets->listeners[shard], &config->port, shard > 0, 0);
         if (error)
             return error;
-        set_option(listener, SOL_SOCKET, SO_REUSEPORT, config->shard_count > 1);
+        set_option(sockets->listeners[shard], SOL_SOCKET, SO_REUSEPORT, config->shard_count > 1);
+        set_option(sockets->listeners[shard], SOL_SOCKET, SO_RXQ_OVFL, 1);
     }
     return config->shard_count > 1 ? steer(sockets->listeners[0], config->shard_count) : 0;
 }
 
+static int watch(const struct mrc_sockets *sockets, unsigned shard, int socket, uint16_t ev_port) {
+    union mrc_other_socket other = {0};
+    other.socket = socket;
+    other.ev_port = ev_port;
+    struct epoll_event event = {.events = EPOLLIN, .data.u64 = other.packed};
+    return epoll_ctl(sockets->others[shard], EPOLL_CTL_ADD, socket, &event) ? errno : 0;
+}
+
+int mrc_sockets_join_vrf(struct mrc_sockets *sockets, const struct mrc_settings *settings, uint32_t vrf) {
+    unsigned index = 0, shards = settings->config.shard_count;
+    uint16_t port = settings->config.port;
+    while (index < MRC_MAX_PLANES && sockets->vrfs[index] && sockets->vrfs[index] != vrf)
+        index++;
+    /* Under `ip vrf exec`, every socket is bound to a VRF already. */
+    if (index == MRC_MAX_PLANES || sockets->vrfs[index] ||
+        get_option(sockets->listeners[0], BIND_TO_INDEX_OPTION))
+        return 0;
+    int *listeners = sockets->vrf_listeners[index], error = 0;
+    sockets->vrfs[index] = vrf;
+    set_option(sockets->listeners[0], SOL_SOCKET, SO_REUSEPORT, 1);
+    for (unsigned shard = 0; !error && shard < shards; shard++)
+        if (!(error = open_socket(sockets, settings, &listeners[shard], &port, true, vrf)))
+            error = watch(sockets, shard, listeners[shard], 0);
+    return error || shards == 1 ? error : steer(listeners[0], shards);
+}
+
 void mrc_sockets_init(struct mrc_sockets *sockets) {
-    *sockets = (struct mrc_sockets){.family = AF_INET6, .router = -1};
+    *sockets = (struct mrc_sockets){.family = AF_INET6};
     memset(sockets->listeners, -1, sizeof sockets->listeners);
     memset(sockets->ev_sockets, -1, sizeof sockets->ev_sockets);
+    memset(sockets->vrf_listeners, -1, sizeof sockets->vrf_listeners);
+    memset(sockets->others, -1, sizeof sockets->others);
 }
 
 int mrc_sockets_open(struct mrc_sockets *sockets, struct mrc_settings *settings) {
+    struct mrc_config *config = &settings->config;
     settings->failed = "bind the endpoint's UDP port";
-    int error = open_listeners(sockets, settings);
+    int error = open_listeners(sockets, settings), stride;
     if (error)
         return error;
     settings->failed = "open a socket for each path";
-    for (unsigned ev = 0; ev < settings->config.ev_count; ev++) {
-        int ev_socket = sockets->ev_sockets[ev] = create(sockets);
-        if (ev_socket < 0)
+    for (unsigned shard = 0; shard < config->shard_count; shard++)
+        if ((sockets->others[shard] = epoll_create1(EPOLL_CLOEXEC)) < 0)
             return errno;
-        set_option(ev_socket, SOL_SOCKET, SO_RCVBUF, 4096); /* it only ever holds ICMP errors */
-        if ((error = bind_port(sockets, ev_socket, &settings->config.evs[ev].source_port)))
+    for (unsigned ev = 0; ev < config->ev_count; ev++) {
+        uint16_t *port = &config->evs[ev].source_port;
+        if ((error = open_socket(sockets, settings, &sockets->ev_sockets[ev], port, false, 0)) ||
+            (error = watch(sockets, ev % config->shard_count, sockets->ev_sockets[ev], *port)))
             return error;
     }
-    if ((sockets->router = create(sockets)) < 0)
-        return errno;
-    int stride;
     sockets->segments =
-        getsockopt(sockets->router, SOL_UDP, UDP_SEGMENT, &stride, &(socklen_t){sizeof stride}) == 0;
+        getsockopt(sockets->listeners[0], SOL_UDP, UDP_SEGMENT, &stride, &(socklen_t){sizeof stride}) == 0;
     sockets->receive_buffer = get_option(sockets->listeners[0], SO_RCVBUF);
     sockets->send_buffer = get_option(sockets->listeners[0], SO_SNDBUF);
     return 0;
 }
 
 void mrc_sockets_close(struct mrc_sockets *sockets) {
-    for (size_t shard = 0; shard < MRC_MAX_THREADS; shard++)
+    for (size_t shard = 0; shard < MRC_MAX_THREADS; shard++) {
         mrc_close_descriptor(&sockets->listeners[shard]);
+        mrc_close_descriptor(&sockets->others[shard]);
+        for (size_t index = 0; index < MRC_MAX_PLANES; index++)
+            mrc_close_descriptor(&sockets->vrf_listeners[index][shard]);
+    }
     for (size_t ev = 0; ev < MRC_MAX_EVS; ev++)
         mrc_close_descriptor(&sockets->ev_sockets[ev]);
-    mrc_close_descriptor(&sockets->router);
 }
 
-int mrc_sockets_find_source(const struct mrc_sockets *sockets, struct mrc_route *route, uint16_t port) {
-    union mrc_socket_address address;
-    socklen_t size;
-    if (!mrc_socket_address_set(&address, &size, sockets->family, &route->remote, port))
-        return EAFNOSUPPORT;
-    int error = connect(sockets->router, &address.any, size) ? errno : 0;
-    size = sizeof address;
-    if (!error && getsockname(sockets->router, &address.any, &size) == 0)
-        mrc_socket_address_get(&address.any, &route->local, NULL);
-    /* A connected socket would keep its source address for the next question. */
-    if (connect(sockets->router, &(struct sockaddr){.sa_family = AF_UNSPEC}, sizeof(struct sockaddr)) &&
-        !error)
-        error = errno;
-    return error;
+/* The number that follows `label` in a small file, or `otherwise`. */
+static uint64_t read_number(const char *path, const char *label, uint64_t otherwise) {
+    char text[512] = "";
+    FILE *file = fopen(path, "re");
+    if (!file)
+        return otherwise;
+    text[fread(text, 1, sizeof text - 1, file)] = 0;
+    fclose(file);
+    const char *found = text[0] ? strstr(text, label) : NULL;
+    return found ? strtoull(found + strlen(label), NULL, 10) : otherwise;
 }
 
-bool mrc_sockets_has_route(const struct mrc_sockets *sockets, const struct mrc_route *route, uint16_t port) {
-    enum {
-        LOOK_UP_ONLY = MSG_CONFIRM | 0x10 /* with the kernel's MSG_PROBE, nothing is sent */
-    };
-    union mrc_socket_address remote;
-    _Alignas(struct cmsghdr) uint8_t control[CMSG_SPACE(sizeof(struct in6_pktinfo))] = {0};
-    struct msghdr message = {.msg_name = &remote, .msg_control = control, .msg_controllen = sizeof control};
-    if (!mrc_socket_address_set(&remote, &message.msg_namelen, sockets->family, &route->remote, port))
-        return false;
-    struct cmsghdr *source = CMSG_FIRSTHDR(&message);
-    if (mrc_address_is_v4(&route->local)) {
-        *source = (struct cmsghdr){CMSG_LEN(sizeof(struct in_pktinfo)), IPPROTO_IP, IP_PKTINFO};
-        memcpy(CMSG_DATA(source) + offsetof(struct in_pktinfo, ipi_spec_dst), route->local.bytes + 12, 4);
-    } else {
-        *source = (struct cmsghdr){CMSG_LEN(sizeof(struct in6_pktinfo)), IPPROTO_IPV6, IPV6_PKTINFO};
-        memcpy(CMSG_DATA(source), route->local.bytes, 16);
-    }
-    message.msg_controllen = CMSG_ALIGN(source->cmsg_len);
-    return sendmsg(sockets->router, &message, LOOK_UP_ONLY) == 0;
+/* Each endpoint takes a hundredth of the ports that are left, so that there are always some for the next, and
+ * never the last eighth, which everything else on the host needs. */
+unsigned mrc_sockets_affordable(void) {
+    static const char range[] = "/proc/sys/net/ipv4/ip_local_port_range";
+    uint64_t ports = mrc_sub_sat(read_number(range, "\t", 60999), read_number(range, "", 32768));
+    uint64_t used = read_number("/proc/thread-self/net/sockstat", "UDP: inuse ", 0) +
+                    read_number("/proc/thread-self/net/sockstat6", "UDP6: inuse ", 0);
+    struct rlimit descriptors = {.rlim_cur = RLIM_INFINITY};
+    getrlimit(RLIMIT_NOFILE, &descriptors);
+    return (unsigned)mrc_min(mrc_sub_sat(ports - ports / 8, used) / 100, descriptors.rlim_cur / 12);
 }

@@ -1,5 +1,5 @@
-/* An endpoint's sockets: one that receives for each engine thread, and one that sends for each EV. All peers
- * share them, so their number does not grow with connections. */
+/* An endpoint's sockets: one on its own port for each engine thread, and one for each EV. All peers share
+ * them, so their number does not grow with connections. */
 #ifndef MRC_OS_SOCKETS_H
 #define MRC_OS_SOCKETS_H
 
@@ -9,9 +9,24 @@ struct mrc_sockets {
     int family; /* AF_INET6, for both families, unless the kernel lacks it */
     int listeners[MRC_MAX_THREADS];
     int ev_sockets[MRC_MAX_EVS];
-    int router;                           /* never sends: connecting it asks the routing table */
+
+    /* A VRF delivers only to a socket that is bound to it. */
+    uint32_t vrfs[MRC_MAX_PLANES];
+    int vrf_listeners[MRC_MAX_PLANES][MRC_MAX_THREADS];
+
+    /* For each thread, an epoll set of its share of those two kinds, which seldom receive. */
+    int others[MRC_MAX_THREADS];
     uint32_t receive_buffer, send_buffer; /* as granted */
     bool segments;
+};
+
+/* What an event of `others` carries. */
+union mrc_other_socket {
+    uint64_t packed;
+    struct {
+        int socket;
+        uint16_t ev_port; /* 0 for the endpoint's own port */
+    };
 };
 
 void mrc_sockets_init(struct mrc_sockets *sockets);
@@ -20,10 +35,10 @@ void mrc_sockets_init(struct mrc_sockets *sockets);
 int mrc_sockets_open(struct mrc_sockets *sockets, struct mrc_settings *settings);
 void mrc_sockets_close(struct mrc_sockets *sockets);
 
-/* The source address that the routing table picks for `route->remote`. 0 or an errno. Not thread-safe. */
-int mrc_sockets_find_source(const struct mrc_sockets *sockets, struct mrc_route *route, uint16_t port);
+/* Listens in a VRF too, unless it does already. 0 or an errno. */
+int mrc_sockets_join_vrf(struct mrc_sockets *sockets, const struct mrc_settings *settings, uint32_t vrf);
 
-/* Whether the routing rules lead anywhere from `route->local` to `route->remote`. */
-bool mrc_sockets_has_route(const struct mrc_sockets *sockets, const struct mrc_route *route, uint16_t port);
+/* How many EVs this host and process can spare the ports and descriptors for. */
+unsigned mrc_sockets_affordable(void);
 
 #endif

@@ -61,15 +61,17 @@ static void describe(struct msghdr *message, const struct mrc_transmit *transmit
                      bool segmented) {
     const struct mrc_route *route = &transmit->route;
     int traffic_class = transmit->traffic_class;
+    uint32_t device = mrc_route_is_pinned(route) ? route->device : 0;
     message->msg_controllen = 0;
     if (mrc_address_is_v4(&route->remote)) {
-        struct in_pktinfo source = {.ipi_ifindex = (int)route->device};
+        struct in_pktinfo source = {.ipi_ifindex = (int)device};
         memcpy(&source.ipi_spec_dst, route->local.bytes + 12, 4);
         add_control(message, IPPROTO_IP, IP_PKTINFO, &source, sizeof source);
         add_control(message, IPPROTO_IP, IP_TOS, &traffic_class, sizeof traffic_class);
     } else {
-        struct in6_pktinfo source = {.ipi6_ifindex = route->device};
-        memcpy(&source.ipi6_addr, &route->local, sizeof route->local);
+        struct in6_pktinfo source = {.ipi6_ifindex = device};
+        if (route->pinning != MRC_PINNED_ALONE)
+            memcpy(&source.ipi6_addr, &route->local, sizeof route->local);
         add_control(message, IPPROTO_IPV6, IPV6_PKTINFO, &source, sizeof source);
         add_control(message, IPPROTO_IPV6, IPV6_TCLASS, &traffic_class, sizeof traffic_class);
         uint32_t label = htonl(transmit->flow_label);
@@ -115,7 +117,8 @@ static bool device_segments(const struct mrc_udp_sender *sender, uint32_t device
 
 static enum mrc_send_result classify(int error) {
     switch (error) {
-    case EPERM: /* a firewall or a full conntrack table: loss like any other */
+    case EPERM:
+        return MRC_UNSENT_FILTERED;
     case ECONNREFUSED:
         return MRC_SENT;
     case EAGAIN:
@@ -277,7 +280,7 @@ double mrc_udp_fullness(int socket) {
     return (double)memory[SK_MEMINFO_RMEM_ALLOC] / memory[SK_MEMINFO_RCVBUF];
 }
 
-bool mrc_udp_take_error(int socket, uint8_t *quoted, size_t *size) {
+bool mrc_udp_take_error(int socket, uint8_t *quoted, size_t *size, int *error) {
     _Alignas(struct cmsghdr) uint8_t control[2 * MRC_CONTROL_CAPACITY];
     struct iovec vector = {quoted, *size};
     struct msghdr message = {
@@ -291,12 +294,13 @@ bool mrc_udp_take_error(int socket, uint8_t *quoted, size_t *size) {
         return false;
     }
     for (struct cmsghdr *header = CMSG_FIRSTHDR(&message); header; header = CMSG_NXTHDR(&message, header)) {
-        struct sock_extended_err error;
+        struct sock_extended_err report;
         if (!(header->cmsg_level == IPPROTO_IP && header->cmsg_type == IP_RECVERR) &&
             !(header->cmsg_level == IPPROTO_IPV6 && header->cmsg_type == IPV6_RECVERR))
             continue;
-        memcpy(&error, CMSG_DATA(header), sizeof error);
-        if (error.ee_errno == ECONNREFUSED)
+        memcpy(&report, CMSG_DATA(header), sizeof report);
+        *error = (int)report.ee_errno;
+        if (report.ee_origin != SO_EE_ORIGIN_LOCAL && *error != EMSGSIZE)
             *size = (size_t)got;
     }
     return true;

@@ -22,6 +22,7 @@ union mrc_socket_address {
 enum mrc_send_result {
     MRC_SENT,             /* or lost in a way that only the peer's silence will show */
     MRC_SENT_UNSEGMENTED, /* the device has just been found to refuse GSO */
+    MRC_UNSENT_FILTERED,  /* by a firewall, or for a full conntrack table */
     MRC_UNSENT_BLOCKED,
     MRC_UNSENT_UNREACHABLE,
     MRC_UNSENT_TOO_BIG
@@ -74,8 +75,8 @@ bool mrc_udp_datagram(struct mrc_udp_receiver *receiver, unsigned index, uint64_
 /* How full the socket's receive buffer is, from 0 to 1. */
 double mrc_udp_fullness(int socket);
 
-/* Takes one entry off the error queue; false if it is empty. Sets `size` to that of the quoted payload if it
- * is a "port unreachable", and to 0 otherwise. */
-bool mrc_udp_take_error(int socket, uint8_t *quoted, size_t *size);
+/* Takes one entry off the error queue; false if it is empty. If it came by ICMP, `size` becomes that of the
+ * quoted payload and `error` its errno; otherwise `size` becomes 0. */
+bool mrc_udp_take_error(int socket, uint8_t *quoted, size_t *size, int *error);
 
 #endif

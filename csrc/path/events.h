@@ -18,6 +18,8 @@ enum mrc_event_kind {
     MRC_EVENT_PAYLOAD_REDUCED, /* `detail` is the payload that the plane carries */
     MRC_EVENT_GSO_REFUSED,     /* `detail` is the errno */
     MRC_EVENT_UNREAD_DROPPED,
+    MRC_EVENT_PEER_REFUSED,     /* `detail` is the reason */
+    MRC_EVENT_NOTHING_EXCLUDED, /* `detail` is the entry of `interfaces` */
     MRC_EVENT_KINDS
 };
 

@@ -206,16 +206,18 @@ void mrc_paths_get_stats(const struct mrc_paths *paths, struct mrc_plane_stats *
         planes[index] = mrc_plane_get_stats(&paths->planes[index]);
     for (unsigned ev = 0; path_stats && paths->paths && ev < config->ev_count; ev++) {
         const struct mrc_path *path = &paths->paths[ev];
-        path_stats[ev] = (struct mrc_path_stats){.sent = path->sent,
-                                                 .acknowledged = path->acknowledged,
-                                                 .lost = path->lost,
-                                                 .marked = path->marked,
-                                                 .rtt_ns = path->rtt_ns,
-                                                 .rtt_histogram = path->rtt_histogram,
-                                                 .flow_label = config->evs[ev].flow_label,
-                                                 .source_port = config->evs[ev].source_port,
-                                                 .plane = path->plane,
-                                                 .state = path->state,
-                                                 .spare = ev >= config->paths};
+        bool sprays = path->plane == MRC_NO_PLANE || paths->planes[path->plane].binding->passes.spraying;
+        path_stats[ev] =
+            (struct mrc_path_stats){.sent = path->sent,
+                                    .acknowledged = path->acknowledged,
+                                    .lost = path->lost,
+                                    .marked = path->marked,
+                                    .rtt_ns = path->rtt_ns,
+                                    .rtt_histogram = path->rtt_histogram,
+                                    .flow_label = config->evs[ev].flow_label,
+                                    .source_port = sprays ? config->evs[ev].source_port : config->port,
+                                    .plane = path->plane,
+                                    .state = path->state,
+                                    .spare = ev >= config->paths};
     }
 }

@@ -3,6 +3,7 @@
 #define MRC_PATH_PLANE_H
 
 #include "cc/controllers.h"
+#include "path/binding.h"
 #include "path/rtt.h"
 
 enum {
@@ -35,6 +36,7 @@ struct mrc_packet_list {
 
 struct mrc_plane {
     struct mrc_route route;
+    const struct mrc_binding *binding;
     enum mrc_plane_state state;
     uint16_t payload, max_payload; /* what the path carries, and what the two devices would allow */
     uint64_t in_flight;

@@ -7,11 +7,16 @@ void mrc_qp_begin(const struct mrc_qp *qp, struct mrc_burst *burst, unsigned pla
                   uint8_t traffic_class) {
     MRC_ASSERT(plane < qp->paths.plane_count || plane == MRC_NO_PLANE);
     MRC_ASSERT(ev >= MRC_NO_EV && ev < qp->context->config.ev_count);
-    mrc_transmit_from(&burst->transmit, qp->context, ev);
-    if (plane != MRC_NO_PLANE)
+    const struct mrc_binding *binding = &qp->binding;
+    unsigned turn = 0;
+    if (plane != MRC_NO_PLANE) {
         burst->transmit.route = qp->paths.planes[plane].route;
-    burst->transmit.destination_port = qp->peer_port;
-    burst->transmit.traffic_class = traffic_class;
+        binding = qp->paths.planes[plane].binding;
+        turn = (unsigned)ev / qp->paths.plane_count; /* EVs are dealt to the planes in turn */
+    }
+    mrc_binding_address(binding, qp->context, ev, turn, &burst->transmit);
+    burst->transmit.traffic_class = mrc_binding_class(binding, traffic_class);
+    burst->translated = binding->passes.translated;
     burst->protection = qp->protection;
     burst->connection = qp->id;
     burst->plane = (uint8_t)plane;

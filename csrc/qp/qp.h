@@ -9,7 +9,7 @@ struct mrc_qp {
     struct mrc_context *context;
     const struct mrc_protection *protection;
     uint32_t id, peer_id;
-    uint16_t peer_port;
+    struct mrc_binding binding; /* of the handshake, for what has no plane */
     struct mrc_connection_stats stats;
     struct mrc_paths paths;
 };

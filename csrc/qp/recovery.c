@@ -116,7 +116,8 @@ static uint64_t sample_rtt(struct mrc_qp *qp, struct mrc_plane *plane, struct mr
 static bool echoes(const struct mrc_requester *requester, const struct mrc_sent *sent, uint32_t entropy,
                    bool retransmit) {
     return retransmit == sent->resend &&
-           mrc_entropy_port(entropy) == requester->paths->context->config.evs[sent->ev].source_port;
+           (mrc_entropy_port(entropy) == requester->paths->context->config.evs[sent->ev].source_port ||
+            (entropy && !mrc_binding_shows_ev(requester->paths->planes[sent->plane].binding)));
 }
 
 /* The packet that caused a SACK is the one that its delay and mark describe. */

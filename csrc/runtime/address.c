@@ -2,9 +2,11 @@
 
 #include "os/udp.h"
 #include "runtime/error.h"
+#include "runtime/selection.h"
 #include "runtime/text.h"
 #include "util/address.h"
 
+#include <net/if.h>
 #include <netdb.h>
 #include <stdlib.h>
 
@@ -14,6 +16,7 @@ enum {
 
 struct place {
     char host[NI_MAXHOST];
+    char zone[MRC_INTERFACE_SIZE]; /* what follows the % of a link-local address */
     uint16_t port;
 };
 
@@ -42,6 +45,12 @@ static int read_place(struct mrc_word word, const char *address, struct place *p
     if (!printable || !split(word, &host, &port) || !mrc_word_copy(host, place->host, sizeof place->host))
         return mrc_fail(MRC_E_INVALID, "%s is not an address such as \"host:4971\" or \"[fd00::2]:4971\"",
                         mrc_quote_bytes(word.text, word.size).text);
+    char *zone = strchr(place->host, ':') ? strchr(place->host, '%') : NULL;
+    if (!mrc_word_copy(mrc_word_of(zone ? zone + 1 : ""), place->zone, sizeof place->zone))
+        return mrc_fail(MRC_E_INVALID, "the zone of %s is too long for an interface",
+                        mrc_quote(address).text);
+    if (zone)
+        *zone = 0;
     if (!host.size)
         return mrc_fail(MRC_E_INVALID, "the address %s names no host", mrc_quote(address).text);
     if (port == 0 || port > UINT16_MAX)
@@ -81,59 +90,77 @@ int mrc_check_address(const char *address) {
     return has_name ? MRC_PENDING : MRC_OK;
 }
 
-static void add(struct mrc_targets *targets, const struct mrc_address *address, uint16_t port) {
-    if (targets->count < MRC_MAX_TARGETS) {
-        targets->addresses[targets->count] = *address;
-        targets->ports[targets->count++] = port;
-    }
+static void add(struct mrc_dial_plan *plan, struct mrc_address address, uint32_t zone, uint16_t port) {
+    /* Linux takes the unspecified address to mean this host. */
+    if (mrc_address_is_zero(&address))
+        address.bytes[15] = 1;
+    else if (mrc_address_is_v4(&address) && mrc_get32(address.bytes + 12) == 0)
+        mrc_put32(address.bytes + 12, INADDR_LOOPBACK);
+    struct mrc_target target = {
+        .route = {.remote = address, .device = mrc_address_is_link_local(&address) ? zone : 0}, .port = port};
+    for (size_t index = 0; index < plan->count; index++)
+        if (memcmp(&plan->targets[index].route, &target.route, sizeof target.route) == 0 &&
+            plan->targets[index].port == port)
+            return;
+    if (mrc_address_is_usable(&address) && plan->count < sizeof plan->targets / sizeof *plan->targets)
+        plan->targets[plan->count++] = target;
 }
 
-static int compare(const void *a, const void *b) {
+static int compare(const void *first, const void *second) {
+    const struct mrc_address *a = &((const struct mrc_target *)first)->route.remote;
+    const struct mrc_address *b = &((const struct mrc_target *)second)->route.remote;
     int families = mrc_address_is_v4(b) - mrc_address_is_v4(a);
-    return families ? families : memcmp(a, b, sizeof(struct mrc_address));
+    return families ? families : memcmp(a, b, sizeof *a);
 }
 
-static int look_up(struct mrc_targets *targets, const struct place *place) {
+static int look_up(struct mrc_dial_plan *plan, const struct place *place) {
     struct addrinfo *found;
     struct mrc_address address;
-    size_t first = targets->count;
+    size_t first = plan->count;
     int error = getaddrinfo(place->host, NULL, &(struct addrinfo){.ai_socktype = SOCK_DGRAM}, &found);
     if (error)
         return mrc_fail(MRC_E_CONNECT, "cannot resolve %s: %s", mrc_quote(place->host).text,
                         gai_strerror(error));
     for (const struct addrinfo *each = found; each; each = each->ai_next)
         if (mrc_socket_address_get(each->ai_addr, &address, NULL))
-            add(targets, &address, place->port);
+            add(plan, address,
+                each->ai_family == AF_INET6 ? ((const struct sockaddr_in6 *)each->ai_addr)->sin6_scope_id : 0,
+                place->port);
     freeaddrinfo(found);
-    qsort(targets->addresses + first, targets->count - first, sizeof address, compare);
+    qsort(plan->targets + first, plan->count - first, sizeof *plan->targets, compare);
     return MRC_OK;
 }
 
-int mrc_targets_resolve(struct mrc_targets *targets, const char *address) {
+/* An instance tells the right peer from its namesakes on other links, so then every link can be tried. */
+static int add_numbers(struct mrc_dial_plan *plan, const struct place *place, struct mrc_address numbers) {
+    uint64_t zone = place->zone[0] ? if_nametoindex(place->zone) : 0;
+    if (place->zone[0] && !zone && (!mrc_parse_count(mrc_word_of(place->zone), &zone) || zone > INT32_MAX))
+        return mrc_fail_no_interface(place->zone);
+    if (mrc_address_is_link_local(&numbers) && !zone && !plan->instance)
+        return mrc_fail(MRC_E_INVALID, "the link-local address %s needs its interface, as in [%s%%eth0]:%u",
+                        place->host, place->host, place->port);
+    add(plan, numbers, (uint32_t)zone, place->port);
+    return MRC_OK;
+}
+
+int mrc_targets_resolve(struct mrc_dial_plan *plan, char *written, const char *address) {
     struct mrc_word places;
     struct mrc_address numbers;
     struct place place;
-    *targets = (struct mrc_targets){0};
-    if (mrc_check_address(address) < MRC_OK || read_instance(address, &places, &targets->instance) != MRC_OK)
+    int status = MRC_OK;
+    *plan = (struct mrc_dial_plan){0};
+    written[0] = 0;
+    if (mrc_check_address(address) < MRC_OK || read_instance(address, &places, &plan->instance) != MRC_OK)
         return MRC_E_INVALID;
     for (struct mrc_word word;
-         mrc_word_next(&places, &word) && read_place(word, address, &place) == MRC_OK;) {
-        mrc_append(targets->written, sizeof targets->written,
-                   strchr(place.host, ':') ? "%s[%s]:%u" : "%s%s:%u", targets->written[0] ? ", " : "",
-                   place.host, place.port);
-        if (mrc_parse_ip(mrc_word_of(place.host), &numbers))
-            add(targets, &numbers, place.port);
-        else if (look_up(targets, &place) != MRC_OK)
-            return MRC_E_CONNECT;
+         status == MRC_OK && mrc_word_next(&places, &word) && read_place(word, address, &place) == MRC_OK;) {
+        mrc_append(written, MRC_ADDRESS_SIZE, strchr(place.host, ':') ? "%s[%s%s%s]:%u" : "%s%s%s%s:%u",
+                   written[0] ? ", " : "", place.host, place.zone[0] ? "%" : "", place.zone, place.port);
+        status = mrc_parse_ip(mrc_word_of(place.host), &numbers) ? add_numbers(plan, &place, numbers)
+                                                                 : look_up(plan, &place);
     }
-    size_t all = targets->count;
-    targets->count = 0;
-    for (size_t index = 0; index < all; index++)
-        if (mrc_address_is_usable(&targets->addresses[index]))
-            add(targets, &targets->addresses[index], targets->ports[index]);
-    if (targets->count)
-        return MRC_OK;
-    return mrc_fail(MRC_E_CONNECT,
-                    "cannot connect to %s: it is an unspecified, multicast or IPv6 link-local address",
-                    mrc_format_ip(targets->addresses).text);
+    if (status != MRC_OK || plan->count)
+        return status;
+    return mrc_fail(MRC_E_CONNECT, "cannot connect to %s: it is a multicast or reserved address%s", written,
+                    written[0] == '[' && !strchr(address, '[') ? "; with a port, write [address]:port" : "");
 }

@@ -8,12 +8,13 @@
 #include <sys/un.h>
 
 enum {
-    RETRY_MILLISECONDS = 50, /* for a route, or for a descriptor */
+    RETRY_MILLISECONDS = 50, /* for a descriptor */
     LOG_MILLISECONDS = 1000, /* the lines for debugging raise no signal */
-    OWN_DESCRIPTORS = 3
+    OWN_DESCRIPTORS = 4
 };
 
 static const uint64_t ACCEPT_BACKOFF = 500 * MRC_MILLISECOND;
+static const uint64_t BLIND_SCAN = MRC_SECOND; /* the interval, where nothing tells of changes */
 
 void mrc_admin_init(struct mrc_admin *admin) {
     admin->listener = admin->wake = -1;
@@ -125,17 +126,40 @@ static void print_log(struct mrc_endpoint *endpoint) {
             fprintf(stderr, "mrc: %s\n", line);
 }
 
+/* However busy the host's links are, following them takes a twentieth of a core at most. */
+static void follow_links(struct mrc_endpoint *endpoint) {
+    uint64_t began = mrc_clock(CLOCK_THREAD_CPUTIME_ID);
+    mrc_links_drain(endpoint->watcher);
+    endpoint->admin.scan_failed = mrc_endpoint_scan_links(endpoint);
+    uint64_t rest = 20 * (mrc_clock(CLOCK_THREAD_CPUTIME_ID) - began);
+    bool blind = endpoint->watcher < 0 || endpoint->admin.scan_failed;
+    endpoint->admin.scan_after = mrc_now() + (blind ? mrc_max(rest, BLIND_SCAN) : rest);
+}
+
+static int poll_timeout(const struct mrc_admin *admin, uint64_t now) {
+    uint64_t wait = admin->log_level ? LOG_MILLISECONDS : UINT64_MAX;
+    if (now < admin->accept_after)
+        wait = RETRY_MILLISECONDS;
+    if (now < admin->scan_after)
+        wait = mrc_min(wait, (admin->scan_after - now) / MRC_MILLISECOND + 1);
+    return wait == UINT64_MAX ? -1 : (int)mrc_min(wait, INT32_MAX);
+}
+
 static void *run(void *argument) {
     struct mrc_endpoint *endpoint = argument;
     struct mrc_admin *admin = &endpoint->admin;
     while (!admin->stopping) {
-        bool accepts = mrc_now() >= admin->accept_after, retries = mrc_dials_retry(endpoint) || !accepts;
+        uint64_t now = mrc_now();
+        if (now >= admin->scan_after && (endpoint->watcher < 0 || admin->scan_failed))
+            follow_links(endpoint);
+        bool accepts = now >= admin->accept_after;
         /* poll refuses a list that is longer than the limit on descriptors, so only live clients are on it.
          */
         struct pollfd watched[OWN_DESCRIPTORS + MRC_MAX_CLIENTS] = {
             {admin->wake, POLLIN, 0},
             {accepts ? admin->listener : -1, POLLIN, 0},
-            {admin->log_level ? endpoint->log_signal : -1, POLLIN, 0}};
+            {admin->log_level ? endpoint->log_signal : -1, POLLIN, 0},
+            {now >= admin->scan_after ? endpoint->watcher : -1, POLLIN, 0}};
         struct mrc_admin_client *clients[OWN_DESCRIPTORS + MRC_MAX_CLIENTS];
         nfds_t count = OWN_DESCRIPTORS;
         for (struct mrc_admin_client *client = admin->clients; client < admin->clients + MRC_MAX_CLIENTS;
@@ -144,10 +168,12 @@ static void *run(void *argument) {
                 clients[count] = client;
                 watched[count++] = (struct pollfd){client->socket, has_work(client) ? POLLOUT : POLLIN, 0};
             }
-        if (poll(watched, count, retries ? RETRY_MILLISECONDS : admin->log_level ? LOG_MILLISECONDS : -1) < 0)
+        if (poll(watched, count, poll_timeout(admin, now)) < 0)
             poll(NULL, 0, RETRY_MILLISECONDS);
         if (watched[0].revents)
             mrc_signal_reset(admin->wake);
+        if (watched[3].revents)
+            follow_links(endpoint);
         if (admin->log_level)
             print_log(endpoint);
         for (nfds_t index = OWN_DESCRIPTORS; index < count; index++)

@@ -1,6 +1,6 @@
-/* An endpoint's service thread, which does what no transfer depends on. Chiefly it serves the control socket
- * of `mrc top` and `mrc ctl`: a Unix socket in the abstract namespace, which leaves no file behind and is
- * seen only from the endpoint's own network namespace. */
+/* An endpoint's service thread, which does what no transfer depends on. It follows the links, and serves the
+ * control socket of `mrc top` and `mrc ctl`: a Unix socket in the abstract namespace, which leaves no file
+ * behind and is seen only from the endpoint's own network namespace. */
 #ifndef MRC_RUNTIME_ADMIN_H
 #define MRC_RUNTIME_ADMIN_H
 
@@ -24,10 +24,11 @@ struct mrc_admin_client {
 struct mrc_admin {
     int listener, wake;
     pthread_t thread;
-    bool has_thread;
+    bool has_thread, scan_failed;
     atomic_bool stopping;
     uint8_t log_level; /* 0 if the application takes the log's lines itself */
     uint64_t accept_after;
+    uint64_t scan_after; /* the links are left alone until then */
     struct mrc_admin_client clients[MRC_MAX_CLIENTS];
 };
 

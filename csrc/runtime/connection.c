@@ -1,7 +1,6 @@
 /* Dialling, accepting and letting go. */
 #include "runtime/connection.h"
 
-#include "os/route.h"
 #include "runtime/request.h"
 #include "runtime/text.h"
 #include "util/address.h"
@@ -10,6 +9,7 @@
 #include <stdlib.h>
 
 static const uint64_t SHORTEST_DIAL = MRC_MILLISECOND;
+static const uint64_t RESOLVE_RETRY = 250 * MRC_MILLISECOND;
 static const uint64_t ACCEPT_SLICE = 50 * MRC_MILLISECOND; /* closing an endpoint does not wake a poll */
 
 struct mrc_connection_info mrc_conn_describe(const struct mrc_conn *conn) {
@@ -26,78 +26,69 @@ static void adopt(struct mrc_connection *connection, struct mrc_worker *worker) 
     worker->endpoint->references++;
 }
 
+static bool is_own(const struct mrc_interfaces *interfaces, const struct mrc_address *address) {
+    bool own = false;
+    for (const struct mrc_nic *nic = interfaces->nics; nic < interfaces->nics + MRC_MAX_NICS; nic++)
+        own |= nic->device && !nic->gone && mrc_address_equal(&nic->address, address);
+    return own && !mrc_address_is_loopback(address) && !mrc_address_is_link_local(address);
+}
+
 /* Drops what both hosts have, such as a container bridge's address, unless the peer is on this host. */
-static void drop_own_addresses(struct mrc_targets *targets, const struct mrc_interfaces *interfaces) {
+static void drop_own_addresses(struct mrc_dial_plan *plan, const struct mrc_interfaces *interfaces) {
     size_t kept = 0;
-    for (size_t index = 0; index < targets->count; index++) {
-        bool own = false;
-        for (const struct mrc_nic *nic = interfaces->nics; nic < interfaces->nics + MRC_MAX_NICS; nic++)
-            own |= nic->device && mrc_address_equal(&nic->address, &targets->addresses[index]);
-        if (own && !mrc_address_is_loopback(&targets->addresses[index]))
-            continue;
-        targets->addresses[kept] = targets->addresses[index];
-        targets->ports[kept++] = targets->ports[index];
-    }
-    targets->count = kept ? kept : targets->count;
+    for (size_t index = 0; index < plan->count; index++)
+        if (!is_own(interfaces, &plan->targets[index].route.remote))
+            plan->targets[kept++] = plan->targets[index];
+    plan->count = kept ? kept : plan->count;
 }
 
-/* The caller holds the endpoint's lock. */
-static struct mrc_routes find_routes(const struct mrc_endpoint *endpoint, struct mrc_dial *dial) {
-    struct mrc_host host = {&endpoint->interfaces, &endpoint->sockets, endpoint->settings.config.restricted};
-    struct mrc_routes found = {0};
-    drop_own_addresses(&dial->targets, &endpoint->interfaces);
-    mrc_routes_find(&found, &host, dial->targets.addresses, dial->targets.ports, dial->targets.count);
-    dial->route_error = found.count ? 0 : found.error;
-    return found;
-}
-
-bool mrc_dials_retry(struct mrc_endpoint *endpoint) {
-    pthread_mutex_lock(&endpoint->lock);
-    MRC_EACH(link, &endpoint->unrouted) {
-        struct mrc_dial *dial = MRC_CONTAINER(link, struct mrc_dial, unrouted);
-        struct mrc_connection *connection = dial->connection;
-        struct mrc_routes found = {0};
-        mrc_worker_enter(connection->worker);
-        bool ended = mrc_conn_describe(connection->conn).close_reason;
-        if (!ended)
-            found = find_routes(endpoint, dial);
-        mrc_conn_set_routes(connection->conn, found.routes, found.ports, found.count);
-        mrc_worker_leave(connection->worker);
-        if (ended || found.count)
-            mrc_unlink(link);
-    }
-    bool waiting = !mrc_list_empty(&endpoint->unrouted);
-    pthread_mutex_unlock(&endpoint->lock);
-    return waiting;
-}
-
-static int dial_out(struct mrc_endpoint *endpoint, struct mrc_connection *connection, int64_t timeout_ns,
-                    struct mrc_request *request) {
-    struct mrc_dial *dial = connection->dial;
+static int dial_out(struct mrc_endpoint *endpoint, struct mrc_connection *connection,
+                    struct mrc_dial_plan *plan, uint64_t deadline, struct mrc_request *request) {
     struct mrc_worker *worker = endpoint->workers[endpoint->next_worker++ % endpoint->worker_count];
     int status = MRC_E_CLOSED;
     pthread_mutex_lock(&endpoint->lock);
-    struct mrc_routes found = endpoint->closed ? (struct mrc_routes){0} : find_routes(endpoint, dial);
+    drop_own_addresses(plan, &endpoint->interfaces);
     mrc_worker_enter(worker);
-    uint64_t left =
-        mrc_max(mrc_sub_sat(mrc_deadline(dial->started_at, timeout_ns), worker->now), SHORTEST_DIAL);
+    plan->timeout_ns = mrc_max(mrc_sub_sat(deadline, worker->now), SHORTEST_DIAL);
     if (!endpoint->closed && !endpoint->shutting_down)
-        status = mrc_engine_connect(worker->engine, found.routes, found.ports, found.count,
-                                    dial->targets.instance, left, &connection->conn);
+        status = mrc_engine_connect(worker->engine, plan, &connection->conn);
     if (status == MRC_OK) {
         adopt(connection, worker);
         MRC_ASSERT(mrc_request_post(request, connection) == MRC_OK);
-    }
-    if (status == MRC_OK && !found.count) {
-        mrc_link_before(&endpoint->unrouted, &dial->unrouted);
-        mrc_admin_wake(&endpoint->admin);
     }
     mrc_worker_leave(worker);
     pthread_mutex_unlock(&endpoint->lock);
     if (status == MRC_E_LIMIT)
         return mrc_fail(MRC_E_CONNECT, "cannot connect to %s: an engine thread holds at most %d connections",
-                        dial->targets.written, MRC_MAX_CONNECTIONS);
+                        connection->dial->written, MRC_MAX_CONNECTIONS);
     return status == MRC_OK ? status : mrc_fail_to(status, "connect");
+}
+
+static int connect_to(mrc_endpoint *endpoint, const char *address, int64_t timeout_ns, bool retries,
+                      mrc_connection **connection, struct mrc_outlet outlet) {
+    struct mrc_connection *made = calloc(1, sizeof *made + sizeof *made->dial);
+    if (!made)
+        return mrc_fail_to(MRC_E_MEMORY, "connect");
+    made->dial = (struct mrc_dial *)(made + 1);
+    made->dial->started_at = mrc_now();
+    uint64_t deadline = mrc_deadline(made->dial->started_at, timeout_ns);
+    struct mrc_request *request = NULL;
+    struct mrc_dial_plan plan;
+    int status;
+    while ((status = mrc_targets_resolve(&plan, made->dial->written, address)) == MRC_E_CONNECT && retries &&
+           mrc_now() + RESOLVE_RETRY < deadline && !endpoint->shutting_down)
+        poll(NULL, 0, (int)(RESOLVE_RETRY / MRC_MILLISECOND));
+    plan.retries = retries;
+    made->peer_instance = plan.instance;
+    if (status == MRC_OK)
+        status = mrc_request_create(endpoint, MRC_CONNECT, 0, outlet, &request);
+    if (status == MRC_OK && (status = dial_out(endpoint, made, &plan, deadline, request)) != MRC_OK)
+        mrc_request_discard(request);
+    if (status == MRC_OK)
+        *connection = made;
+    else
+        free(made);
+    return status;
 }
 
 int mrc_connect(mrc_endpoint *endpoint, const char *address, int64_t timeout_ns, mrc_connection **connection,
@@ -106,25 +97,17 @@ int mrc_connect(mrc_endpoint *endpoint, const char *address, int64_t timeout_ns,
     *connection = NULL;
     MRC_REQUIRE_ENDPOINT(endpoint, "connect");
     MRC_REQUIRE(address);
-    struct mrc_connection *made = calloc(1, sizeof *made + sizeof *made->dial);
-    if (!made)
-        return mrc_fail_to(MRC_E_MEMORY, "connect");
-    made->dial = (struct mrc_dial *)(made + 1);
-    made->dial->connection = made;
-    made->dial->started_at = mrc_now();
-    struct mrc_request *request = NULL;
-    int status = mrc_targets_resolve(&made->dial->targets, address);
-    made->peer_instance = made->dial->targets.instance;
-    if (status == MRC_OK)
-        status =
-            mrc_request_create(endpoint, MRC_CONNECT, 0, (struct mrc_outlet){cq, user, result}, &request);
-    if (status == MRC_OK && (status = dial_out(endpoint, made, timeout_ns, request)) != MRC_OK)
-        mrc_request_discard(request);
-    if (status == MRC_OK)
-        *connection = made;
-    else
-        free(made);
-    return status;
+    return connect_to(endpoint, address, timeout_ns, false, connection,
+                      (struct mrc_outlet){cq, user, result});
+}
+
+int mrc_connect_retrying(mrc_endpoint *endpoint, const char *address, int64_t timeout_ns,
+                         mrc_connection **connection, mrc_cq *cq, uint64_t user, struct mrc_result *result) {
+    MRC_REQUIRE(connection);
+    *connection = NULL;
+    MRC_REQUIRE_ENDPOINT(endpoint, "connect");
+    MRC_REQUIRE(address);
+    return connect_to(endpoint, address, timeout_ns, true, connection, (struct mrc_outlet){cq, user, result});
 }
 
 static int take_from_backlog(struct mrc_endpoint *endpoint, struct mrc_connection *connection, int *signal) {
@@ -184,11 +167,6 @@ void mrc_connection_release(mrc_connection *connection) {
         return;
     struct mrc_worker *worker = connection->worker;
     struct mrc_endpoint *endpoint = worker->endpoint;
-    if (connection->dial) {
-        pthread_mutex_lock(&endpoint->lock);
-        mrc_unlink(&connection->dial->unrouted);
-        pthread_mutex_unlock(&endpoint->lock);
-    }
     mrc_worker_enter(worker);
     mrc_requests_detach(connection);
     mrc_conn_release(connection->conn);

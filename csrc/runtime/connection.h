@@ -6,11 +6,8 @@
 #include "runtime/worker.h"
 
 struct mrc_dial {
-    struct mrc_targets targets;
-    struct mrc_list unrouted;
-    struct mrc_connection *connection;
+    char written[MRC_ADDRESS_SIZE]; /* the hosts and ports, for messages */
     uint64_t started_at;
-    atomic_int route_error; /* why no address has a route; 0 once one has */
 };
 
 struct mrc_connection {
@@ -23,10 +20,6 @@ struct mrc_connection {
     struct mrc_list revocable; /* requests that are not yet collected */
     uint64_t peer_instance;    /* 0 until it is known */
 };
-
-/* Looks again for the routes of dials that had none, as while a host's network is coming up. Returns whether
- * any still waits. */
-bool mrc_dials_retry(struct mrc_endpoint *endpoint);
 
 /* The caller holds the worker's lock. */
 struct mrc_connection_info mrc_conn_describe(const struct mrc_conn *conn);

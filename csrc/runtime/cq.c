@@ -125,8 +125,9 @@ bool mrc_cq_is_idle(mrc_cq *cq) {
 static int create_readable(mrc_cq *cq, const struct mrc_worker *worker) {
     int readable = epoll_create1(EPOLL_CLOEXEC);
     int error = readable < 0 ? errno : mrc_epoll_add(readable, cq->signal, EPOLLIN);
-    if (!error && cq->endpoint->worker_count == 1 && !worker->closed)
-        error = mrc_epoll_add(readable, worker->socket, EPOLLIN);
+    if (!error && cq->endpoint->worker_count == 1 && !worker->closed &&
+        !(error = mrc_epoll_add(readable, worker->socket, EPOLLIN)))
+        error = mrc_epoll_add(readable, worker->others, EPOLLIN);
     if (error)
         mrc_close_descriptor(&readable);
     cq->readable = readable;

@@ -3,7 +3,9 @@
 
 #include "os/crypto.h"
 #include "runtime/explain.h"
+#include "runtime/key_file.h"
 #include "runtime/options.h"
+#include "runtime/selection.h"
 #include "runtime/text.h"
 #include "runtime/turn.h"
 #include "util/address.h"
@@ -26,9 +28,9 @@ static struct mrc_list endpoints = {&endpoints, &endpoints};
 
 static void close_descriptors(struct mrc_endpoint *endpoint) {
     mrc_sockets_close(&endpoint->sockets);
+    mrc_router_close(&endpoint->router);
     mrc_admin_close(&endpoint->admin);
-    int *descriptors[] = {&endpoint->backlog_signal, &endpoint->log_signal, &endpoint->link_events,
-                          &endpoint->watcher};
+    int *descriptors[] = {&endpoint->backlog_signal, &endpoint->log_signal, &endpoint->watcher};
     for (size_t index = 0; index < sizeof descriptors / sizeof *descriptors; index++)
         mrc_close_descriptor(descriptors[index]);
     for (unsigned index = 0; index < endpoint->worker_count; index++) {
@@ -100,7 +102,8 @@ static int open_descriptors(struct mrc_endpoint *endpoint) {
     if ((endpoint->backlog_signal = mrc_signal_create()) < 0 ||
         (endpoint->log_signal = mrc_signal_create()) < 0)
         return errno;
-    if ((error = mrc_endpoint_watch_links(endpoint)) ||
+    endpoint->watcher = mrc_links_watch();
+    if ((error = mrc_router_open(&endpoint->router, endpoint->sockets.family)) ||
         (error = mrc_admin_open(&endpoint->admin, settings->config.port)))
         return error;
     settings->failed = "create an engine";
@@ -127,24 +130,25 @@ static int fail_to_open(const struct mrc_settings *settings, int error) {
 }
 
 /* A name may lack an address for now, as when its link is down, but something has to be usable. */
-static int check_interfaces(const struct mrc_endpoint *endpoint) {
-    const struct mrc_settings *settings = &endpoint->settings;
-    const struct mrc_nic *nics = endpoint->interfaces.nics;
-    for (unsigned index = 0; index < settings->address_count; index++) {
-        unsigned slot = 0;
-        while (slot < MRC_MAX_NICS &&
-               !(nics[slot].device && mrc_address_equal(&nics[slot].address, &settings->addresses[index])))
-            slot++;
-        if (slot == MRC_MAX_NICS)
-            return mrc_fail(MRC_E_INVALID, "no interface of this host has the address %s",
-                            mrc_format_ip(&settings->addresses[index]).text);
+static int check_interfaces(struct mrc_endpoint *endpoint) {
+    const struct mrc_selection *selection = &endpoint->settings.selection;
+    char entries[MRC_ADDRESS_SIZE] = "";
+    for (size_t index = 0; index < selection->count; index++) {
+        const struct mrc_selector *entry = &selection->entries[index];
+        mrc_append(entries, sizeof entries, "%s%s%s", index ? "," : "",
+                   entry->excludes && !(index && selection->entries[0].excludes) ? "^" : "", entry->text);
+        if (mrc_selector_is_suspect(entry)) {
+            mrc_worker_enter(endpoint->workers[0]);
+            mrc_engine_log(
+                endpoint->workers[0]->engine,
+                (struct mrc_log_entry){.kind = MRC_EVENT_NOTHING_EXCLUDED, .detail = (uint16_t)index});
+            mrc_worker_leave(endpoint->workers[0]);
+        }
     }
-    if (!settings->config.restricted || nics[0].device)
+    if (!selection->count || endpoint->interfaces.nics[0].device)
         return MRC_OK;
-    char names[MRC_MAX_NICS * (MRC_INTERFACE_SIZE + 2)] = "";
-    for (unsigned index = 0; index < settings->device_count; index++)
-        mrc_append(names, sizeof names, "%s%s", index ? ", " : "", settings->device_names[index]);
-    return mrc_fail(MRC_E_INVALID, "none of the interfaces %s has an IP address", names);
+    return mrc_fail(MRC_E_INVALID, "none of the interfaces that %s selects has an IP address",
+                    mrc_quote(entries).text);
 }
 
 static int start(struct mrc_endpoint *endpoint, const struct mrc_choices *choices) {
@@ -165,22 +169,42 @@ static int start(struct mrc_endpoint *endpoint, const struct mrc_choices *choice
     return status;
 }
 
-static struct mrc_endpoint *allocate(const mrc_options *options, const struct mrc_choices *choices) {
-    size_t secret_size = options ? options->secret_size : 0;
-    struct mrc_endpoint *endpoint = calloc(1, sizeof *endpoint + secret_size);
+/* A public endpoint needs no key, but uses one that it has for closed peers. */
+static int secure(struct mrc_endpoint *endpoint, const mrc_options *options) {
+    const struct mrc_choices *choices = &options->choices;
+    struct mrc_secret_text saved;
+    bool has_key = options->secret || !choices->is_public || mrc_key_file_exists();
+    int status = has_key || choices->encrypts ? mrc_secret_need_crypto() : MRC_OK;
+    if (status == MRC_OK && options->secret)
+        status = mrc_secret_derive(options->secret, options->secret_size, endpoint->key);
+    else if (status == MRC_OK && has_key && (status = mrc_key_file_load(&saved)) == MRC_OK)
+        status = mrc_secret_derive(saved.text, strlen(saved.text), endpoint->key);
+    mrc_wipe(&saved, sizeof saved);
+    if (status != MRC_OK && choices->is_public && !options->secret) {
+        has_key = false;
+        status = choices->encrypts ? mrc_secret_need_crypto() : MRC_OK;
+    }
+    endpoint->security = (struct mrc_security){.crypto = has_key || choices->encrypts ? &mrc_libcrypto : NULL,
+                                               .key = has_key ? endpoint->key : NULL,
+                                               .closed = !choices->is_public,
+                                               .encrypts = choices->encrypts,
+                                               .has_aegis = choices->allows_aegis && mrc_aegis_available()};
+    return status;
+}
+
+static struct mrc_endpoint *allocate(const struct mrc_choices *choices) {
+    struct mrc_endpoint *endpoint = calloc(1, sizeof *endpoint);
     if (!endpoint)
         return NULL;
     endpoint->kind = MRC_IS_ENDPOINT;
     endpoint->settings = choices->settings;
-    endpoint->secret = secret_size ? memcpy(endpoint + 1, options->secret, secret_size) : NULL;
-    endpoint->secret_size = secret_size;
     endpoint->interruptible = choices->interruptible;
     endpoint->has_spare_cpu = sysconf(_SC_NPROCESSORS_ONLN) > 1;
-    endpoint->backlog_signal = endpoint->log_signal = endpoint->link_events = endpoint->watcher = -1;
+    endpoint->backlog_signal = endpoint->log_signal = endpoint->watcher = -1;
     endpoint->references = 1;
     mrc_sockets_init(&endpoint->sockets);
     mrc_admin_init(&endpoint->admin);
-    mrc_list_init(&endpoint->unrouted);
+    mrc_router_init(&endpoint->router);
     pthread_mutex_init(&endpoint->lock, NULL);
     pthread_mutex_init(&endpoint->closing, NULL);
     pthread_mutex_init(&endpoint->forwarding, NULL);
@@ -207,32 +231,40 @@ static void stop(struct mrc_endpoint *endpoint) {
     pthread_mutex_unlock(&endpoint->closing);
 }
 
-int mrc_endpoint_open(const mrc_options *options, mrc_endpoint **endpoint) {
-    MRC_REQUIRE(endpoint);
-    *endpoint = NULL;
-    if (options)
-        MRC_REQUIRE_HANDLE(options, MRC_IS_OPTIONS);
+static int open_with(const mrc_options *options, mrc_endpoint **endpoint) {
     struct mrc_choices choices;
     int status = mrc_options_resolve(options, &choices);
     if (status != MRC_OK)
         return status;
-    const char *missing = options && options->secret ? mrc_crypto_load() : NULL;
-    if (missing)
-        return mrc_fail(MRC_E_CRYPTO,
-                        "a secret needs OpenSSL's libcrypto, which cannot be loaded (%s); install the "
-                        "package libssl3 (Debian, Ubuntu) or openssl-libs (Fedora, RHEL)",
-                        missing);
-    struct mrc_endpoint *opened = allocate(options, &choices);
+    struct mrc_endpoint *opened = allocate(&choices);
     if (!opened)
         return mrc_fail_to(MRC_E_MEMORY, "allocate the endpoint");
+    status = secure(opened, options);
     pthread_once(&handlers_once, install_handlers);
-    if ((status = start(opened, &choices)) == MRC_OK) {
+    if (status == MRC_OK && (status = start(opened, &choices)) == MRC_OK) {
         *endpoint = opened;
         return MRC_OK;
     }
     int error = errno;
     stop(opened);
     mrc_endpoint_unreference(opened);
+    errno = error;
+    return status;
+}
+
+int mrc_endpoint_open(const mrc_options *options, mrc_endpoint **endpoint) {
+    MRC_REQUIRE(endpoint);
+    *endpoint = NULL;
+    if (options)
+        MRC_REQUIRE_HANDLE(options, MRC_IS_OPTIONS);
+    mrc_options *complete = NULL;
+    int status = mrc_options_copy(options, &complete);
+    if (status == MRC_OK && complete->choices.reads_environment)
+        status = mrc_options_read_environment(complete, NULL);
+    if (status == MRC_OK)
+        status = open_with(complete, endpoint);
+    int error = errno;
+    mrc_options_release(complete);
     errno = error;
     return status;
 }
@@ -251,7 +283,7 @@ static bool close_connections(struct mrc_endpoint *endpoint, uint64_t linger_ns,
         mrc_worker_awaited(worker);
     }
     MRC_EACH_WORKER(worker, endpoint)
-    quiet = quiet && mrc_worker_wait(worker, &(struct mrc_goal){.is_reached = is_quiet}, deadline);
+        quiet = quiet && mrc_worker_wait(worker, &(struct mrc_goal){.is_reached = is_quiet}, deadline);
     return quiet;
 }
 
@@ -265,7 +297,7 @@ static int finish_closing(struct mrc_endpoint *endpoint) {
     struct mrc_losses losses = {0};
     stop(endpoint);
     MRC_EACH_WORKER(worker, endpoint)
-    mrc_engine_take_losses(worker->engine, &losses);
+        mrc_engine_take_losses(worker->engine, &losses);
     return mrc_explain_losses(endpoint, &losses);
 }
 
@@ -292,7 +324,7 @@ void mrc_endpoint_reset_signal(struct mrc_endpoint *endpoint, const int *signal)
 void mrc_endpoint_unreference(struct mrc_endpoint *endpoint) {
     if (--endpoint->references)
         return;
-    MRC_ASSERT(endpoint->closed && mrc_list_empty(&endpoint->unrouted));
+    MRC_ASSERT(endpoint->closed);
     lock_endpoints();
     mrc_unlink(&endpoint->member);
     unlock_endpoints();
@@ -303,7 +335,8 @@ void mrc_endpoint_unreference(struct mrc_endpoint *endpoint) {
     pthread_mutex_destroy(&endpoint->forwarding);
     pthread_mutex_destroy(&endpoint->events.lock);
     mrc_aliases_free(&endpoint->aliases);
-    explicit_bzero(endpoint + 1, endpoint->secret_size);
+    pthread_mutex_destroy(&endpoint->router.lock);
+    mrc_wipe(endpoint->key, sizeof endpoint->key);
     free(endpoint);
 }
 

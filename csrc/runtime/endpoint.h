@@ -3,7 +3,9 @@
 #ifndef MRC_RUNTIME_ENDPOINT_H
 #define MRC_RUNTIME_ENDPOINT_H
 
+#include "engine/engine.h"
 #include "os/interfaces.h"
+#include "os/route.h"
 #include "os/sockets.h"
 #include "runtime/admin.h"
 #include "runtime/aliases.h"
@@ -20,19 +22,18 @@ struct mrc_endpoint {
     struct mrc_list member; /* among the endpoints of this process */
     struct mrc_settings settings;
     struct mrc_sockets sockets;
-    uint8_t *secret;
-    size_t secret_size;
+    struct mrc_router router;
+    struct mrc_security security;
+    uint8_t key[MRC_SECRET_SIZE];
     int backlog_signal, log_signal;
-    int link_events; /* an epoll set of `watcher` and the EV sockets' errors */
-    int watcher;     /* netlink */
+    int watcher; /* of the links, or -1 */
     atomic_uint references, next_worker;
     atomic_bool shutting_down;
     bool forked, has_spare_cpu, interruptible;
 
-    pthread_mutex_t lock; /* guards this group and the router socket */
+    pthread_mutex_t lock; /* guards this group */
     struct mrc_interfaces interfaces;
     struct mrc_aliases aliases;
-    struct mrc_list unrouted; /* dials that wait for a route */
     bool denied[MRC_MAX_EVS];
     uint32_t drained[MRC_MAX_NICS]; /* the device in each slot that is */
     bool closed;
@@ -45,12 +46,8 @@ struct mrc_endpoint {
     struct mrc_worker *workers[MRC_MAX_THREADS];
 };
 
-/* Applies link changes and ICMP errors to every worker. The first worker's thread calls it, holding no lock.
- */
-void mrc_endpoint_read_link_events(struct mrc_endpoint *endpoint);
-
-/* Starts following the links, and gives the workers what there is now. Each is 0 or an errno. */
-int mrc_endpoint_watch_links(struct mrc_endpoint *endpoint);
+/* Reads the host's links, and gives the workers what has changed. 0 or an errno. It can take milliseconds, so
+ * once the endpoint is open only the service thread calls it. */
 int mrc_endpoint_scan_links(struct mrc_endpoint *endpoint);
 
 struct mrc_interfaces mrc_endpoint_interfaces(struct mrc_endpoint *endpoint);

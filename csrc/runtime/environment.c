@@ -1,69 +1,67 @@
 /* The MRC_* variables. */
 #include "runtime/options.h"
-#include "runtime/text.h"
+#include "runtime/selection.h"
 
-#include <net/if.h>
 #include <stdlib.h>
 
+enum {
+    RANKS_PER_HOST = 128
+};
+
+/* MRC_PUBLIC comes before MRC_SECRET, because it yields only to a secret that the program itself gives. */
 static const struct variable {
     const char *key, *name;
 } variables[] = {{"port", "MRC_PORT"},       {"interfaces", "MRC_INTERFACES"},
-                 {"secret", "MRC_SECRET"},   {"peer_timeout", "MRC_PEER_TIMEOUT"},
+                 {"public", "MRC_PUBLIC"},   {"secret", "MRC_SECRET"},
+                 {"encrypt", "MRC_ENCRYPT"}, {"peer_timeout", "MRC_PEER_TIMEOUT"},
                  {"profile", "MRC_PROFILE"}, {"log_level", "MRC_LOG_LEVEL"}};
 
-static bool take_prefix(struct mrc_word *word, char prefix) {
-    bool found = word->size && word->text[0] == prefix;
-    word->text += found;
-    word->size -= found;
-    return found;
+static struct mrc_port_range ports_from(const char *name, uint16_t count) {
+    const char *text = getenv(name);
+    uint64_t port;
+    if (!text || !mrc_parse_count(mrc_word_trim(mrc_word_of(text)), &port) || !port || port > UINT16_MAX)
+        return (struct mrc_port_range){0};
+    return (struct mrc_port_range){(uint16_t)port, count};
 }
 
-static bool matches(struct mrc_word list, const char *name, bool exact) {
-    for (struct mrc_word word; mrc_word_next(&list, &word);)
-        if (word.size && strncmp(name, word.text, word.size) == 0 && !(exact && name[word.size]))
-            return true;
-    return false;
+void mrc_reserve_ports(struct mrc_settings *settings) {
+    uint16_t own = settings->config.port;
+    settings->reserved[0] = ports_from("MRC_PORT", RANKS_PER_HOST);
+    settings->reserved[1] = ports_from("MASTER_PORT", 1);
+    settings->reserved[2] =
+        (struct mrc_port_range){(uint16_t)(own - RANKS_PER_HOST / 2), own ? RANKS_PER_HOST : 0};
 }
 
-/* NCCL's syntax: a list of prefixes, after ^ to exclude them or = for whole names. Addresses pass. */
-static int set_interfaces(mrc_options *options, const char *pattern) {
-    struct mrc_word list = mrc_word_of(pattern);
-    bool excludes = take_prefix(&list, '^'), exact = take_prefix(&list, '=');
-    char chosen[MRC_ADDRESS_SIZE] = "";
-    struct if_nameindex *all = if_nameindex();
-    for (const struct if_nameindex *each = all; each && each->if_name; each++)
-        if (matches(list, each->if_name, exact) != excludes)
-            mrc_append(chosen, sizeof chosen, "%s%s", chosen[0] ? "," : "", each->if_name);
-    if (all)
-        if_freenameindex(all);
-    for (struct mrc_word word; !excludes && mrc_word_next(&list, &word);)
-        if (mrc_parse_ip(word, &(struct mrc_address){0}))
-            mrc_append(chosen, sizeof chosen, "%s%.*s", chosen[0] ? "," : "", (int)word.size, word.text);
-    if (chosen[0])
-        return mrc_options_set(options, "interfaces", chosen);
-    mrc_list_interfaces(chosen, sizeof chosen);
-    return mrc_fail(MRC_E_INVALID, "MRC_INTERFACES is %s, which selects none of %s", mrc_quote(pattern).text,
-                    chosen);
+static int set_from(mrc_options *options, const struct variable *variable, const char *value) {
+    struct mrc_selection selection;
+    bool is_list = strcmp(variable->key, "interfaces") == 0;
+    int status = is_list ? mrc_selection_parse(&selection, mrc_word_of(value), true) : MRC_OK;
+    if (status == MRC_OK)
+        status = mrc_options_set(options, variable->key, value);
+    if (status != MRC_E_INVALID)
+        return status;
+    if (strcmp(variable->key, "secret") == 0)
+        return mrc_fail(status, "MRC_SECRET is empty; unset it to use this user's key file, or set "
+                                "MRC_PUBLIC=1 to admit anyone");
+    const char *allowed = strstr(mrc_last_error(), "; allowed: ");
+    return mrc_fail(status, "%s is %s%s%s", variable->name, mrc_quote(value).text, allowed ? "" : ": ",
+                    allowed ? allowed : mrc_last_error());
 }
 
+/* An empty variable counts as unset, but for the secret: there it is more likely a script's mistake. */
 static int read_variable(mrc_options *options, const struct variable *variable) {
     const char *text = getenv(variable->name);
     bool is_secret = strcmp(variable->key, "secret") == 0;
-    if (!text || mrc_options_get(options, variable->key) || (is_secret && options->secret))
+    if (!text || mrc_options_get(options, variable->key) ||
+        (options->secret && (is_secret || strcmp(variable->key, "public") == 0)))
         return MRC_OK;
     struct mrc_word word = is_secret ? mrc_word_of(text) : mrc_word_trim(mrc_word_of(text));
-    if (!word.size)
+    if (!word.size && !is_secret)
         return MRC_OK;
     char *value = strndup(word.text, word.size);
     if (!value)
         return mrc_fail_to(MRC_E_MEMORY, "read the environment");
-    int status;
-    if (strcmp(variable->key, "interfaces") == 0) {
-        status = set_interfaces(options, value);
-    } else if ((status = mrc_options_set(options, variable->key, value)) == MRC_E_INVALID && !is_secret) {
-        const char *allowed = strstr(mrc_last_error(), "; allowed: ");
-        mrc_fail(status, "%s is %s%s", variable->name, mrc_quote(value).text, allowed ? allowed : "");
-    }
+    int status = set_from(options, variable, value);
     explicit_bzero(value, word.size);
     free(value);
     return status;

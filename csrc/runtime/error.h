@@ -24,6 +24,15 @@ static inline struct mrc_quoted mrc_quote(const char *text) {
     return mrc_quote_bytes(text, strlen(text));
 }
 
+/* The same without the quotes, for a name in a list. */
+static inline struct mrc_quoted mrc_escape(const char *text) {
+    struct mrc_quoted escaped = mrc_quote(text);
+    size_t size = strlen(escaped.text) - 2;
+    memmove(escaped.text, escaped.text + 1, size);
+    escaped.text[size] = 0;
+    return escaped;
+}
+
 /* Returns from a call whose required argument is NULL. */
 #define MRC_REQUIRE(argument)                                                                                \
     do {                                                                                                     \

@@ -1,5 +1,6 @@
 #include "runtime/events.h"
 
+#include "runtime/explain.h"
 #include "runtime/worker.h"
 
 #include <stdlib.h>
@@ -25,7 +26,9 @@ static const struct {
                             {"plane_drained", "plane drained", INFO},
                             {"payload_reduced", "payload reduced", WARNING},
                             {"gso_refused", "gso refused", WARNING},
-                            {"unread_dropped", "unread dropped", WARNING}};
+                            {"unread_dropped", "unread dropped", WARNING},
+                            {"peer_refused", "peer refused", WARNING},
+                            {"nothing_excluded", "nothing excluded", WARNING}};
 
 static int by_time(const void *first, const void *second) {
     const struct mrc_log_entry *a = first, *b = second;
@@ -70,7 +73,8 @@ static bool is_about_path(const struct mrc_log_entry *entry) {
     return entry->kind < MRC_EVENT_PLANE_UP;
 }
 
-static void describe(const struct mrc_log_entry *entry, char *detail, size_t size) {
+static void describe(const struct mrc_endpoint *endpoint, const struct mrc_log_entry *entry, char *detail,
+                     size_t size) {
     detail[0] = 0;
     if (entry->kind == MRC_EVENT_PAYLOAD_REDUCED)
         mrc_append(detail, size, "the path's MTU is below the interface's, so packets carry %u bytes",
@@ -82,12 +86,18 @@ static void describe(const struct mrc_log_entry *entry, char *detail, size_t siz
         mrc_append(
             detail, size,
             "nobody accepts connections here, so what departed peers left unread makes way for new ones");
+    else if (entry->kind == MRC_EVENT_PEER_REFUSED)
+        mrc_append(detail, size, "%s", mrc_refusal_words(entry->detail));
+    else if (entry->kind == MRC_EVENT_NOTHING_EXCLUDED)
+        mrc_append(detail, size, "`interfaces` leaves out %s, which matches nothing on this host",
+                   mrc_quote(endpoint->settings.selection.entries[entry->detail].text).text);
 }
 
-static void write_event(struct mrc_json *json, const struct mrc_kept_event *event) {
+static void write_event(struct mrc_json *json, const struct mrc_endpoint *endpoint,
+                        const struct mrc_kept_event *event) {
     const struct mrc_log_entry *entry = &event->entry;
-    char detail[256];
-    describe(entry, detail, sizeof detail);
+    char detail[384];
+    describe(endpoint, entry, detail, sizeof detail);
     mrc_json_open(json, NULL, '{');
     mrc_json_count(json, "serial", entry->serial);
     mrc_json_seconds(json, "time", entry->time_ns);
@@ -111,7 +121,7 @@ void mrc_events_write(struct mrc_json *json, struct mrc_endpoint *endpoint, uint
     mrc_json_open(json, "events", '[');
     for (uint64_t number = mrc_sub_sat(log->end, MRC_MAX_EVENTS); number < log->end; number++)
         if (log->kept[number % MRC_MAX_EVENTS].entry.serial > after)
-            write_event(json, &log->kept[number % MRC_MAX_EVENTS]);
+            write_event(json, endpoint, &log->kept[number % MRC_MAX_EVENTS]);
     mrc_json_close(json, ']');
     mrc_json_open(json, "counts", '{');
     for (unsigned kind = 0; kind < MRC_EVENT_KINDS; kind++)
@@ -133,12 +143,15 @@ int mrc_endpoint_events(mrc_endpoint *endpoint, uint64_t after, char **json) {
     return (*json = mrc_json_end(&writer)) ? MRC_OK : mrc_fail_to(MRC_E_MEMORY, "read events");
 }
 
-static int write_line(const struct mrc_kept_event *event, char *line, size_t size) {
+static int write_line(const struct mrc_endpoint *endpoint, const struct mrc_kept_event *event, char *line,
+                      size_t size) {
     const struct mrc_log_entry *entry = &event->entry;
-    char detail[256];
-    describe(entry, detail, sizeof detail);
-    mrc_append(line, size, "%s: %s to %s", kinds[entry->kind].words, event->interface,
-               mrc_format_ip(&entry->route.remote).text);
+    char detail[384];
+    describe(endpoint, entry, detail, sizeof detail);
+    mrc_append(line, size, "%s", kinds[entry->kind].words);
+    if (entry->kind != MRC_EVENT_NOTHING_EXCLUDED)
+        mrc_append(line, size, ": %s to %s", mrc_escape(event->interface).text,
+                   mrc_format_ip(&entry->route.remote).text);
     if (is_about_path(entry))
         mrc_append(line, size, ", EV %u", entry->detail);
     if (detail[0])
@@ -159,8 +172,9 @@ int mrc_endpoint_next_log_line(mrc_endpoint *endpoint, char *line, size_t size) 
         collect(endpoint);
     }
     log->logged = mrc_max(log->logged, mrc_sub_sat(log->end, MRC_MAX_EVENTS));
-    int level =
-        log->logged < log->end ? write_line(&log->kept[log->logged++ % MRC_MAX_EVENTS], line, size) : 0;
+    int level = log->logged < log->end
+                    ? write_line(endpoint, &log->kept[log->logged++ % MRC_MAX_EVENTS], line, size)
+                    : 0;
     pthread_mutex_unlock(&log->lock);
     return level;
 }

@@ -6,7 +6,7 @@
 #include <inttypes.h>
 
 struct words {
-    char text[256];
+    char text[512];
 };
 
 int mrc_close_status(unsigned reason, bool by_peer) {
@@ -36,28 +36,85 @@ const char *mrc_verb_words(enum mrc_verb verb) {
     return verb >= MRC_WRITE && verb <= MRC_LOOKUP ? words[verb] : "the connection to";
 }
 
-static struct words refusal_of(unsigned reason) {
+const char *mrc_refusal_words(unsigned reason) {
     static const char *const refusals[] = {
         [MRC_END_NO_ANSWER] = "no answer; check that it listens there, and that UDP passes both ways",
-        [MRC_END_UNREACHABLE] = "nothing listens on that UDP port",
+        [MRC_END_UNREACHABLE] =
+            "connection refused: nothing listens on that UDP port, or a firewall rejects it",
         [MRC_END_NOT_LISTENING] = "the endpoint there does not accept connections",
         [MRC_END_WRONG_ENDPOINT] = "another endpoint answers there; the one that gave out this address has "
                                    "closed or restarted, or cannot be reached",
         [MRC_END_NO_PLANE] = "it answered, but no pair of addresses carries data; check `interfaces` and the "
                              "firewalls of both hosts, or run `mrc doctor`",
-        [MRC_END_WRONG_SECRET] = "the two ends have different secrets",
-        [MRC_END_SECRET_MISMATCH] = "only one of the two ends has a secret",
-        [MRC_END_TRANSLATED] = "address translation (NAT) rewrites packets on the way, which MRC's checksum "
-                               "does not allow; use host networking or routed addresses",
+        [MRC_END_WRONG_SECRET] =
+            "the two ends have different secrets; compare `mrc key` on both, then give them the same "
+            "MRC_SECRET, or copy the key with `mrc key export | ssh HOST mrc key import --force`",
+        [MRC_END_NO_SECRET] = "the listener needs its secret, and the dialler has none; give it the same "
+                              "MRC_SECRET, or copy the key with `mrc key export | ssh HOST mrc key import`",
+        [MRC_END_PUBLIC_PEER] =
+            "the listener is public and lacks the dialler's secret, so it could be anyone; to connect all "
+            "the same, make the dialler public too (public=True or MRC_PUBLIC=1)",
+        [MRC_END_ENCRYPTION] = "only one of the two ends encrypts; set `encrypt` (MRC_ENCRYPT) alike on both",
         [MRC_END_FULL] = "it has too many connections, or too many waiting to be accepted",
-        [MRC_END_VERSION] = "it speaks another version of the protocol",
+        [MRC_END_VERSION] =
+            "the two ends speak different versions of the protocol; install the same release of mrc on both",
         [MRC_END_MEMORY] = "out of memory",
         [MRC_END_RESET] = "it dropped the connection during the handshake",
         [MRC_END_ABORTED] = "the connection was aborted",
         [MRC_END_CLOSED] = "one of the two endpoints was closed"};
+    return reason < sizeof refusals / sizeof *refusals ? refusals[reason] : NULL;
+}
+
+static const char *send_failure(int error) {
+    switch (error) {
+    case EPERM:
+        return "its own firewall drops them, or its conntrack table is full";
+    case ENOBUFS:
+        return "its neighbour table is full (raise gc_thresh3 of net.ipv4.neigh.default and "
+               "net.ipv6.neigh.default), or the NIC's queue is";
+    case EXDEV:
+        return "no route leads there through the interfaces that `interfaces` (MRC_INTERFACES) selects";
+    case EACCES:
+        return "its routing table prohibits that route";
+    case EINVAL:
+        return "the route is a black hole, or the source address has gone";
+    case EAFNOSUPPORT:
+        return "it has no IPv6";
+    case EADDRNOTAVAIL:
+        return "it has no address for that route";
+    case ENETUNREACH:
+    case EHOSTUNREACH:
+    case ENETDOWN:
+    case ENODEV:
+        return "it has no route there";
+    default:
+        return "the kernel refuses them";
+    }
+}
+
+/* Silence may have a cause that this host or a router has told of. False if not. */
+static bool add_silence_cause(struct words *words, const struct mrc_connection_info *info) {
+    int error = info->network_error;
+    if (info->send_error && !(error && info->some_sent))
+        mrc_append(words->text, sizeof words->text, "this host cannot send %s packets: %s (%s)",
+                   info->some_sent ? "some of the" : "the", send_failure(info->send_error),
+                   strerror(info->send_error == EXDEV ? ENETUNREACH : info->send_error));
+    else if (error)
+        mrc_append(words->text, sizeof words->text, "ICMP says that it is unreachable: %s (%s)",
+                   error == EACCES         ? "a firewall on the way forbids it"
+                   : error == EHOSTUNREACH ? "no host has that address, or a firewall on the way forbids it"
+                                           : "a router has no route there",
+                   strerror(error));
+    return info->send_error || error;
+}
+
+static struct words refusal_of(const struct mrc_connection_info *info) {
     struct words words = {""};
-    if (reason < sizeof refusals / sizeof *refusals && refusals[reason])
-        mrc_append(words.text, sizeof words.text, "%s", refusals[reason]);
+    unsigned reason = info->close_reason;
+    if ((reason == MRC_END_NO_ANSWER || reason == MRC_END_NO_PLANE) && add_silence_cause(&words, info))
+        return words;
+    if (mrc_refusal_words(reason))
+        mrc_append(words.text, sizeof words.text, "%s", mrc_refusal_words(reason));
     else
         mrc_append(words.text, sizeof words.text, "it refused, with reason %u", reason);
     return words;
@@ -84,9 +141,13 @@ static struct words cause_of(const struct mrc_endpoint *endpoint, const struct m
     struct words words = {""};
     unsigned reason = info->close_reason;
     const char *who = info->closed_by_peer ? "the peer" : "this end";
+    struct words silence = {""};
+    if (reason == MRC_END_UNREACHABLE && !info->established)
+        return refusal_of(info);
     if (reason == MRC_END_SILENT)
-        mrc_append(words.text, sizeof words.text, "the peer has been silent on every plane for %s s",
-                   mrc_format_seconds(endpoint->settings.config.peer_timeout_ns).text);
+        mrc_append(words.text, sizeof words.text, "the peer has been silent on every plane for %s s%s%s",
+                   mrc_format_seconds(endpoint->settings.config.peer_timeout_ns).text,
+                   add_silence_cause(&silence, info) ? "; " : "", silence.text);
     else if (reason == MRC_END_ACCESS)
         mrc_append(words.text, sizeof words.text,
                    info->closed_by_peer
@@ -96,7 +157,7 @@ static struct words cause_of(const struct mrc_endpoint *endpoint, const struct m
         mrc_append(words.text, sizeof words.text, "%s%s", causes[reason].names_who ? who : "",
                    causes[reason].text);
     else if (!info->established)
-        return refusal_of(reason);
+        return refusal_of(info);
     else
         mrc_append(words.text, sizeof words.text, "%s ended it, with reason %u", who, reason);
     return words;
@@ -126,11 +187,8 @@ int mrc_explain_losses(const struct mrc_endpoint *endpoint, const struct mrc_los
 
 static int explain_dial(const struct mrc_dial *dial, const struct mrc_connection_info *info) {
     uint64_t tenths = (mrc_now() - dial->started_at + MRC_SECOND / 20) / (MRC_SECOND / 10);
-    if (dial->route_error && info->close_reason == MRC_END_NO_ANSWER)
-        return mrc_fail(MRC_E_CONNECT, "cannot connect to %s: %s", dial->targets.written,
-                        strerror(dial->route_error));
-    return mrc_fail(MRC_E_CONNECT, "cannot connect to %s after %" PRIu64 ".%" PRIu64 " s: %s",
-                    dial->targets.written, tenths / 10, tenths % 10, refusal_of(info->close_reason).text);
+    return mrc_fail(MRC_E_CONNECT, "cannot connect to %s after %" PRIu64 ".%" PRIu64 " s: %s", dial->written,
+                    tenths / 10, tenths % 10, refusal_of(info).text);
 }
 
 /* An application that has this error knows of the ending, so closing will not report it again. But a wait

@@ -12,4 +12,7 @@ const char *mrc_verb_words(enum mrc_verb verb);
 /* MRC_OK if there are none. */
 int mrc_explain_losses(const struct mrc_endpoint *endpoint, const struct mrc_losses *losses);
 
+/* Why a handshake failed, in words for either end; or NULL for a reason that is unknown. */
+const char *mrc_refusal_words(unsigned reason);
+
 #endif

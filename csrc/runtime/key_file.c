@@ -245,3 +245,8 @@ int mrc_key_import(const void *text, size_t size, bool replace) {
     explicit_bzero(&kept, sizeof kept);
     return status;
 }
+
+bool mrc_key_file_exists(void) {
+    char path[MRC_KEY_TEXT_SIZE];
+    return mrc_key_path(path, sizeof path) == MRC_OK && access(path, F_OK) == 0;
+}

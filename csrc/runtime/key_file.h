@@ -8,4 +8,6 @@
  * names the ways to do without the file. */
 int mrc_key_file_load(struct mrc_secret_text *secret);
 
+bool mrc_key_file_exists(void);
+
 #endif

@@ -3,14 +3,11 @@
 #include "runtime/turn.h"
 
 #include <inttypes.h>
-#include <sys/epoll.h>
-
-enum {
-    EVENT_BATCH = 32
-};
 
 static bool same_nic(const struct mrc_nic *a, const struct mrc_nic *b) {
-    return a->device == b->device && a->mtu == b->mtu && a->prefix == b->prefix && a->up == b->up;
+    return mrc_address_equal(&a->address, &b->address) && a->device == b->device && a->vrf == b->vrf &&
+           a->mtu == b->mtu && a->prefix == b->prefix && a->up == b->up && a->gone == b->gone &&
+           a->uplink == b->uplink;
 }
 
 struct mrc_interfaces mrc_endpoint_interfaces(struct mrc_endpoint *endpoint) {
@@ -23,9 +20,28 @@ struct mrc_interfaces mrc_endpoint_interfaces(struct mrc_endpoint *endpoint) {
 /* One thread at a time changes the table, so it needs the lock only to store the result. */
 int mrc_endpoint_scan_links(struct mrc_endpoint *endpoint) {
     struct mrc_interfaces before = endpoint->interfaces, after = before;
-    int error = mrc_interfaces_scan(&after, &endpoint->settings, endpoint->sockets.router);
+    struct mrc_links links;
+    int error = mrc_links_read(&links);
+    if (!error && !mrc_interfaces_choose(&after, &links, &endpoint->settings.selection))
+        error = ENOMEM;
+    /* Only then do routes decide which devices are in the table. */
+    if (links.has_hosted)
+        mrc_links_watch_routes(endpoint->watcher);
+    mrc_links_free(&links);
     if (error)
         return error;
+    mrc_router_forget(&endpoint->router);
+    if (memcmp(&before.tunnels, &after.tunnels, sizeof after.tunnels) == 0 &&
+        memcmp(before.names, after.names, sizeof after.names) == 0) {
+        unsigned slot = 0;
+        while (slot < MRC_MAX_NICS && same_nic(&after.nics[slot], &before.nics[slot]))
+            slot++;
+        if (slot == MRC_MAX_NICS)
+            return 0;
+    }
+    for (unsigned slot = 0; slot < MRC_MAX_NICS; slot++)
+        if (after.nics[slot].vrf)
+            mrc_sockets_join_vrf(&endpoint->sockets, &endpoint->settings, after.nics[slot].vrf);
     pthread_mutex_lock(&endpoint->lock);
     endpoint->interfaces = after;
     MRC_EACH_WORKER(worker, endpoint) {
@@ -36,32 +52,6 @@ int mrc_endpoint_scan_links(struct mrc_endpoint *endpoint) {
     }
     pthread_mutex_unlock(&endpoint->lock);
     return 0;
-}
-
-void mrc_endpoint_read_link_events(struct mrc_endpoint *endpoint) {
-    struct epoll_event events[EVENT_BATCH];
-    int count = epoll_wait(endpoint->link_events, events, EVENT_BATCH, 0);
-    for (int index = 0; index < count; index++) {
-        if (events[index].data.fd == endpoint->watcher) {
-            mrc_interfaces_drain(endpoint->watcher);
-            mrc_endpoint_scan_links(endpoint);
-            continue;
-        }
-        mrc_worker_enter(endpoint->workers[0]);
-        mrc_turn_read_errors(endpoint->workers[0], events[index].data.fd);
-        mrc_worker_leave(endpoint->workers[0]);
-    }
-}
-
-int mrc_endpoint_watch_links(struct mrc_endpoint *endpoint) {
-    if ((endpoint->link_events = epoll_create1(EPOLL_CLOEXEC)) < 0)
-        return errno;
-    /* Without netlink, as in some sandboxes, a link that goes down is still found by its silence. */
-    endpoint->watcher = mrc_interfaces_watch();
-    int error = endpoint->watcher < 0 ? 0 : mrc_epoll_add(endpoint->link_events, endpoint->watcher, EPOLLIN);
-    for (unsigned ev = 0; !error && ev < endpoint->settings.config.ev_count; ev++)
-        error = mrc_epoll_add(endpoint->link_events, endpoint->sockets.ev_sockets[ev], EPOLLERR);
-    return error;
 }
 
 int mrc_endpoint_deny(mrc_endpoint *endpoint, int64_t ev, bool denied) {
@@ -76,7 +66,7 @@ int mrc_endpoint_deny(mrc_endpoint *endpoint, int64_t ev, bool denied) {
     if (others || !denied) {
         endpoint->denied[ev] = denied;
         MRC_EACH_WORKER(worker, endpoint)
-        mrc_engine_deny(worker->engine, (unsigned)ev, denied);
+            mrc_engine_deny(worker->engine, (unsigned)ev, denied);
     }
     pthread_mutex_unlock(&endpoint->lock);
     return others || !denied ? MRC_OK : mrc_fail(MRC_E_INVALID, "EV %" PRId64 " is the last one allowed", ev);
@@ -100,8 +90,8 @@ int mrc_endpoint_drain(mrc_endpoint *endpoint, const char *interface, bool drain
         }
     }
     MRC_EACH_WORKER(worker, endpoint)
-    if (device)
-        mrc_engine_drain(worker->engine, device, drained);
+        if (device)
+            mrc_engine_drain(worker->engine, device, drained);
     pthread_mutex_unlock(&endpoint->lock);
     if (!device)
         return mrc_fail(MRC_E_INVALID, "there is no interface %s; this endpoint uses %s",

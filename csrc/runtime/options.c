@@ -1,7 +1,9 @@
 #include "runtime/options.h"
 
 #include "engine/engine.h"
+#include "os/sockets.h"
 #include "os/system.h"
+#include "runtime/selection.h"
 #include "runtime/text.h"
 #include "util/address.h"
 
@@ -14,6 +16,7 @@
 enum {
     DEFAULT_SOCKET_BUFFER = 4 << 20,
     STATELESS_LABELS = 0x80000, /* Linux keeps the upper half of the flow labels for itself */
+    FEWEST_PATHS = 8,           /* by default, however short of ports the host is */
     MAX_SECRET = 1 << 30
 };
 
@@ -74,69 +77,49 @@ static int set_peer_timeout(struct mrc_choices *choices, const struct key *key, 
     return MRC_OK;
 }
 
-void mrc_list_interfaces(char *text, size_t size) {
-    struct if_nameindex *all = if_nameindex();
-    text[0] = 0;
-    for (const struct if_nameindex *each = all; each && each->if_name; each++)
-        mrc_append(text, size, "%s%s", each == all ? "" : ", ", each->if_name);
-    if (all)
-        if_freenameindex(all);
-}
-
-static int find_device(struct mrc_word word, char *name, uint32_t *device) {
-    char known[1024];
-    if (mrc_word_copy(word, name, MRC_INTERFACE_SIZE) && (*device = if_nametoindex(name)))
-        return MRC_OK;
-    mrc_list_interfaces(known, sizeof known);
-    return mrc_fail(MRC_E_INVALID, "there is no interface %s; this host has %s", quote(word).text, known);
-}
-
-static int add_interface(struct mrc_settings *settings, struct mrc_word word) {
-    struct mrc_address address;
-    char name[MRC_INTERFACE_SIZE];
-    bool numeric = mrc_parse_ip(word, &address), listed = false;
-    if (!numeric && find_device(word, name, &(uint32_t){0}) != MRC_OK)
-        return MRC_E_INVALID;
-    for (unsigned index = 0; index < (numeric ? settings->address_count : settings->device_count); index++)
-        listed |= numeric ? mrc_address_equal(&settings->addresses[index], &address)
-                          : strcmp(settings->device_names[index], name) == 0;
-    if (listed)
-        return MRC_OK;
-    if (settings->address_count + settings->device_count == MRC_MAX_NICS)
-        return mrc_fail(MRC_E_INVALID, "interfaces lists too many names or addresses; allowed: 1 to %d",
-                        MRC_MAX_NICS);
-    if (numeric)
-        settings->addresses[settings->address_count++] = address;
-    else
-        memcpy(settings->device_names[settings->device_count++], name, strlen(name) + 1);
-    return MRC_OK;
-}
-
 static int set_interfaces(struct mrc_choices *choices, const struct key *key, struct mrc_word list) {
-    struct mrc_settings *settings = &choices->settings;
-    settings->config.restricted = true;
-    settings->address_count = settings->device_count = 0;
-    for (struct mrc_word word; mrc_word_next(&list, &word);)
-        if (word.size && add_interface(settings, word) != MRC_OK)
-            return MRC_E_INVALID;
-    if (settings->address_count + settings->device_count == 0)
-        return mrc_fail(MRC_E_INVALID, "%s lists 0 names or addresses; allowed: 1 to %d", key->name,
-                        MRC_MAX_NICS);
-    return MRC_OK;
+    (void)key;
+    choices->settings.config.restricted = true;
+    return mrc_selection_parse(&choices->settings.selection, list, false);
+}
+
+static bool is_word(struct mrc_word word, const char *text) {
+    return strlen(text) == word.size && strncasecmp(text, word.text, word.size) == 0;
+}
+
+static int set_switch(struct mrc_choices *choices, const struct key *key, struct mrc_word value) {
+    static const char *const words[] = {"0", "1", "false", "true", "no", "yes", "off", "on"};
+    for (size_t index = 0; index < sizeof words / sizeof *words; index++)
+        if (is_word(value, words[index])) {
+            *(bool *)((uint8_t *)choices + key->offset) = index % 2;
+            return MRC_OK;
+        }
+    return mrc_fail(MRC_E_INVALID, "%s is %s; allowed: 1 or 0, true or false, yes or no, on or off",
+                    key->name, show(value).text);
+}
+
+/* A number, or two with a dash between them. */
+static int read_range(const char *name, struct mrc_word word, uint64_t high, uint64_t *first,
+                      uint64_t *last) {
+    const char *dash = word.size ? memchr(word.text + 1, '-', word.size - 1) : NULL;
+    struct mrc_word start = {word.text, dash ? (size_t)(dash - word.text) : word.size};
+    struct mrc_word end = dash ? (struct mrc_word){dash + 1, word.size - start.size - 1} : start;
+    return read_count(name, start, 0, high, first) != MRC_OK ? MRC_E_INVALID
+                                                             : read_count(name, end, *first, high, last);
 }
 
 /* The threads take them in turn. */
 static int set_cpus(struct mrc_choices *choices, const struct key *key, struct mrc_word list) {
-    uint64_t cpus = mrc_clamp((uint64_t)sysconf(_SC_NPROCESSORS_CONF), 1, CPU_SETSIZE), cpu;
+    uint64_t cpus = mrc_clamp((uint64_t)sysconf(_SC_NPROCESSORS_CONF), 1, CPU_SETSIZE), cpu, last;
     unsigned count = 0;
     if (!list.size)
         return mrc_fail(MRC_E_INVALID, "%s is empty; leave it out to let the threads run anywhere",
                         key->name);
-    for (struct mrc_word word; mrc_word_next(&list, &word); count++) {
-        if (read_count("a CPU", word, 0, cpus - 1, &cpu) != MRC_OK)
+    for (struct mrc_word word; mrc_word_next(&list, &word);) {
+        if (read_range("a CPU", word, cpus - 1, &cpu, &last) != MRC_OK)
             return MRC_E_INVALID;
-        if (count < MRC_MAX_THREADS)
-            choices->cpus[count] = (int32_t)cpu;
+        for (; cpu <= last && count < MRC_MAX_THREADS; cpu++)
+            choices->cpus[count++] = (int32_t)cpu;
     }
     for (unsigned index = count; count && index < MRC_MAX_THREADS; index++)
         choices->cpus[index] = choices->cpus[index - count];
@@ -144,12 +127,12 @@ static int set_cpus(struct mrc_choices *choices, const struct key *key, struct m
 }
 
 static int set_denied(struct mrc_choices *choices, const struct key *key, struct mrc_word list) {
-    uint64_t ev;
+    uint64_t ev, last;
     memset(choices->denied, 0, sizeof choices->denied);
     for (struct mrc_word word; mrc_word_next(&list, &word);) {
-        if (word.size && read_count(key->name, word, 0, MRC_MAX_EVS - 1, &ev) != MRC_OK)
+        if (word.size && read_range(key->name, word, MRC_MAX_EVS - 1, &ev, &last) != MRC_OK)
             return MRC_E_INVALID;
-        if (word.size)
+        for (; word.size && ev <= last; ev++)
             choices->denied[ev] = true;
     }
     return MRC_OK;
@@ -159,15 +142,14 @@ static int set_log_level(struct mrc_choices *choices, const struct key *key, str
     static const struct {
         const char *name;
         uint8_t level;
-    } levels[] = {{"DEBUG", 10}, {"INFO", 20},  {"WARNING", 30},
-                  {"WARN", 30},  {"ERROR", 40}, {"CRITICAL", 50}};
+    } levels[] = {{"DEBUG", 10}, {"INFO", 20},     {"WARNING", 30}, {"WARN", 30},
+                  {"ERROR", 40}, {"CRITICAL", 50}, {"OFF", 0}};
     for (size_t index = 0; index < sizeof levels / sizeof *levels; index++)
-        if (strlen(levels[index].name) == value.size &&
-            strncasecmp(levels[index].name, value.text, value.size) == 0) {
+        if (is_word(value, levels[index].name)) {
             choices->log_level = levels[index].level;
             return MRC_OK;
         }
-    return mrc_fail(MRC_E_INVALID, "%s is %s; allowed: DEBUG, INFO, WARNING, ERROR, CRITICAL", key->name,
+    return mrc_fail(MRC_E_INVALID, "%s is %s; allowed: DEBUG, INFO, WARNING, ERROR, CRITICAL, OFF", key->name,
                     quote(value).text);
 }
 
@@ -180,6 +162,10 @@ static const struct key keys[] = {
     {"paths", set_count, CONFIG(paths), 1, MRC_MAX_PATHS},
     {"burst", set_count, CONFIG(burst), 1, 1024},
     {.name = "secret"},
+    {"public", set_switch, FIELD(is_public), 0, 1},
+    {"encrypt", set_switch, FIELD(encrypts), 0, 1},
+    {"aegis", set_switch, FIELD(allows_aegis), 0, 1},
+    {"environment", set_switch, FIELD(reads_environment), 0, 1},
     {.name = "peer_timeout", .set = set_peer_timeout},
     {.name = "profile"},
     {"threads", set_count, CONFIG(shard_count), 1, MRC_MAX_THREADS},
@@ -214,7 +200,10 @@ static size_t find_key(const char *name) {
 }
 
 static void choose_defaults(struct mrc_choices *choices) {
-    *choices = (struct mrc_choices){.settings.socket_buffer = DEFAULT_SOCKET_BUFFER};
+    *choices = (struct mrc_choices){.settings.socket_buffer = DEFAULT_SOCKET_BUFFER,
+                                    .encrypts = true,
+                                    .allows_aegis = true,
+                                    .reads_environment = true};
     mrc_config_defaults(&choices->settings.config);
     memset(choices->cpus, -1, sizeof choices->cpus);
 }
@@ -251,8 +240,11 @@ void mrc_options_release(mrc_options *options) {
 int mrc_options_set_secret(mrc_options *options, const void *secret, size_t size) {
     MRC_REQUIRE_HANDLE(options, MRC_IS_OPTIONS);
     if (size == 0 || size > MAX_SECRET)
-        return mrc_fail(MRC_E_INVALID, size ? "secret is over 1 GiB long"
-                                            : "secret is empty; leave it out to accept any peer");
+        return mrc_fail(
+            MRC_E_INVALID,
+            size
+                ? "secret is over 1 GiB long"
+                : "secret is empty; leave it out to use this user's key file, or set public to admit anyone");
     MRC_REQUIRE(secret);
     uint8_t *copy = malloc(size);
     if (!copy)
@@ -307,17 +299,20 @@ int mrc_options_add_ev(mrc_options *options, uint16_t source_port, uint32_t flow
     if (flow_label >= 2 * STATELESS_LABELS)
         return mrc_fail(MRC_E_INVALID, "a flow label is %u; allowed: 0 to %d", flow_label,
                         2 * STATELESS_LABELS - 1);
-    if (interface && find_device(mrc_word_of(interface), (char[MRC_INTERFACE_SIZE]){0}, &ev.device) != MRC_OK)
-        return MRC_E_INVALID;
+    if (interface && !(ev.device = if_nametoindex(interface)))
+        return mrc_fail_no_interface(interface);
     choices->settings.config.evs[choices->listed_evs++] = ev;
     return MRC_OK;
 }
 
 /* Without a table the kernel picks the ports, and a quarter as many again are spares. */
-static int complete_evs(struct mrc_choices *choices) {
+static int complete_evs(struct mrc_choices *choices, bool has_paths) {
     struct mrc_config *config = &choices->settings.config;
     uint32_t drawn[MRC_MAX_EVS];
-    config->paths = choices->listed_evs ? choices->listed_evs : config->paths;
+    if (choices->listed_evs)
+        config->paths = choices->listed_evs;
+    else if (!has_paths) /* in eights, which planes share evenly */
+        config->paths = (uint16_t)mrc_clamp(mrc_sockets_affordable() / 10 * 8, FEWEST_PATHS, config->paths);
     config->ev_count =
         choices->listed_evs ? choices->listed_evs : (uint16_t)(config->paths + config->paths / 4);
     if (!mrc_fill_random(drawn, config->ev_count * sizeof *drawn))
@@ -327,12 +322,23 @@ static int complete_evs(struct mrc_choices *choices) {
     return MRC_OK;
 }
 
+int mrc_options_copy(const struct mrc_options *options, struct mrc_options **copy) {
+    int status = mrc_options_create(copy);
+    if (status != MRC_OK || !options)
+        return status;
+    (*copy)->choices = options->choices;
+    if (options->secret)
+        status = mrc_options_set_secret(*copy, options->secret, options->secret_size);
+    for (size_t index = 0; status == MRC_OK && index < KEY_COUNT; index++)
+        if (options->values[index] && !((*copy)->values[index] = strdup(options->values[index])))
+            status = mrc_fail_to(MRC_E_MEMORY, "copy the options");
+    return status;
+}
+
 int mrc_options_resolve(const struct mrc_options *options, struct mrc_choices *choices) {
-    if (options)
-        *choices = options->choices;
-    else
-        choose_defaults(choices);
-    if (mrc_options_get(options, "profile"))
+    *choices = options->choices;
+    mrc_reserve_ports(&choices->settings);
+    if (mrc_options_get(options, "profile") && *mrc_options_get(options, "profile"))
         return mrc_fail(MRC_E_INVALID,
                         "the profile %s is a controller file, which only the Python package reads; set its "
                         "keys with mrc_options_set, and unset MRC_PROFILE",
@@ -351,5 +357,5 @@ int mrc_options_resolve(const struct mrc_options *options, struct mrc_choices *c
                         "DSCP %d would mark both whole and trimmed packets; set dscp.trimmed and "
                         "dscp.trimmed_last_hop to classes of their own",
                         __builtin_ctzll(clashes));
-    return complete_evs(choices);
+    return complete_evs(choices, mrc_options_get(options, "paths"));
 }

@@ -6,7 +6,7 @@
 #include "runtime/handles.h"
 
 enum {
-    MRC_OPTION_KEYS = 32 /* at most */
+    MRC_OPTION_KEYS = 48 /* at most */
 };
 
 /* All that the options come to. */
@@ -16,6 +16,7 @@ struct mrc_choices {
     bool denied[MRC_MAX_EVS];
     uint16_t listed_evs; /* in an explicit table */
     uint8_t log_level, interruptible;
+    bool is_public, encrypts, allows_aegis, reads_environment;
 };
 
 struct mrc_options {
@@ -26,10 +27,13 @@ struct mrc_options {
     size_t secret_size;
 };
 
-/* Checks the options against each other, and fills in what follows from them. `options` may be NULL. */
+/* NULL stands for the defaults. Release the copy even if this fails. */
+int mrc_options_copy(const struct mrc_options *options, struct mrc_options **copy);
+
+/* Checks the options against each other, and fills in what follows from them. */
 int mrc_options_resolve(const struct mrc_options *options, struct mrc_choices *choices);
 
-/* The names of this host's interfaces, for a message. */
-void mrc_list_interfaces(char *text, size_t size);
+/* Those of the job that this process is part of, by its own port and its variables. */
+void mrc_reserve_ports(struct mrc_settings *settings);
 
 #endif

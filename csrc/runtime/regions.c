@@ -19,8 +19,8 @@ static int try_key(struct mrc_endpoint *endpoint, const struct mrc_remote *regio
     if (status == MRC_OK)
         return status;
     MRC_EACH_WORKER(worker, endpoint)
-    if (worker->index < registered)
-        mrc_engine_deregister(worker->engine, region->key);
+        if (worker->index < registered)
+            mrc_engine_deregister(worker->engine, region->key);
     mrc_aliases_remove(&endpoint->aliases, region->key);
     return status;
 }
@@ -67,7 +67,7 @@ int mrc_deregister(mrc_endpoint *endpoint, const struct mrc_remote *region) {
     bool found = false;
     pthread_mutex_lock(&endpoint->lock);
     MRC_EACH_WORKER(worker, endpoint)
-    found |= mrc_engine_deregister(worker->engine, region->key) || worker->closed;
+        found |= mrc_engine_deregister(worker->engine, region->key) || worker->closed;
     mrc_aliases_remove(&endpoint->aliases, region->key);
     pthread_mutex_unlock(&endpoint->lock);
     return found ? MRC_OK : mrc_fail(MRC_E_INVALID, "cannot deregister: the region is not registered");

@@ -162,7 +162,7 @@ static void write_totals(struct reading *reading) {
     struct mrc_json *json = reading->json;
     struct mrc_totals *totals = &reading->totals;
     MRC_EACH_WORKER(worker, reading->endpoint)
-    mrc_engine_add_totals(worker->engine, totals);
+        mrc_engine_add_totals(worker->engine, totals);
     mrc_json_open(json, "totals", '{');
     COUNT(json, totals, open);
     COUNT(json, totals, opened);

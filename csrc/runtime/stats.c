@@ -53,18 +53,29 @@ int mrc_endpoint_get_interfaces(mrc_endpoint *endpoint, struct mrc_array *interf
                                              .up = nic->up,
                                              .tunnel = mrc_tunnels_include(&table.tunnels, nic->device)};
         memcpy(ours[count].name, table.names[slot], MRC_INTERFACE_SIZE);
-        count += nic->device != 0;
+        count += nic->device && !nic->gone;
     }
     mrc_fill_array(interfaces, ours, sizeof *ours, count);
     return MRC_OK;
 }
 
+enum scope {
+    GLOBAL,
+    LINK,
+    HOST
+};
+
+static enum scope scope_of(const struct mrc_address *address) {
+    return mrc_address_is_loopback(address) ? HOST : mrc_address_is_link_local(address) ? LINK : GLOBAL;
+}
+
 /* Those that are up come first. */
 static void list_hosts(char *text, const struct mrc_endpoint *endpoint, const struct mrc_interfaces *table,
-                       bool loopback) {
+                       enum scope scope) {
     for (int up = 1; up >= 0; up--)
         for (const struct mrc_nic *nic = table->nics; nic < table->nics + MRC_MAX_NICS; nic++)
-            if (nic->device && nic->up == up && mrc_address_is_loopback(&nic->address) == loopback)
+            if (nic->device && !nic->gone && nic->up == up && mrc_address_is_usable(&nic->address) &&
+                scope_of(&nic->address) == scope)
                 mrc_append(text, MRC_ADDRESS_SIZE, "%s%s", text[0] ? "," : "",
                            mrc_format_host(&nic->address, endpoint->settings.config.port).text);
 }
@@ -74,9 +85,11 @@ int mrc_endpoint_get_address(mrc_endpoint *endpoint, char *address, size_t size)
     MRC_REQUIRE(address);
     struct mrc_interfaces table = mrc_endpoint_interfaces(endpoint);
     char text[MRC_ADDRESS_SIZE] = "";
-    list_hosts(text, endpoint, &table, false);
-    if (!text[0])
-        list_hosts(text, endpoint, &table, true);
+    list_hosts(text, endpoint, &table, GLOBAL);
+    if (!text[0]) {
+        list_hosts(text, endpoint, &table, HOST);
+        list_hosts(text, endpoint, &table, LINK);
+    }
     if (!text[0])
         mrc_append(text, sizeof text, "127.0.0.1:%u", endpoint->settings.config.port);
     MRC_ASSERT(mrc_append(text, sizeof text, "#%016" PRIx64, endpoint->settings.config.instance));

@@ -1,6 +1,5 @@
 #include "runtime/worker.h"
 
-#include "os/crypto.h"
 #include "os/guard.h"
 #include "os/system.h"
 #include "runtime/request.h"
@@ -217,13 +216,15 @@ static bool coalesce(struct mrc_worker *worker) {
 /* False if a signal ended the sleep. */
 static bool sleep_as_caller(struct mrc_worker *worker, uint64_t until) {
     struct pollfd watched[] = {{.fd = worker->socket, .events = POLLIN},
-                               {.fd = worker->kick, .events = POLLIN}};
+                               {.fd = worker->kick, .events = POLLIN},
+                               {.fd = worker->others, .events = POLLIN}};
     worker->caller_sleeps_until = until = mrc_min(until, mrc_engine_deadline(worker->engine));
     struct timespec timeout = mrc_to_timespec(mrc_sub_sat(until, worker->now));
     unlock(worker);
-    int ready = ppoll(watched, 2, &timeout, NULL);
+    int ready = ppoll(watched, 3, &timeout, NULL);
     lock(worker);
     worker->caller_sleeps_until = 0;
+    worker->others_polled_at = watched[2].revents ? 0 : mrc_worker_tick(worker);
     if (ready > 0 && watched[0].revents & POLLERR)
         mrc_turn_read_errors(worker, worker->socket);
     if (ready > 0 && watched[1].revents)
@@ -300,18 +301,15 @@ bool mrc_worker_wait(struct mrc_worker *worker, struct mrc_goal *goal, uint64_t 
     return goal->is_reached(worker, goal->subject);
 }
 
-/* With the lease out, the thread sleeps through traffic; only the timer and link events wake it. */
+/* With the lease out, the thread sleeps through traffic; only the timer wakes it. */
 static void sleep_as_thread(struct mrc_worker *worker, bool listens, bool dozes) {
-    struct mrc_endpoint *endpoint = worker->endpoint;
     struct pollfd watched[] = {{.fd = worker->timer, .events = POLLIN},
-                               {.fd = worker->index == 0 ? endpoint->link_events : -1, .events = POLLIN},
+                               {.fd = worker->others, .events = POLLIN},
                                {.fd = worker->socket, .events = POLLIN},
                                {.fd = worker->kick, .events = POLLIN}};
     worker->thread_listens = listens;
     unlock(worker);
-    poll(watched, listens ? 4 : 2, dozes ? -1 : 0);
-    if (watched[1].revents)
-        mrc_endpoint_read_link_events(endpoint);
+    poll(watched, listens ? 4 : 1, dozes ? -1 : 0);
     mrc_worker_enter(worker);
     worker->thread_listens = true;
     if (watched[0].revents) {
@@ -320,6 +318,8 @@ static void sleep_as_thread(struct mrc_worker *worker, bool listens, bool dozes)
     }
     if (worker->closed || worker->caller_drives)
         return;
+    if (listens)
+        worker->others_polled_at = watched[1].revents ? 0 : worker->now;
     if (watched[2].revents & POLLERR)
         mrc_turn_read_errors(worker, worker->socket);
     if (watched[3].revents)
@@ -340,7 +340,7 @@ static void *run_thread(void *argument) {
                 let_others_in(worker);
             else if (worker->heard_at > slept_at)
                 busy = coalesce(worker) || spin(worker, &spin_until);
-            /* Even under constant load, it looks up now and then for link events. */
+            /* Even under constant load, it looks up now and then for errors. */
             if (busy && worker->now - slept_at < LEASE)
                 continue;
         }
@@ -359,9 +359,8 @@ static void draw_random(void *owner, void *buffer, size_t size) {
     MRC_ASSERT(mrc_fill_random(buffer, size));
 }
 
-static bool authenticate(void *owner, const uint8_t *message, size_t size, uint8_t digest[MRC_PROOF_SIZE]) {
-    const struct mrc_endpoint *endpoint = owner;
-    return mrc_hmac_sha256(endpoint->secret, endpoint->secret_size, message, size, digest);
+static int find_route(void *owner, struct mrc_route *route) {
+    return mrc_router_resolve(&((struct mrc_endpoint *)owner)->router, route);
 }
 
 int mrc_worker_create(struct mrc_endpoint *endpoint) {
@@ -371,8 +370,7 @@ int mrc_worker_create(struct mrc_endpoint *endpoint) {
     memset(worker, 0, sizeof *worker);
     struct mrc_config *config = &endpoint->settings.config;
     config->shard = (uint8_t)endpoint->worker_count;
-    struct mrc_engine_hooks hooks = {endpoint, draw_random, endpoint->secret ? authenticate : NULL,
-                                     mrc_guard_copy};
+    struct mrc_engine_hooks hooks = {endpoint, draw_random, find_route, mrc_guard_copy, endpoint->security};
     if (!mrc_udp_receiver_init(&worker->receiver) || !(worker->engine = mrc_engine_create(config, &hooks))) {
         mrc_udp_receiver_free(&worker->receiver);
         free(worker);
@@ -382,6 +380,7 @@ int mrc_worker_create(struct mrc_endpoint *endpoint) {
     worker->index = endpoint->worker_count++;
     endpoint->workers[worker->index] = worker;
     worker->socket = endpoint->sockets.listeners[worker->index];
+    worker->others = endpoint->sockets.others[worker->index];
     worker->sender = (struct mrc_udp_sender){
         .family = endpoint->sockets.family, .segments = endpoint->sockets.segments, .labels = true};
     worker->timer_at = MRC_NEVER;

@@ -25,8 +25,9 @@ struct mrc_worker {
     struct mrc_engine *engine;
     unsigned index;
     int socket;
-    int kick;  /* wakes whoever is driving */
-    int timer; /* wakes the worker's thread */
+    int others; /* an epoll set of the sockets that seldom receive */
+    int kick;   /* wakes whoever is driving */
+    int timer;  /* wakes the worker's thread */
     pthread_t thread;
     bool has_thread;
 
@@ -46,6 +47,7 @@ struct mrc_worker {
     uint64_t lease_until;         /* the thread stays away until then */
     uint64_t timer_at, spin_barred_until;
     uint64_t received_at, heard_at, flushed_at, bulk_at, polled_at, timers_ran_at;
+    uint64_t others_polled_at, others_heard_at;
     uint64_t drops_seen, held_bytes;
     unsigned held_posts, spin_credit, spinless_waits;
     bool unmerged; /* the latest turn got part of a long message, a packet or so at a time */

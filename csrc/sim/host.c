@@ -52,20 +52,16 @@ void mrc_sim_host_set_link(struct mrc_sim *sim, uint32_t index, unsigned plane, 
 static struct mrc_route route_between(const struct mrc_sim *sim, uint32_t local, uint32_t remote,
                                       unsigned plane) {
     return (struct mrc_route){mrc_sim_address(sim, local, plane), mrc_sim_address(sim, remote, plane),
-                              plane + 1};
+                              plane + 1, MRC_PINNED};
 }
 
 int mrc_sim_connect(struct mrc_sim *sim, uint32_t source, uint32_t target, uint64_t timeout_ns,
                     struct mrc_conn **connection) {
-    struct mrc_route routes[MRC_MAX_PLANES];
-    uint16_t ports[MRC_MAX_PLANES];
-    for (unsigned plane = 0; plane < sim->config.planes; plane++) {
-        routes[plane] = route_between(sim, source, target, plane);
-        ports[plane] = MRC_SIM_PORT;
-    }
+    struct mrc_dial_plan plan = {.count = sim->config.planes, .timeout_ns = timeout_ns};
+    for (unsigned plane = 0; plane < sim->config.planes; plane++)
+        plan.targets[plane] = (struct mrc_target){route_between(sim, source, target, plane), MRC_SIM_PORT};
     mrc_sim_wake(sim, source);
-    return mrc_engine_connect(mrc_sim_engine(sim, source), routes, ports, sim->config.planes, 0, timeout_ns,
-                              connection);
+    return mrc_engine_connect(mrc_sim_engine(sim, source), &plan, connection);
 }
 
 static void wake_after(struct mrc_sim *sim, struct mrc_sim_host *host, uint64_t delay_ns) {

@@ -9,14 +9,17 @@ static void fragment(struct mrc_burst *burst) {
     memcpy(packet, transmit->data, size);
     struct mrc_setup setup = burst->fragments.names;
     setup.body = body;
+    /* Each transmission of a sealed packet is different, so its pieces must not be taken for another's. */
+    uint32_t number = burst->protection == &mrc_encryption ? (uint32_t)burst->sealer.counter & MRC_PSN_MASK
+                                                           : burst->packets[0].packet.psn;
     for (size_t offset = 0; offset < size; offset += step, one.data += one.size) {
         size_t length = mrc_min(step, size - offset);
-        mrc_put24(body, 0, burst->packets[0].packet.psn);
+        mrc_put24(body, 0, number);
         mrc_put16(body + 4, (uint16_t)offset);
         mrc_put16(body + 6, (uint16_t)size);
         memcpy(body + MRC_FRAGMENT_HEADER_SIZE, packet + offset, length);
         setup.body_size = MRC_FRAGMENT_HEADER_SIZE + length;
-        mrc_setup_encode(&one, &setup, burst->fragments.own_port);
+        mrc_setup_encode(&one, &setup, burst->fragments.own_port, NULL);
     }
     transmit->size = (size_t)(one.data - transmit->data);
     transmit->stride = burst->fragments.stride;
@@ -32,6 +35,8 @@ void mrc_burst_seal(struct mrc_burst *burst, uint8_t *buffer) {
     MRC_ASSERT(burst->count > 0);
     transmit->size = transmit->stride = 0;
     struct mrc_envelope envelope = mrc_envelope_outgoing(burst->protection, transmit);
+    envelope.sealer = &burst->sealer;
+    envelope.translated = burst->translated;
     for (const struct mrc_planned *planned = burst->packets; planned < burst->packets + burst->count;
          planned++)
         mrc_packet_append(transmit, &envelope, &planned->packet, planned->head, planned->head_size);

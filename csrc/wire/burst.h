@@ -16,6 +16,9 @@ struct mrc_planned {
 struct mrc_burst {
     struct mrc_transmit transmit;            /* the plan addresses it, and sealing fills it */
     const struct mrc_protection *protection; /* NULL if it is `size` ready-made bytes */
+    struct mrc_sealer sealer;                /* if the protection has keys */
+    bool translated;
+    int error; /* the driver's errno for a send that failed */
     uint32_t connection;
     uint8_t plane;
     bool has_data;

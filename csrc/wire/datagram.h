@@ -11,11 +11,12 @@ enum {
 /* Datagrams as they arrived: `size` bytes cut every `stride`, all with the same addresses and class. */
 struct mrc_datagram {
     struct mrc_route route;
-    uint8_t *data; /* the engine may scribble here, but leaves the bytes as it found them */
+    uint8_t *data; /* the engine decrypts its own packets in place */
     size_t size, stride;
     uint64_t arrived_at; /* earlier than now by the time spent in a socket */
     uint32_t flow_label;
     uint16_t source_port;
+    uint16_t ev_port; /* the EV's port that it came to, or 0 for the endpoint's own */
     uint8_t traffic_class;
 };
 

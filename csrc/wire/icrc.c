@@ -1,7 +1,7 @@
 /* The invariant CRC, which protects against accidents only. */
 #include "util/address.h"
 #include "util/crc32.h"
-#include "wire/protection.h"
+#include "wire/packet.h"
 
 enum {
     MASKED_BTH_BYTE = 4,
@@ -46,7 +46,8 @@ static uint32_t icrc_seed(struct mrc_envelope *envelope, size_t size) {
 static uint32_t icrc_start(struct mrc_envelope *envelope, uint8_t *data, size_t covered, size_t size) {
     uint8_t masked = data[MASKED_BTH_BYTE];
     data[MASKED_BTH_BYTE] = 0xFF;
-    uint32_t crc = mrc_crc32(icrc_seed(envelope, size), data, covered);
+    bool translated = mrc_get16(data + MRC_PARTITION_OFFSET) == MRC_PARTITION_TRANSLATED;
+    uint32_t crc = mrc_crc32(translated ? 0 : icrc_seed(envelope, size), data, covered);
     data[MASKED_BTH_BYTE] = masked;
     return crc;
 }
@@ -54,6 +55,8 @@ static uint32_t icrc_start(struct mrc_envelope *envelope, uint8_t *data, size_t 
 static void seal(struct mrc_envelope *envelope, uint8_t *packet, size_t size, size_t filled,
                  const uint8_t *body, size_t body_size) {
     size_t covered = size - MRC_ICRC_SIZE, pad = covered - filled - body_size;
+    if (envelope->translated)
+        mrc_put16(packet + MRC_PARTITION_OFFSET, MRC_PARTITION_TRANSLATED);
     uint32_t crc = icrc_start(envelope, packet, filled, size);
     if (body_size)
         crc = mrc_crc32_copy(crc, packet + filled, body, body_size);
@@ -62,9 +65,10 @@ static void seal(struct mrc_envelope *envelope, uint8_t *packet, size_t size, si
     mrc_put32(packet + covered, __builtin_bswap32(crc));
 }
 
-static bool verify(struct mrc_envelope *envelope, uint8_t *packet, size_t size) {
+static enum mrc_verdict verify(struct mrc_envelope *envelope, uint8_t *packet, size_t size) {
     size_t covered = size - MRC_ICRC_SIZE;
-    return icrc_start(envelope, packet, covered, size) == __builtin_bswap32(mrc_get32(packet + covered));
+    uint32_t crc = icrc_start(envelope, packet, covered, size);
+    return crc == __builtin_bswap32(mrc_get32(packet + covered)) ? MRC_GENUINE : MRC_DAMAGED;
 }
 
 const struct mrc_protection mrc_icrc = {.overhead = MRC_ICRC_SIZE, .seal = seal, .open = verify};

@@ -4,7 +4,6 @@ enum {
     ACK_REQUEST_BIT = 0x80,
     RETRANSMIT_BIT = 0x20,
     TIMESTAMP_BIT = 0x10,
-    DEFAULT_PARTITION = 0xFFFF,
     METH_SIZE = 4,
     TSETH_SIZE = 4,
     RETH_SIZE = 16
@@ -129,7 +128,7 @@ bool mrc_packet_decode(struct mrc_packet *packet, const uint8_t *data, size_t si
 }
 
 static void encode_base(uint8_t *data, const struct mrc_packet *packet, uint32_t pad) {
-    mrc_put32(data, (uint32_t)packet->opcode << 24 | pad << 20 | DEFAULT_PARTITION);
+    mrc_put32(data, (uint32_t)packet->opcode << 24 | pad << 20 | MRC_PARTITION_DEFAULT);
     mrc_put24(data + 4, 0, packet->dqp);
     mrc_put24(
         data + 8,

@@ -45,6 +45,7 @@ enum mrc_endpoint_operation {
 
 enum {
     MRC_BTH_SIZE = 12,
+    MRC_PARTITION_OFFSET = 2,
     MRC_WRITE_HEADERS = 32,                                 /* BTH, METH and RETH */
     MRC_WRITE_OVERHEAD = MRC_WRITE_HEADERS + MRC_ICRC_SIZE, /* as windows count it, whatever the protection */
     MRC_IMMEDIATE_SIZE = 4,

@@ -35,9 +35,17 @@ class Dial:
     address with a name is dialled from a thread that can be left."""
 
     def __init__(
-        self, owner: object, endpoint: EndpointHandle, address: Address, timeout: Timeout, *, blocking: bool
+        self,
+        owner: object,
+        endpoint: EndpointHandle,
+        address: Address,
+        timeout: Timeout,
+        *,
+        retry: bool,
+        blocking: bool,
     ) -> None:
         self._owner, self._endpoint, self._blocking = owner, endpoint, blocking
+        self._verb = lib.mrc_connect_retrying if retry else lib.mrc_connect
         self._address = _as_text(address)
         self._deadline = time.monotonic() + seconds(timeout)
         self.started: Future[Query[Connection]] = Future()
@@ -68,7 +76,7 @@ class Dial:
         query = Query(connection, lambda _: connection)
         arguments = endpoint.pointer, encode(self._address), nanoseconds(self.time_left()), made
         try:
-            query.post(lib.mrc_connect, *arguments)
+            query.post(self._verb, *arguments)
         finally:
             if made[0]:
                 connection._adopt(made[0])

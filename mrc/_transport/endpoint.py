@@ -1,18 +1,20 @@
 """An endpoint: one UDP port, its planes, its regions and any number of connections."""
 
+import enum
 import os
 import weakref
 from collections.abc import Callable, Iterable, Sequence
 from concurrent import futures
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Final, Self
 
 from mrc._errors import Error, raise_or_note
 from mrc._transport.connection import Connection
 from mrc._transport.dial import Address, Dial
+from mrc._transport.environment import read_own_variables
 from mrc._transport.events import Event
 from mrc._transport.handle import EndpointHandle
 from mrc._transport.native import OK, check, ffi, last_error, lib
-from mrc._transport.options import Interfaces, Options, integer, joined, profile_values
+from mrc._transport.options import Interfaces, Options, integer, joined, profile_values, switch
 from mrc._transport.region import Region
 from mrc._transport.service import Service
 from mrc._transport.stats import EndpointStats
@@ -22,11 +24,21 @@ if TYPE_CHECKING:
     from mrc._profile import EV
 
 
+class Default(enum.Enum):
+    """For an argument to which None is a value."""
+
+    DEFAULT = enum.auto()
+
+
+DEFAULT: Final = Default.DEFAULT
+
+
 def _open_with_profile(values: dict[str, object], file: str | os.PathLike[str]) -> EndpointHandle:
     from mrc._profile import load_profile
 
     profile = load_profile(file)
-    if values["interfaces"] is None and profile.interfaces:
+    named = values["interfaces"] or (values["environment"] and Options().from_environment("interfaces"))
+    if not named and profile.interfaces:
         values["interfaces"] = joined(profile.interfaces)
 
     def open_with(table: "Sequence[EV] | None") -> EndpointHandle:
@@ -51,26 +63,35 @@ class BaseEndpoint:
         port: int | None = None,
         *,
         interfaces: Interfaces = None,
-        paths: int = 128,
+        paths: int | None = None,
         burst: int | None = None,
         secret: str | bytes | None = None,
-        peer_timeout: Timeout = 10.0,
+        public: bool | None = None,
+        encrypt: bool | None = None,
+        peer_timeout: Timeout | Default = DEFAULT,
         profile: str | os.PathLike[str] | None = None,
         threads: int = 1,
         cpus: Iterable[int] | None = None,
         receive_buffer: int | None = None,
+        environment: bool = True,
     ) -> None:
-        numbers = {"port": port, "burst": burst, "receive_buffer": receive_buffer}
+        numbers = {"port": port, "paths": paths, "burst": burst, "receive_buffer": receive_buffer}
         values: dict[str, object] = {
             **{name: integer(name, value) for name, value in numbers.items() if value is not None},
-            "paths": integer("paths", paths),
             "threads": integer("threads", threads),
             "interfaces": joined(interfaces),
             "secret": secret,
-            "peer_timeout": seconds(peer_timeout),
+            "public": switch("public", public),
+            "encrypt": switch("encrypt", encrypt),
+            "environment": switch("environment", environment),
+            "peer_timeout": None if peer_timeout is DEFAULT else seconds(peer_timeout),
             "cpus": None if cpus is None else joined(integer("a CPU", cpu) for cpu in cpus),
             "interruptible": 1,  # so that Python's signal handlers run at once
+            "profile": "",  # These two are Python's to obey.
+            "log_level": "off",
         }
+        if environment:
+            profile = read_own_variables(profile)
         self._handle = (
             EndpointHandle(Options(values)) if profile is None else _open_with_profile(values, profile)
         )
@@ -106,8 +127,8 @@ class BaseEndpoint:
         """The latest 1,024 changes to paths and planes at most, from the serial after `after`."""
         return [Event(**fields) for fields in self._handle.events(after)]
 
-    def _dial(self, address: Address, timeout: Timeout) -> Dial:
-        return Dial(self, self._handle, address, timeout, blocking=self._BLOCKING)
+    def _dial(self, address: Address, timeout: Timeout, retry: bool) -> Dial:
+        return Dial(self, self._handle, address, timeout, retry=retry, blocking=self._BLOCKING)
 
     def _take_from_backlog(self, wait_ns: int) -> Connection | None:
         made = ffi.new("mrc_connection **")
@@ -132,9 +153,9 @@ class Endpoint(BaseEndpoint):
 
     _BLOCKING = True
 
-    def connect(self, address: Address, timeout: Timeout = 10.0) -> Connection:
-        """Retries until the deadline, so the peer may start later. Raises ConnectError."""
-        dial = self._dial(address, timeout)
+    def connect(self, address: Address, timeout: Timeout = 10.0, *, retry: bool = False) -> Connection:
+        """Raises ConnectError. With `retry` the peer may start later: a closed port or unknown name is no end."""
+        dial = self._dial(address, timeout, retry)
         try:
             if not any(
                 futures.wait([dial.started], wait_ns / 1e9).done for wait_ns in slices(dial.time_left())

@@ -4,10 +4,12 @@ import json
 import logging
 import math
 import os
+import sys
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+from mrc._transport.environment import nobody_logs
 from mrc._transport.native import (
     NULL,
     OK,
@@ -39,6 +41,7 @@ MOST_WITH_PATHS: int = lib.MRC_MAX_LISTED_PATHS
 OPERATION_WEIGHT = 1 << 16
 _LEAST_SWEEP = 64
 _SMALL_BUFFER = 1 << 20
+_MISTAKES = ("peer refused", "nothing excluded")  # of set-up, which nothing else would tell of
 _warned_of_buffers = threading.Event()
 
 
@@ -142,7 +145,9 @@ class EndpointHandle:
     def log_events(self) -> None:
         line = ffi.new("char[512]")
         while (level := lib.mrc_endpoint_next_log_line(self.pointer, line, len(line))) > 0:
-            logger.log(level, "%s", decode(line))
+            logger.log(level, "%s", text := decode(line))
+            if text.startswith(_MISTAKES) and nobody_logs() and logger.isEnabledFor(level) and sys.stderr:
+                print(f"mrc: {text}", file=sys.stderr)
 
     def deny(self, ev: int, denied: bool) -> None:
         check(lib.mrc_endpoint_deny(self.pointer, ev, denied))

@@ -19,6 +19,13 @@ def integer(name: str, value: object) -> int:
         raise TypeError(f"{name} must be an integer, not {type(value).__name__}") from None
 
 
+def switch(name: str, value: object) -> int | None:
+    """Strict, since the string "0" is true."""
+    if value is not None and value not in (True, False):
+        raise TypeError(f"{name} must be True or False, not {value!r}")
+    return None if value is None else int(bool(value))
+
+
 def whole_number(name: str, value: object, low: int, high: int) -> int:
     """For what has to fit a C type before the library can check it."""
     number = integer(name, value)

@@ -26,8 +26,8 @@ class Endpoint(BaseEndpoint):
     def _finalizer(self) -> Callable[[], None]:
         return functools.partial(self._reactor.stop_then, self._service.close_soon)
 
-    async def connect(self, address: Address, timeout: Timeout = 10.0) -> Connection:
-        dial = self._dial(address, timeout)
+    async def connect(self, address: Address, timeout: Timeout = 10.0, *, retry: bool = False) -> Connection:
+        dial = self._dial(address, timeout, retry)
         try:
             if not dial.started.done():
                 try:

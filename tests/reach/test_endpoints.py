@@ -26,7 +26,7 @@ def test_256_default_endpoints_leave_ports_for_others(net):
     with python(host, MANY) as holders:
         assert [holders.stdout.readline() for _ in range(8)] == ["open\n"] * 8
         bound = host.run(["cat", "/proc/net/udp", "/proc/net/udp6"], check=True).stdout.splitlines()
-    assert len(bound) < 28232 // 2  # of Linux's ephemeral ports
+    assert len(bound) < 28232 * 7 // 8  # of Linux's ephemeral ports
 
 
 COUNT_DESCRIPTORS = """

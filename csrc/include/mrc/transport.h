@@ -110,7 +110,7 @@ int mrc_options_set(mrc_options *options, const char *key, const char *value);
 /* The value as it was given, valid until that key is set again. NULL if it is not set. */
 const char *mrc_options_get(const mrc_options *options, const char *key);
 
-/* Both ends must prove that they know it. It is copied, and may be any bytes but none. */
+/* The key that both ends must have. It is copied, and may be any bytes but none. */
 int mrc_options_set_secret(mrc_options *options, const void *secret, size_t size);
 
 /* Adds a path to an explicit table, which replaces `paths`. A port of 0 is the kernel's choice, and with a
@@ -118,8 +118,8 @@ int mrc_options_set_secret(mrc_options *options, const void *secret, size_t size
 int mrc_options_add_ev(mrc_options *options, uint16_t source_port, uint32_t flow_label,
                        const char *interface);
 
-/* Sets `key` from its MRC_* variable, unless it is set already. With NULL, every key that has one but "port".
- */
+/* Sets `key` from its MRC_* variable, unless it is set already. With NULL, every key that has one but "port",
+ * as mrc_endpoint_open does by itself. */
 int mrc_options_read_environment(mrc_options *options, const char *key);
 
 /* ---- Keys. These write strings, for which MRC_KEY_TEXT_SIZE is enough, or return MRC_E_TOO_SMALL. ---- */
@@ -237,11 +237,16 @@ enum mrc_flag {
     MRC_DISPLACED = 4  /* a revocable receive starts in MRC_RECEIVE_DISPLACED */
 };
 
-/* Dials "host", "host:port", "[v6]:port" or an endpoint's address, again and again until the timeout. The
+/* Dials "host", "host:port", "[v6]:port" or an endpoint's address, until it answers or the timeout. The
  * handle is yours at once, whatever the outcome, and work may be posted on it. Host names are resolved first,
  * which blocks. MRC_E_CONNECT, at once or as the outcome. */
 int mrc_connect(mrc_endpoint *endpoint, const char *address, int64_t timeout_ns, mrc_connection **connection,
                 mrc_cq *cq, uint64_t user, struct mrc_result *result);
+
+/* The same, for a peer that may start later: a name that does not resolve and a closed port are tried again
+ * until the timeout too. It blocks until the names resolve. */
+int mrc_connect_retrying(mrc_endpoint *endpoint, const char *address, int64_t timeout_ns,
+                         mrc_connection **connection, mrc_cq *cq, uint64_t user, struct mrc_result *result);
 
 /* MRC_OK if the address is all numbers, MRC_PENDING if mrc_connect would have to resolve a name, or else
  * MRC_E_INVALID. */
@@ -368,9 +373,18 @@ struct mrc_address {
     uint8_t bytes[16];
 };
 
+/* What keeps a route's packets on its device. */
+enum mrc_pinning {
+    MRC_UNPINNED,     /* nothing: the routing table chooses, and lately chose that one */
+    MRC_PINNED,       /* each packet names it */
+    MRC_PINNED_ALONE, /* each names it and no source address, since IPv6 would put that first */
+    MRC_WITHIN_HOST
+};
+
 struct mrc_route {
     struct mrc_address local, remote;
-    uint32_t device; /* interface index; 0 leaves the choice to the routing table */
+    uint32_t device; /* interface index, or 0 if unknown */
+    uint32_t pinning;
 };
 
 /* Bucket i counts durations below 2^i microseconds that fit no earlier one; the last takes the rest. */
@@ -420,13 +434,14 @@ enum mrc_close_reason {
     MRC_END_NO_ANSWER = 10,
     MRC_END_NO_PLANE = 11,
     MRC_END_WRONG_SECRET = 12,
-    MRC_END_SECRET_MISMATCH = 13, /* only one end has a secret */
-    MRC_END_TRANSLATED = 14,
+    MRC_END_NO_SECRET = 13, /* the dialler is public and has no key, and the listener is closed */
     MRC_END_FULL = 15,
     MRC_END_VERSION = 16,
     MRC_END_NOT_LISTENING = 17,
     MRC_END_WRONG_ENDPOINT = 18, /* the address named another instance */
-    MRC_END_FAULT = 19
+    MRC_END_FAULT = 19,
+    MRC_END_PUBLIC_PEER = 20, /* the dialler is closed, and the listener is public and lacks its key */
+    MRC_END_ENCRYPTION = 21   /* only one end encrypts */
 };
 
 struct mrc_connection_info {
@@ -437,6 +452,10 @@ struct mrc_connection_info {
     uint8_t close_reason;
     bool closed_by_peer, established;
     char peer[MRC_HOST_SIZE];
+    /* Since the peer was last heard: an errno by which this host refused a send, and one that ICMP gave. */
+    int32_t send_error, network_error;
+    bool some_sent; /* despite `send_error` */
+    bool authenticated, encrypted;
 };
 
 struct mrc_connection_stats {
