@@ -140,6 +140,7 @@ void mrc_conn_trust(struct mrc_conn *connection) {
     connection->phase = MRC_DISCOVERING;
     forget_opening(&connection->handshake);
     mrc_liveness_heard(connection);
+    mrc_liveness_forget_errors(connection);
     if (!connection->dialled) {
         connection->handshake.deadline = engine->context.now + engine->context.config.peer_timeout_ns;
         mrc_backlog_add(connection);

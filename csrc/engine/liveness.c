@@ -79,8 +79,6 @@ void mrc_liveness_heard(struct mrc_conn *connection) {
     struct mrc_liveness *liveness = &connection->liveness;
     uint64_t now = liveness->heard_at = mrc_conn_now(connection);
     liveness->queried_at = connection->peer->queried_at = 0;
-    liveness->send_error = liveness->network_error = 0;
-    liveness->some_sent = false;
     if (!connection->peer->sentinel)
         connection->peer->sentinel = connection;
     if (!liveness->unreachable_at)
@@ -126,6 +124,11 @@ void mrc_liveness_unreachable(struct mrc_conn *connection) {
             (uint8_t)mrc_max(connection->liveness.close_attempts, CLOSE_ATTEMPTS - 2);
         connection->liveness.request_at = 0;
     }
+}
+
+void mrc_liveness_forget_errors(struct mrc_conn *connection) {
+    connection->liveness.send_error = connection->liveness.network_error = 0;
+    connection->liveness.some_sent = false;
 }
 
 void mrc_liveness_sent(struct mrc_conn *connection, int error) {
@@ -235,6 +238,10 @@ static enum mrc_close_reason diagnose(const struct mrc_conn *connection) {
 
 static void housekeep(struct mrc_conn *connection) {
     connection->liveness.ticked_at = mrc_conn_now(connection);
+    if (!mrc_requester_is_idle(&connection->requester)
+            ? mrc_conn_now(connection) - connection->requester.progress_at < TICK
+            : !connection->liveness.queried_at)
+        mrc_liveness_forget_errors(connection);
     /* A lost packet's counter never arrives, and must not hold the window open. */
     if (mrc_conn_now(connection) - connection->liveness.window_expired_at > MRC_LONGEST_RTT) {
         connection->liveness.window_expired_at = mrc_conn_now(connection);

@@ -11,6 +11,7 @@ void mrc_liveness_unreachable(struct mrc_conn *connection);
 
 /* Keeps the reason for a send's failure, or with 0 its success, for the words of an ending. */
 void mrc_liveness_sent(struct mrc_conn *connection, int error);
+void mrc_liveness_forget_errors(struct mrc_conn *connection);
 
 /* CLOSE, CLOSED or RESET. */
 void mrc_liveness_handle(struct mrc_conn *connection, const struct mrc_setup *setup,

@@ -95,7 +95,7 @@ static const char *send_failure(int error) {
 /* Silence may have a cause that this host or a router has told of. False if not. */
 static bool add_silence_cause(struct words *words, const struct mrc_connection_info *info) {
     int error = info->network_error;
-    if (info->send_error && !(error && info->some_sent))
+    if (info->send_error && !(error && info->some_sent && info->send_error != ENETUNREACH))
         mrc_append(words->text, sizeof words->text, "this host cannot send %s packets: %s (%s)",
                    info->some_sent ? "some of the" : "the", send_failure(info->send_error),
                    strerror(info->send_error == EXDEV ? ENETUNREACH : info->send_error));
@@ -148,6 +148,8 @@ static struct words cause_of(const struct mrc_endpoint *endpoint, const struct m
         mrc_append(words.text, sizeof words.text, "the peer has been silent on every plane for %s s%s%s",
                    mrc_format_seconds(endpoint->settings.config.peer_timeout_ns).text,
                    add_silence_cause(&silence, info) ? "; " : "", silence.text);
+    else if (reason == MRC_END_STALLED && !info->closed_by_peer && add_silence_cause(&silence, info))
+        mrc_append(words.text, sizeof words.text, "the peer is heard, but %s", silence.text);
     else if (reason == MRC_END_ACCESS)
         mrc_append(words.text, sizeof words.text,
                    info->closed_by_peer

@@ -88,7 +88,7 @@ static int read_open(const struct place *place, int descriptor, bool patient,
     if (status != MRC_OK)
         return status;
     char bytes[MAX_FILE_SIZE + 1];
-    ssize_t size = TEMP_FAILURE_RETRY(read(descriptor, bytes, sizeof bytes));
+    ssize_t size = read(descriptor, bytes, sizeof bytes);
     if (size < 0)
         return fail_on(place, "read", errno);
     if (size == 0 && patient && time(NULL) - file.st_mtime < RECENT_SECONDS)

@@ -154,7 +154,7 @@ class Endpoint(BaseEndpoint):
     _BLOCKING = True
 
     def connect(self, address: Address, timeout: Timeout = 10.0, *, retry: bool = False) -> Connection:
-        """Raises ConnectError. With `retry` the peer may start later: a closed port or unknown name is no end."""
+        """Raises ConnectError. With `retry`, a closed port or an unknown name is tried until the deadline."""
         dial = self._dial(address, timeout, retry)
         try:
             if not any(

@@ -1,7 +1,6 @@
 import ctypes
 import errno
 import math
-import subprocess
 
 import numpy as np
 import pytest
@@ -9,7 +8,6 @@ import pytest
 import mrc
 from mrc._transport.environment import default_port, endpoint_options
 from tests.api.peers import PATIENCE
-from tests.needs import need_tools
 
 
 class OnGpu:
@@ -146,31 +144,11 @@ def test_a_malformed_address_is_named(pair, address):
         pair.client.connect(address)
 
 
-@pytest.mark.parametrize(
-    ("pattern", "chosen"),
-    [
-        ("eth", ["eth0", "eth1", "eth10"]),
-        ("=eth1", ["eth1"]),
-        ("^docker,lo", ["eth0", "eth1", "eth10"]),
-        ("^=eth1,lo", ["eth0", "eth10", "docker0"]),
-        ("eth0, 10.0.0.1", ["eth0", "10.0.0.1"]),
-    ],
-)
-def test_interfaces_follow_nccl_syntax(make_lab, monkeypatch, pattern, chosen):
-    need_tools("ip")
-    monkeypatch.setenv("MRC_INTERFACES", pattern)
-    with make_lab(hosts=1, planes=1).hosts[0].enter():
-        subprocess.run(["ip", "link", "delete", "p0"], check=True)
-        for name in "eth0", "eth1", "eth10", "docker0":
-            subprocess.run(["ip", "link", "add", name, "type", "bridge"], check=True)
-        assert endpoint_options()["interfaces"] == chosen
-
-
 def test_arguments_win_over_variables(monkeypatch):
     for name, value in {"INTERFACES": "=lo", "SECRET": "s", "PEER_TIMEOUT": "3", "PORT": "99"}.items():
         monkeypatch.setenv(f"MRC_{name}", value)
     assert endpoint_options(secret="mine", peer_timeout=None) == {
-        "interfaces": ["lo"],
+        "interfaces": ["=lo"],
         "secret": "mine",
         "peer_timeout": 3,
     }

@@ -46,7 +46,7 @@ def test_both_ends_are_told(pair, tmp_path, use, left):
             "source": connection.recv,
             "target": lambda: connection.send(bytes(SIZE)),
         }[use]
-        with pytest.raises(mrc.ConnectionClosed, match="the peer lost the pages.*truncated"):
+        with pytest.raises(mrc.ConnectionClosed, match=r"the peer lost the pages.*truncated"):
             start().wait(PATIENCE)
         complaint = finish(owner)
     assert complaint.startswith("Error ") and "a mapped file was truncated" in complaint

@@ -109,3 +109,16 @@ def test_a_misspelt_entry_in_the_variable_is_named(hosts):
     code = "import mrc\ntry: mrc.Endpoint().close()\nexcept ValueError as error: print(error)"
     said = output(python(hosts[0], code, MRC_INTERFACES="eth1,eht2"))
     assert "MRC_INTERFACES" in said and "eht2" in said
+
+
+@pytest.mark.parametrize(("text", "other"), [("ib1", "ib10"), ("^ib1,lo", "ib10"), ("eth,^eth0,ib0", "ib0")])
+def test_a_variable_that_could_mean_two_things_is_refused(hosts, monkeypatch, text, other):
+    monkeypatch.setenv("MRC_INTERFACES", text)
+    with hosts[0].enter(), pytest.raises(ValueError, match=r"MRC_INTERFACES.* may ") as error:
+        mrc.Endpoint()
+    assert other in str(error.value).partition(": ")[2]
+
+
+def test_a_misspelt_exclusion_is_told_of(hosts):
+    code = "import mrc, sys, time\nsys.stderr = sys.stdout\nwith mrc.Endpoint(): time.sleep(0.5)"
+    assert "'eht0', which matches nothing" in output(python(hosts[0], code, MRC_INTERFACES="^docker0,eht0"))

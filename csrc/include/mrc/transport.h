@@ -452,7 +452,7 @@ struct mrc_connection_info {
     uint8_t close_reason;
     bool closed_by_peer, established;
     char peer[MRC_HOST_SIZE];
-    /* Since the peer was last heard: an errno by which this host refused a send, and one that ICMP gave. */
+    /* Since anything last got through: an errno by which this host refused a send, and one that ICMP gave. */
     int32_t send_error, network_error;
     bool some_sent; /* despite `send_error` */
     bool authenticated, encrypted;
