@@ -10,7 +10,7 @@ from mrc._collectives.call import Call
 from mrc._collectives.communicator import Communicator
 from mrc._collectives.group import Group
 from mrc._collectives.handle import Handle
-from mrc._collectives.launch import VARIABLES, Launch
+from mrc._collectives.launch import VARIABLES, Launch, confining_loopback
 from mrc._collectives.p2p.message import Message, Payload
 from mrc._collectives.p2p.point_to_point import PointToPoint
 from mrc._collectives.plans import Plan, Planner, in_sequence
@@ -34,5 +34,6 @@ __all__ = [
     "PointToPoint",
     "SharedEndpoint",
     "as_buffer",
+    "confining_loopback",
     "in_sequence",
 ]

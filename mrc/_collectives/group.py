@@ -12,7 +12,7 @@ from mrc._collectives.buffers import Buffer, as_array, as_buffer, is_tensor, sha
 from mrc._collectives.communicator import Communicator
 from mrc._collectives.failures import is_failure
 from mrc._collectives.handle import Handle
-from mrc._collectives.launch import Launch
+from mrc._collectives.launch import Launch, confining_loopback
 from mrc._collectives.rendezvous import exchange_addresses, reserve_port
 from mrc._collectives.shared_endpoint import SharedEndpoint
 from mrc._collectives.timers import Deadline
@@ -58,6 +58,8 @@ class Group:
         timeout: Timeout = 300.0,
         interfaces: str | Sequence[str] | None = None,
         secret: str | bytes | None = None,
+        public: bool | None = None,
+        encrypt: bool | None = None,
         peer_timeout: Timeout = None,
     ) -> Self:
         """Join the ranks that RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT describe, within `timeout`.
@@ -65,16 +67,18 @@ class Group:
         Closing waits as long for a rank that is late, and at least ten seconds. The other arguments are the
         endpoint's, and default to the MRC_* variables.
         """
-        launch = Launch.from_env()
-        return cls._join(launch, timeout, interfaces=interfaces, secret=secret, peer_timeout=peer_timeout)
+        access = {"secret": secret, "public": public, "encrypt": encrypt}
+        return cls._join(
+            Launch.from_env(), timeout, interfaces=interfaces, peer_timeout=peer_timeout, **access
+        )
 
     @classmethod
     def _join(cls, launch: Launch, timeout: Timeout, **options: Any) -> Self:
         deadline = Deadline(timeout)
         with reserve_port(launch.port):
-            shared = SharedEndpoint(**options)
+            shared = SharedEndpoint(confining_loopback(launch.host, launch.size), **options)
         try:
-            table = exchange_addresses(launch, shared, options.get("secret"), deadline)
+            table = exchange_addresses(launch, shared, options, deadline)
             connections = shared.join(
                 table.group,
                 launch.rank,

@@ -7,6 +7,7 @@ On the wire an address record is the field `card`, and the list of them `cards`.
 
 import contextlib
 import errno
+import re
 import secrets
 import socket
 import time
@@ -17,7 +18,7 @@ from mrc import Connection, Endpoint
 from mrc._collectives import records, tags
 from mrc._collectives.acceptor import Acceptor
 from mrc._collectives.best_effort import close_quietly, send_quietly
-from mrc._collectives.launch import Launch
+from mrc._collectives.launch import Launch, confining_loopback, dialled_host
 from mrc._collectives.shared_endpoint import SharedEndpoint
 from mrc._collectives.timers import Deadline
 from mrc._collectives.tunnel import Tunnel, host_of
@@ -28,6 +29,9 @@ from mrc._util.text import printable
 _PATHS = 16
 _BIND_SECONDS = 10.0  # how long rank 0 waits for its port
 _REPLY_SECONDS = 10.0
+_LONGEST_PAUSE_SECONDS = 0.5
+_ACCESS = ("secret", "public", "encrypt")  # the job's options that hold for the rendezvous too
+_REFUSAL = re.compile(r"\b(secrets?|keys?|encrypt\w*|version)\b")
 
 
 class AddressTable(NamedTuple):
@@ -50,14 +54,13 @@ def reserve_port(port: int) -> Iterator[None]:
 
 
 def exchange_addresses(
-    launch: Launch, shared: SharedEndpoint, secret: str | bytes | None, deadline: Deadline
+    launch: Launch, shared: SharedEndpoint, given: dict[str, Any], deadline: Deadline
 ) -> AddressTable:
     """Gives rank 0 this rank's address record, and gets every rank's."""
     if launch.size == 1:
         return AddressTable("", [shared.address_record()])
-    on_loopback = launch.host in ("127.0.0.1", "::1")
-    options: dict[str, Any] = endpoint_options(secret=secret)
-    options |= {"interfaces": launch.host if on_loopback else None, "paths": _PATHS, "profile": None}
+    options = endpoint_options(**{name: given.get(name) for name in _ACCESS})
+    options |= {"interfaces": confining_loopback(launch.host, launch.size), "paths": _PATHS, "profile": None}
     if launch.rank == 0:
         endpoint = _listen(launch.port, options, Deadline(deadline.left(_BIND_SECONDS)))
     else:
@@ -112,7 +115,7 @@ def _gather(
         if deadline.passed():
             raise ConnectError(
                 f"{records.name_ranks(missing)} of {launch.size} did not reach rank 0 "
-                f"on UDP port {launch.port} within {deadline.timeout:g} s"
+                f"on UDP port {launch.port} within {deadline.timeout:g} s{_hints(endpoint, launch)}"
             )
         accepted = acceptor.poll(rank=int, size=int, card=str)
         clients += [connection for connection, _ in accepted]
@@ -128,10 +131,35 @@ def _gather(
     return [address_records[rank] for rank in range(launch.size)]
 
 
+def _hints(endpoint: Endpoint, launch: Launch) -> str:
+    text = ""
+    if refused := endpoint.stats().refused_connections:
+        text += (
+            f"; it refused {refused} attempts to connect, so their key may differ: compare `mrc key`, "
+            "MRC_SECRET and MRC_ENCRYPT on each host"
+        )
+    if confining_loopback(launch.host, launch.size):
+        text += f"; with MASTER_ADDR={launch.host} it listens only on loopback"
+    return text
+
+
+def _dial(endpoint: Endpoint, launch: Launch, deadline: Deadline) -> Connection:
+    """Rank 0 may start last, and its name may exist only from then on. Its refusal is final."""
+    host, pause = dialled_host(launch.host), 0.01
+    while True:
+        try:
+            return endpoint.connect((host, launch.port), timeout=max(deadline.left(), 0.1))
+        except ConnectError as error:
+            time.sleep(deadline.left(pause))
+            if deadline.passed() or _REFUSAL.search(str(error).partition(host)[2].replace(host, "")):
+                raise
+        pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+
+
 def _request(endpoint: Endpoint, launch: Launch, shared: SharedEndpoint, deadline: Deadline) -> AddressTable:
     while True:
         try:
-            connection = endpoint.connect((launch.host, launch.port), timeout=max(deadline.left(), 0.1))
+            connection = _dial(endpoint, launch, deadline)
             tunnel = shared.tunnel_to(host_of(connection.peer))
             own = shared.address_record(tunnel).decode()
             connection.send(records.encode(rank=launch.rank, size=launch.size, card=own), tag=tags.HELLO)

@@ -3,6 +3,8 @@
 Groups share the sockets and the engine thread but not connections, so one can fail or close alone.
 """
 
+import contextlib
+import errno
 import os
 import socket
 import threading
@@ -15,7 +17,7 @@ from mrc import Connection, Endpoint
 from mrc._collectives import records, tags
 from mrc._collectives.acceptor import Acceptor
 from mrc._collectives.best_effort import close_quietly
-from mrc._collectives.launch import MAX_RANKS, data_port
+from mrc._collectives.launch import MAX_RANKS, data_ports, dialled_host
 from mrc._collectives.timers import Deadline
 from mrc._collectives.tunnel import Tunnel, find_tunnel, host_of
 from mrc._errors import ConnectError
@@ -24,11 +26,12 @@ from mrc._util.text import printable
 
 _MAX_UNCLAIMED = 4096
 _DIAL_SECONDS = 3.0
+_LOOPBACK_SECONDS = 1.0
 _RECORD_POLL_SECONDS = 0.05
 
 
 def _loopback_identity() -> str:
-    """Equal in processes that can reach each other on loopback; empty if that cannot be told."""
+    """Equal in processes that can reach each other on loopback, but also in clones of one machine."""
     try:
         boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
         return f"{boot}/{os.stat('/proc/thread-self/ns/net').st_ino}"
@@ -36,12 +39,28 @@ def _loopback_identity() -> str:
         return ""
 
 
-class SharedEndpoint:
-    """Starts with one reference, and closes its endpoint when the last is released."""
+def _open(options: dict[str, Any]) -> Endpoint:
+    ports = data_ports()
+    for port in ports[:-1]:
+        try:
+            return Endpoint(port, **options)
+        except OSError as error:
+            if error.errno != errno.EADDRINUSE:
+                raise
+    return Endpoint(ports[-1], **options)
 
-    def __init__(self, **given: Any) -> None:
+
+class SharedEndpoint:
+    """Starts with one reference, and closes its endpoint when the last is released.
+
+    It listens only on `loopback`, from `confining_loopback`, unless the user has chosen interfaces.
+    """
+
+    def __init__(self, loopback: str | None = None, **given: Any) -> None:
         options = endpoint_options(**given)
-        self.endpoint = Endpoint(data_port(), **options)
+        if loopback and not options.keys() & {"interfaces", "profile"}:
+            options["interfaces"] = loopback
+        self.endpoint = _open(options)
         self.peer_timeout = handle_of(self.endpoint).peer_timeout
         self._loopback = "" if options.keys() & {"interfaces", "profile"} else _loopback_identity()
         self._interfaces_named = "interfaces" in options
@@ -75,8 +94,9 @@ class SharedEndpoint:
         if self._interfaces_named:
             return None
         interfaces = handle_of(self.endpoint).interfaces()
+        tunnels = {str(each.address): each.name for each in interfaces if each.tunnel}
         try:
-            return find_tunnel(host, {str(each.address): each.name for each in interfaces if each.tunnel})
+            return find_tunnel(dialled_host(host), tunnels)
         except (socket.gaierror, UnicodeError) as error:
             raise ConnectError(f"cannot resolve {host!r}, where the ranks meet: {error}") from error
 
@@ -124,6 +144,9 @@ class SharedEndpoint:
         while True:
             # Read again for each attempt, since a store may still hold a record from before a restart.
             record = record_of(peer)
+            if local := self._loopback_in(record):
+                with contextlib.suppress(ConnectError):
+                    return self.endpoint.connect(local, timeout=_LOOPBACK_SECONDS)
             attempt = Deadline(deadline.left(timeout))
             try:
                 return self.endpoint.connect(
@@ -138,19 +161,25 @@ class SharedEndpoint:
                     raise ConnectError(f"cannot reach rank {peer}: {error}") from error
             timeout *= 2
 
-    def _address_in(self, record: bytes, tunnel: Tunnel | None) -> str:
-        """It names the instance also on loopback, where another process may have the port by now."""
+    def _loopback_in(self, record: bytes) -> str | None:
+        """Where the rank is if it is on this host, which only an answer from its instance proves."""
         fields = records.decode(record, address=str, port=int, loopback=str)
         places, _, instance = fields["address"].partition("#")
-        if self._loopback and fields["loopback"] == self._loopback:
-            places = f"127.0.0.1:{fields['port']}"
-        elif tunnel:
+        own = {str(each.address) for each in handle_of(self.endpoint).interfaces()}
+        if self._loopback and fields["loopback"] == self._loopback and host_of(places.split(",")[0]) in own:
+            return printable(f"127.0.0.1:{fields['port']}#{instance}", records.MAX_TEXT)
+        return None
+
+    def _address_in(self, record: bytes, tunnel: Tunnel | None) -> str:
+        fields = records.decode(record, address=str, port=int, loopback=str)
+        places, _, instance = fields["address"].partition("#")
+        if tunnel:
             # A rank that met the others over loopback lists all its addresses.
             inside = [place for place in places.split(",") if tunnel.leads_to(host_of(place))]
             if not inside:
                 raise ConnectError(
                     f"the ranks met through the tunnel {tunnel.name}, which does not lead to "
-                    f"{printable(places, records.MAX_TEXT)}; to go outside it, set MRC_INTERFACES on every rank"
+                    f"{printable(places, records.MAX_TEXT)}; to leave it, set MRC_INTERFACES on every rank"
                 )
             places = ",".join(inside)
         return printable(f"{places}#{instance}", records.MAX_TEXT)

@@ -31,7 +31,8 @@ def overlay(lab):
     ],
     ids=["ipv4", "ipv6", "rank 0 knows itself as localhost", "so do others on its host"],
 )
-def test_nothing_goes_round_the_tunnel(lab, overlay, places):
+def test_nothing_goes_round_the_tunnel(lab, overlay, places, monkeypatch):
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "1")  # or a master on loopback would keep the job there
     with lab_groups(lab, places) as groups:
         check_all_reduce(groups, MIB // 4)
     overlay.assert_carried_everything(MIB)

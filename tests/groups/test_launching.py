@@ -1,0 +1,108 @@
+"""Jobs as launchers start them: late masters, unspecified and loopback addresses, fixed ports, clones."""
+
+import time
+
+import pytest
+
+import mrc
+from mrc._collectives import records, shared_endpoint
+from mrc._collectives.launch import Launch
+from tests.groups.ranks import TIMEOUT, free_port, in_threads, on_all, processes
+from tests.groups.test_fabric import check_all_reduce, lab_groups
+from tests.groups.test_processes import assert_all_raise, count, join, port, set_variable
+
+
+@pytest.mark.parametrize("master", ["0.0.0.0", "::", "[::]", " localhost "])
+def test_masters_that_mean_this_host(make_lab, master):
+    with make_lab(hosts=1, planes=1).hosts[0].enter(), processes(2, MASTER_ADDR=master) as ranks:
+        on_all(ranks, join)
+        assert on_all(ranks, count) == [2, 2]
+
+
+@pytest.mark.parametrize(
+    "cause", ["cannot resolve 'key-master': unknown", "nothing listens on that UDP port"]
+)
+def test_a_master_that_is_not_there_yet_is_waited_for(monkeypatch, cause):
+    connect, failures, master_port = mrc.Endpoint.connect, [cause] * 3, free_port()
+
+    def late(endpoint, address, timeout):
+        if address == ("key-master", master_port):
+            if failures:
+                raise mrc.ConnectError(failures.pop())
+            address = "127.0.0.1", master_port
+        return connect(endpoint, address, timeout)
+
+    def join_as(rank):
+        launch = Launch(rank, 2, "key-master" if rank else "127.0.0.1", master_port)
+        with mrc.Group._join(launch, TIMEOUT, interfaces="127.0.0.1") as group:
+            return group.barrier().wait(TIMEOUT)
+
+    monkeypatch.setattr(mrc.Endpoint, "connect", late)
+    assert in_threads(join_as, range(2)) == [None, None] and not failures
+
+
+@pytest.mark.parametrize("master", ["127.0.0.1", "::1", "localhost"])
+def test_a_job_on_loopback_cannot_be_reached_from_outside(make_lab, master):
+    inside, outside = make_lab(hosts=2, planes=1).hosts
+    with outside.enter():
+        visitor = mrc.Endpoint()
+    with (
+        visitor,
+        inside.enter(),
+        processes(2, MASTER_ADDR=master, MASTER_PORT="29500", MRC_INTERFACES="") as ranks,
+    ):
+        ranks[0].start(join)
+        with pytest.raises(mrc.ConnectError):
+            visitor.connect((inside.ipv4, 29500), 0.3)
+        ranks[1].run(join)
+        ranks[0].result()
+        assert on_all(ranks, count) == [2, 2]
+        for data_port in on_all(ranks, port):
+            with pytest.raises(mrc.ConnectError):
+                visitor.connect((inside.ipv4, data_port), 0.1)
+
+
+def test_the_rendezvous_is_not_fenced_in_by_the_variable(make_lab, monkeypatch):
+    lab = make_lab(hosts=2, planes=2)
+    monkeypatch.setenv("MRC_INTERFACES", "p1")
+    with lab_groups(lab) as groups:
+        check_all_reduce(groups, 1)
+
+
+def test_rank_0_says_that_it_refused_a_key():
+    with processes(2, MRC_SECRET="right") as ranks:
+        ranks[1].run(set_variable, "MRC_SECRET", "wrong")
+        ranks[0].start(join, 2)
+        started = time.monotonic()
+        ranks[1].start(join)
+        assert isinstance(ranks[1].error(), mrc.ConnectError) and time.monotonic() - started < TIMEOUT / 2
+        assert_all_raise(ranks[:1], mrc.ConnectError, "their key may differ")
+
+
+@pytest.mark.parametrize("variable", ["SLURM_LOCALID", "OMPI_COMM_WORLD_LOCAL_RANK", "NO_SUCH_NUMBER"])
+def test_fixed_ports_without_local_rank(make_lab, variable):
+    with make_lab(hosts=1, planes=1).hosts[0].enter(), processes(3, MRC_PORT="5000", LOCAL_RANK="") as ranks:
+        for number, rank in enumerate(ranks):
+            rank.run(set_variable, variable, str(number))
+        on_all(ranks, join)
+        assert sorted(on_all(ranks, port)) == [5000, 5001, 5002]
+
+
+@pytest.mark.parametrize("shared_address", [False, True])
+def test_clones_of_one_machine_reach_each_other(make_lab, monkeypatch, shared_address):
+    """With an address in common too, as a container bridge has, only the instance tells them apart."""
+    lab = make_lab(hosts=2, planes=1)
+    monkeypatch.setenv("MRC_PORT", "5000")
+    monkeypatch.setattr(shared_endpoint, "_loopback_identity", lambda: "one snapshot")
+    if shared_address:
+        encode = records.encode
+
+        def with_loopback_first(**fields):
+            if "address" in fields:
+                fields["address"] = f"127.0.0.1:5000,{fields['address']}"
+            return encode(**fields)
+
+        monkeypatch.setattr(records, "encode", with_loopback_first)
+    with lab_groups(lab) as groups:
+        check_all_reduce(groups, 1 << 16)
+    assert lab.hosts[1].nics[0].counters().tx_bytes > 1 << 18
