@@ -2,9 +2,10 @@
 
 import torch.distributed as dist
 
+from mrc.torch._options import Options
 from mrc.torch._process_group import NAME, create
 
-__all__: list[str] = []
+__all__ = ["Options"]
 
 
 def _register() -> None:

@@ -1,61 +1,60 @@
 """Connects the ranks of a process group through torch's store."""
 
-import functools
-import threading
+import contextlib
+import socket
 import time
+from collections.abc import Iterator
+from typing import Any
 
-from torch._C._distributed_c10d import PrefixStore, Store, TCPStore
+from torch._C._distributed_c10d import Store
 
-from mrc._collectives import Communicator, Deadline, SharedEndpoint
-from mrc._errors import ConnectError
+from mrc._collectives import Communicator, Deadline
+from mrc._errors import ConnectError, Error
+from mrc._util.text import printable
+from mrc.torch._endpoints import Settings
+from mrc.torch._options import Options
+from mrc.torch._store import Attempt, Superseded, listed
 
-_shared: SharedEndpoint | None = None
-_shared_lock = threading.Lock()
-
-
-def _acquire_endpoint() -> SharedEndpoint:
-    global _shared
-    with _shared_lock:
-        if _shared is None or not _shared.acquire():
-            _shared = SharedEndpoint()
-        return _shared
-
-
-def _key(rank: int) -> str:
-    return f"mrc/{rank}"
+_REFUSAL_SECONDS = 0.5  # for the others to read the cause, before a rank that hosts the store exits
+_TELLING_SECONDS = 5.0
+_MAX_TEXT = 500
 
 
-def _address_record(store: Store, deadline: Deadline, rank: int) -> bytes:
-    """Polls, because the store's own wait ignores Ctrl-C."""
-    pause = 0.001
-    while not (store.check([_key(rank)]) and (record := store.get(_key(rank)))):
-        if deadline.passed():
-            raise ConnectError(f"rank {rank} did not join the group within {deadline.timeout:g} s")
-        time.sleep(pause)
-        pause = min(2 * pause, 0.05)
-    return record
-
-
-def _host(store: Store) -> str | None:
-    """Where the ranks meet, unless that is in a file or in a store of the program's own."""
-    while isinstance(store, PrefixStore):
-        store = store.underlying_store
-    return store.host if isinstance(store, TCPStore) else None
-
-
-def join(store: Store, group: str, rank: int, names: list[str], timeout: float) -> Communicator:
+def join(store: Store, rank: int, names: list[str], timeout: float, options: Options) -> Communicator:
     """Returns once every rank has joined, and so has no more use for the store, which rank 0 may host."""
-    deadline, shared = Deadline(timeout), _acquire_endpoint()
-    try:
-        tunnel = shared.tunnel_to(host) if (host := _host(store)) else None
-        store.set(_key(rank), shared.address_record(tunnel).decode())
+    deadline = Deadline(timeout)
+    while True:
+        attempt = Attempt(store, rank, names, deadline)
+        try:
+            with contextlib.suppress(Superseded):
+                return _join(attempt, store, rank, names, timeout, options)
+        except BaseException:
+            attempt.leave()
+            raise
+
+
+def _join(
+    attempt: Attempt, store: Store, rank: int, names: list[str], timeout: float, options: Options
+) -> Communicator:
+    with _telling_the_others(attempt):
+        settings = Settings(options, store)
+    # Rank 0 may reach the store on loopback while others come from afar, so it takes every rank's word.
+    places = attempt.exchange([own := settings.loopback(len(names)), socket.gethostname()])
+    with contextlib.ExitStack() as on_failure:
+        with _telling_the_others(attempt):
+            shared = settings.acquire(own if all(place == places[0] for place in places) else None)
+            on_failure.callback(shared.release)
+            tunnel = shared.tunnel_to(settings.store_host) if settings.store_host else None
+        address = shared.address_record(tunnel).decode()
+        cards = attempt.exchange({"address": address, "has_secret": settings.has_secret})
+        if refusal := _refusal(cards, names):
+            time.sleep(_REFUSAL_SECONDS)
+            raise ConnectError(refusal)
+        addresses = [card["address"].encode() for card in cards]
         connections = shared.join(
-            group, rank, len(names), functools.partial(_address_record, store, deadline), deadline, tunnel
+            attempt.name, rank, len(names), addresses.__getitem__, Deadline(timeout), tunnel
         )
-        store.set(_key(rank), "")  # a group made after this one is destroyed may get the same keys
-    except BaseException:
-        shared.release()
-        raise
+        on_failure.pop_all()
     comm = Communicator(shared, rank, connections, names, timeout)
     try:
         comm.submit(comm.planner.barrier(), None, timeout).wait()
@@ -63,3 +62,32 @@ def join(store: Store, group: str, rank: int, names: list[str], timeout: float) 
         comm.abort()
         raise
     return comm
+
+
+@contextlib.contextmanager
+def _telling_the_others(attempt: Attempt) -> Iterator[None]:
+    """Of a fault in this rank's settings. It waits only briefly for those that have yet to come."""
+    try:
+        yield
+    except (Error, OSError, ValueError, TypeError) as error:
+        with contextlib.suppress(ConnectError, Superseded):
+            attempt.finish({"error": str(error)}, Deadline(_TELLING_SECONDS))
+            time.sleep(_REFUSAL_SECONDS)
+        raise
+
+
+def _refusal(cards: list[dict[str, Any]], names: list[str]) -> str | None:
+    """Every rank has the same cards, so all of them refuse, and for the same reason."""
+    if len(cards) != len(names):
+        return f"the group has {len(names)} ranks here, but {len(cards)} on {names[0]}"
+    for name, card in zip(names, cards, strict=True):
+        if "error" in card:
+            return f"{name} could not open its endpoint: {printable(card['error'], _MAX_TEXT)}"
+    holders = [name for name, card in zip(names, cards, strict=True) if card["has_secret"]]
+    if 0 < len(holders) < len(names):
+        others = [name for name in names if name not in holders]
+        return (
+            f"there is a secret on {listed(holders)} but none on {listed(others)}; "
+            "give every rank the same MRC_SECRET, or none of them"
+        )
+    return None

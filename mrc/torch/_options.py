@@ -1,46 +1,18 @@
-"""The options of a collective, in any of the forms that torch's process groups accept."""
+"""The settings that a program may give a process group."""
 
-from datetime import timedelta
-from typing import Any
+import dataclasses
+from collections.abc import Sequence
 
-import torch.distributed as dist
-
-_OPS = {
-    dist.ReduceOp.SUM: "sum",
-    dist.ReduceOp.AVG: "avg",
-    dist.ReduceOp.PRODUCT: "prod",
-    dist.ReduceOp.MIN: "min",
-    dist.ReduceOp.MAX: "max",
-    dist.ReduceOp.BAND: "band",
-    dist.ReduceOp.BOR: "bor",
-    dist.ReduceOp.BXOR: "bxor",
-}
-_UNSET = timedelta()
+from mrc._transport import Timeout
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Options:
-    """From an options object, or from a root, an operation and a timeout. Their types tell them apart."""
+    """For `pg_options`. Each is the endpoint's argument of that name, and defaults to its MRC_* variable.
 
-    def __init__(self, *given: Any, **named: Any) -> None:
-        self.root = 0
-        self._op: Any = dist.ReduceOp.SUM
-        timeout = _UNSET
-        for value in (*given, *named.values()):
-            if hasattr(value, "timeout"):
-                timeout = value.timeout
-                self.root = getattr(value, "rootRank", 0)
-                self._op = getattr(value, "reduceOp", self._op)
-            elif isinstance(value, timedelta):
-                timeout = value
-            elif isinstance(value, int):
-                self.root = value
-            elif value is not None:
-                self._op = value
-        self.timeout = timeout.total_seconds() if timeout > _UNSET else None
+    A subgroup that is given none has the default group's.
+    """
 
-    @property
-    def op(self) -> str:
-        op = getattr(self._op, "op", self._op)
-        if op not in _OPS:
-            raise ValueError(f"the mrc backend does not support {op}")
-        return _OPS[op]
+    secret: str | bytes | None = dataclasses.field(default=None, repr=False)
+    interfaces: str | Sequence[str] | None = None
+    peer_timeout: Timeout = None

@@ -16,6 +16,7 @@ from torch import Tensor
 
 from mrc._collectives import Buffer, Communicator, Plan, PointToPoint, in_sequence
 from mrc.torch import _bootstrap, _sparse
+from mrc.torch._call_options import CallOptions
 from mrc.torch._errors import backend_errors
 from mrc.torch._options import Options
 from mrc.torch._payload import TensorPayload
@@ -90,31 +91,31 @@ class ProcessGroup(dist.ProcessGroup):
         self._comm.abort()
 
     def barrier(self, *given: Any, **named: Any) -> Work:
-        return self._submit(self._planner.barrier(), Staging(), [], Options(*given, **named))
+        return self._submit(self._planner.barrier(), Staging(), [], CallOptions(*given, **named))
 
     def allreduce(self, tensors: Any, *given: Any, **named: Any) -> Work:
         tensor = _only(tensors)
         if not tensor.is_sparse:
             return self.allreduce_coalesced([tensor], *given, **named)
-        options = Options(*given, **named)
+        options = CallOptions(*given, **named)
         plan = _sparse.all_reduce(self._planner, tensor, options.op)
         return self._submit(plan, Staging(), [tensor], options)
 
     def allreduce_coalesced(self, tensors: list[Tensor], *given: Any, **named: Any) -> Work:
-        options = Options(*given, **named)
+        options = CallOptions(*given, **named)
         staging = Staging()
         return self._submit(
             self._planner.all_reduce(staging.joined(tensors), options.op), staging, tensors, options
         )
 
     def broadcast(self, tensors: Any, *given: Any, **named: Any) -> Work:
-        options = Options(*given, **named)
+        options = CallOptions(*given, **named)
         staging, tensor, root = Staging(), _only(tensors), options.root
         buffer = staging.input(tensor) if root == self._comm.rank else staging.output(tensor)
         return self._submit(self._planner.broadcast(buffer, root), staging, [tensor], options)
 
     def reduce(self, tensors: Any, *given: Any, **named: Any) -> Work:
-        options = Options(*given, **named)
+        options = CallOptions(*given, **named)
         staging, tensor, root = Staging(), _only(tensors), options.root
         buffer = staging.buffer(tensor, read=True, write=root == self._comm.rank)
         return self._submit(self._planner.reduce(buffer, root, options.op), staging, [tensor], options)
@@ -139,7 +140,7 @@ class ProcessGroup(dist.ProcessGroup):
             for index, own in enumerate(input_list)
         ]
         results = [output for outputs in output_lists for output in outputs]
-        return self._submit(in_sequence(plans), staging, results, Options(*given, **named))
+        return self._submit(in_sequence(plans), staging, results, CallOptions(*given, **named))
 
     def all_gather_single(self, output: Tensor, input: Tensor, *given: Any, **named: Any) -> Work:
         return self.all_gather_single_coalesced([output], [input], *given, **named)
@@ -152,10 +153,10 @@ class ProcessGroup(dist.ProcessGroup):
             self._planner.all_gather(staging.input(own), self._evenly(staging.output(whole)))
             for whole, own in zip(outputs, inputs, strict=True)
         ]
-        return self._submit(in_sequence(plans), staging, outputs, Options(*given, **named))
+        return self._submit(in_sequence(plans), staging, outputs, CallOptions(*given, **named))
 
     def reduce_scatter(self, output_tensors: Any, input_tensors: Any, *given: Any, **named: Any) -> Work:
-        options = Options(*given, **named)
+        options = CallOptions(*given, **named)
         staging, output = Staging(), _only(output_tensors)
         blocks = [staging.input(block) for block in _per_rank(input_tensors)]
         plan = self._planner.reduce_scatter(blocks, staging.output(output), options.op)
@@ -167,7 +168,7 @@ class ProcessGroup(dist.ProcessGroup):
     def reduce_scatter_single_coalesced(
         self, outputs: list[Tensor], inputs: list[Tensor], *given: Any, **named: Any
     ) -> Work:
-        options = Options(*given, **named)
+        options = CallOptions(*given, **named)
         staging = Staging()
         plans = [
             self._planner.reduce_scatter(self._evenly(staging.input(whole)), staging.output(own), options.op)
@@ -176,14 +177,14 @@ class ProcessGroup(dist.ProcessGroup):
         return self._submit(in_sequence(plans), staging, outputs, options)
 
     def gather(self, output_tensors: Any, input_tensors: Any, *given: Any, **named: Any) -> Work:
-        options = Options(*given, **named)
+        options = CallOptions(*given, **named)
         staging, outputs = Staging(), _per_rank(output_tensors)
         blocks = staging.outputs(outputs)
         plan = self._planner.gather(staging.input(_only(input_tensors)), blocks, options.root)
         return self._submit(plan, staging, outputs, options)
 
     def scatter(self, output_tensors: Any, input_tensors: Any, *given: Any, **named: Any) -> Work:
-        options = Options(*given, **named)
+        options = CallOptions(*given, **named)
         staging, output = Staging(), _only(output_tensors)
         blocks = [staging.input(block) for block in _per_rank(input_tensors)]
         plan = self._planner.scatter(blocks, staging.output(output), options.root)
@@ -197,7 +198,7 @@ class ProcessGroup(dist.ProcessGroup):
         targets = staging.outputs(output_tensors)
         overlapping = overlap([*input_tensors, *output_tensors])
         plan = self._planner.all_to_all(sources, targets, even=False, overlapping=overlapping)
-        return self._submit(plan, staging, output_tensors, Options(*given, **named))
+        return self._submit(plan, staging, output_tensors, CallOptions(*given, **named))
 
     def all_to_all_single(
         self,
@@ -217,7 +218,7 @@ class ProcessGroup(dist.ProcessGroup):
             even=False,
             overlapping=np.may_share_memory(source.data, target.data),
         )
-        return self._submit(plan, staging, [output], Options(*given, **named))
+        return self._submit(plan, staging, [output], CallOptions(*given, **named))
 
     def send(self, tensors: list[Tensor], dstRank: int, tag: int) -> Work:
         return MessageWork(self._messages.send(TensorPayload(_only(tensors)), dstRank, tag))
@@ -235,7 +236,7 @@ class ProcessGroup(dist.ProcessGroup):
     allgather_into_tensor_coalesced = all_gather_single_coalesced
     reduce_scatter_tensor_coalesced = reduce_scatter_single_coalesced
 
-    def _submit(self, plan: Plan, staging: Staging, results: list[Tensor], options: Options) -> Work:
+    def _submit(self, plan: Plan, staging: Staging, results: list[Tensor], options: CallOptions) -> Work:
         return Work(self._comm.submit(staging.around(plan), results, options.timeout or self._comm.timeout))
 
     def _evenly(self, whole: Buffer) -> list[Buffer]:
@@ -252,11 +253,20 @@ class ProcessGroup(dist.ProcessGroup):
         return whole.split(count * math.prod(tensor.shape[1:]) for count in counts)
 
 
-def create(options: Any, backend_options: object = None) -> ProcessGroup:
+_default_options = Options()
+
+
+def create(request: Any, options: object = None) -> ProcessGroup:
     """Errors call ranks by their global numbers, which are what launchers and logs show."""
-    names = [f"rank {rank}" for rank in options.global_ranks_in_group or range(options.group_size)]
+    global _default_options
+    if not isinstance(options, Options):  # with several backends, each is given the same options
+        inherits = dist.is_initialized() and NAME in dist.get_backend_config()
+        options = _default_options if inherits else Options()
+    if not request.global_ranks_in_group:
+        _default_options = options
+    names = [f"rank {rank}" for rank in request.global_ranks_in_group or range(request.group_size)]
     with backend_errors():
         comm = _bootstrap.join(
-            options.store, options.group_id, options.group_rank, names, options.timeout.total_seconds()
+            request.store, request.group_rank, names, request.timeout.total_seconds(), options
         )
     return ProcessGroup(comm)

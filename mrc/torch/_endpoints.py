@@ -1,0 +1,57 @@
+"""The process's endpoints. Groups with the same key and settings share one."""
+
+import dataclasses
+import threading
+from typing import Any
+
+import torch.distributed as dist
+from torch._C._distributed_c10d import Store
+
+from mrc._collectives import SharedEndpoint, confining_loopback
+from mrc._transport import endpoint_options
+from mrc.torch._options import Options
+from mrc.torch._store import host_of, job_key
+
+_open: list[tuple[dict[str, Any], str | None, SharedEndpoint]] = []
+_lock = threading.Lock()
+
+
+class Settings:
+    """What an endpoint is opened with. A secret of the user's never goes into the store."""
+
+    def __init__(self, options: Options, store: Store) -> None:
+        self._arguments = endpoint_options(**dataclasses.asdict(options))
+        self.has_secret = "secret" in self._arguments
+        if not self.has_secret:
+            self._arguments["secret"] = job_key(store)
+        self.store_host = host_of(store)
+
+    def loopback(self, size: int) -> str | None:
+        """The address to keep to, if all that this rank knows says that the job is on one host."""
+        if self.store_host is None or self._arguments.keys() & {"interfaces", "profile"}:
+            return None
+        with _lock:
+            wide = self._reuse(None)
+        if wide:  # so another group of this job spans hosts
+            wide.release()
+            return None
+        return confining_loopback(self.store_host, dist.get_world_size() if dist.is_initialized() else size)
+
+    def acquire(self, loopback: str | None) -> SharedEndpoint:
+        with _lock:
+            if (shared := self._reuse(loopback)) is None:
+                shared = SharedEndpoint(loopback, **self._arguments)
+                _open.append((self._arguments, loopback, shared))
+            return shared
+
+    def _reuse(self, loopback: str | None) -> SharedEndpoint | None:
+        """Also forgets those that have closed."""
+        found = None
+        for entry in list(_open):
+            if not (shared := entry[2]).acquire():
+                _open.remove(entry)
+            elif entry[:2] == (self._arguments, loopback):
+                found = shared
+            else:
+                shared.release()
+        return found
