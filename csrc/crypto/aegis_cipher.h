@@ -136,7 +136,8 @@ AEGIS_TARGET static void aegis_seal(const uint8_t *key, const uint8_t *iv, uint6
     copy_short(text + head_size, body, moved);
     size_t in_place = (head_size + moved) / RATE * RATE, whole = (head_size + body_size) / RATE * RATE;
     pad(end, moved < body_size ? body + (whole - head_size) : text + whole, (head_size + body_size) % RATE);
-    pad(end + RATE, end, 0);
+    store(end + RATE, both((block){0}));
+    store(end + RATE + HALF, both((block){0}));
 
     struct state s = initialize(key, iv, counter);
     absorb(&s, clear, clear_size, clear_end);

@@ -61,6 +61,7 @@ def exchange_addresses(
         return AddressTable("", [shared.address_record()])
     options = endpoint_options(**{name: given.get(name) for name in _ACCESS})
     options |= {"interfaces": confining_loopback(launch.host, launch.size), "paths": _PATHS, "profile": None}
+    options["environment"] = False  # MASTER_ADDR need not be on one of MRC_INTERFACES
     if launch.rank == 0:
         endpoint = _listen(launch.port, options, Deadline(deadline.left(_BIND_SECONDS)))
     else:

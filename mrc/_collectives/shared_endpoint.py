@@ -150,7 +150,7 @@ class SharedEndpoint:
             attempt = Deadline(deadline.left(timeout))
             try:
                 return self.endpoint.connect(
-                    self._address_in(record, tunnel), timeout=max(attempt.timeout, 0.1)
+                    self._address_in(record, tunnel), timeout=max(attempt.timeout, 0.1), retry=True
                 )
             except (ConnectError, ValueError) as error:
                 # A refusal is final, unless it came from a new endpoint whose record is about to be stored.
