@@ -142,7 +142,7 @@ static struct words cause_of(const struct mrc_endpoint *endpoint, const struct m
     unsigned reason = info->close_reason;
     const char *who = info->closed_by_peer ? "the peer" : "this end";
     struct words silence = {""};
-    if (reason == MRC_END_UNREACHABLE && !info->established)
+    if (reason == MRC_END_UNREACHABLE && !info->peer_instance)
         return refusal_of(info);
     if (reason == MRC_END_SILENT)
         mrc_append(words.text, sizeof words.text, "the peer has been silent on every plane for %s s%s%s",

@@ -131,9 +131,9 @@ def test_a_peer_restarted_on_the_same_port_is_a_new_peer(lab, dial):
     ],
     ids=["masqueraded client", "published port"],
 )
-def test_address_translation_is_named_at_connect_time(lab, connect, host, hook, rule, port):
+def test_plain_packets_survive_address_translation(lab, connect, host, hook, rule, port):
     a, b = lab.hosts
     translated = add_firewall(lab.hosts[host], hook, rule, kind="nat")
-    with pytest.raises(mrc.ConnectError, match=r"translat|NAT"):
-        connect(a, b, address=(b.ipv4, port))
+    pair = connect(a, b, address=(b.ipv4, port), client={"encrypt": False}, server={"encrypt": False})
+    pair.write_until_spread()
     assert translated() > 0

@@ -32,7 +32,8 @@ def test_loopback_is_never_offered_to_another_host(lab, connect, tmp_path, famil
     a, b = lab.hosts
     configure(b, "address add 127.0.1.1/8 dev lo")
     with a.capture(tmp_path / "handshake.pcap"):
-        pair = connect(a, b, family=family)
+        bare = {"public": True, "encrypt": False}
+        pair = connect(a, b, family=family, client=bare, server=bare)
     packets = [captured.packet for captured in read_capture(tmp_path / "handshake.pcap")]
     entries = [entry.address for packet in packets if Offer in packet for entry in packet[Offer].addresses]
     offered = {address.ipv4_mapped or address for address in map(ipaddress.IPv6Address, entries)}

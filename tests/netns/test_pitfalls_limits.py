@@ -80,7 +80,7 @@ import mrc, os, resource
 resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
 before = os.listdir("/proc/self/fd")
 try:
-    mrc.Endpoint()
+    mrc.Endpoint(paths=128)
 except (mrc.Error, OSError) as error:
     print(error)
 assert os.listdir("/proc/self/fd") == before

@@ -12,6 +12,7 @@ from tests.lab.traffic import both_families, eventually
 from tests.netns.pair import MIB, configure
 
 SO_NO_CHECK = 11
+AT_1500 = {"ipv4": 1408, "ipv6": 1344}
 
 
 def payloads(pair):
@@ -28,15 +29,22 @@ def test_an_mtu_black_hole_is_found_at_connect_time_and_named(lab, connect, capl
     hole = lab.planes[1].mtu_black_hole(1500)
     pair = connect(*lab.hosts, family=family)
     pair.write_until(lambda: "p1" in pair.planes())
-    pair.write_until(lambda: payloads(pair) == [4096, 1024, 4096, 4096])
+    pair.write_until(lambda: payloads(pair) == [4096, AT_1500[family], 4096, 4096])
     pair.write()
     assert hole.packets > 0
-    eventually(lambda: any("p1" in message for message in logged(caplog, "1024")))
+    eventually(lambda: any("p1" in message for message in logged(caplog, str(AT_1500[family]))))
 
 
 def test_an_mtu_black_hole_on_every_plane_means_small_packets(lab, connect):
     hole = lab.mtu_black_hole(1500)
     pair = connect(*lab.hosts)
+    pair.write_until_spread()
+    assert hole.packets > 0 and pair.sender.stats().payload == 1408
+
+
+def test_plain_packets_keep_to_the_specifications_sizes(lab, connect):
+    hole = lab.mtu_black_hole(1500)
+    pair = connect(*lab.hosts, client={"encrypt": False}, server={"encrypt": False})
     pair.write_until_spread()
     assert hole.packets > 0 and pair.sender.stats().payload == 1024
 
@@ -44,7 +52,7 @@ def test_an_mtu_black_hole_on_every_plane_means_small_packets(lab, connect):
 def test_full_size_is_tried_again_later(lab, connect):
     with lab.mtu_black_hole(1500):
         pair = connect(*lab.hosts, client={"peer_timeout": 2.0})
-        assert pair.sender.stats().payload == 1024
+        assert pair.sender.stats().payload == 1408
     eventually(lambda: pair.sender.stats().payload == 4096)
     pair.write()
 
@@ -55,7 +63,7 @@ def test_an_mtu_black_hole_that_opens_during_a_write_is_stepped_down_to(lab, con
     pair.write_until_spread()
     with pair.writing():
         holes = [lab.planes[number].mtu_black_hole(1500) for number in planes]
-    pair.write_until(lambda: payloads(pair) == [1024 if number in planes else 4096 for number in range(4)])
+    pair.write_until(lambda: payloads(pair) == [AT_1500[family] if n in planes else 4096 for n in range(4)])
     pair.write_until_spread()
     assert all(hole.packets > 0 for hole in holes)
 
@@ -65,7 +73,7 @@ def test_an_interface_mtu_that_is_lowered_is_followed(lab, connect, family, end)
     pair = connect(*lab.hosts, family=family)
     pair.write_until_spread()
     configure(pair.a if end == "sender" else pair.b, *(f"link set p{n} mtu 1500" for n in range(4)))
-    pair.write_until(lambda: payloads(pair) == [1024] * 4)
+    pair.write_until(lambda: payloads(pair) == [AT_1500[family]] * 4)
     pair.write_until_spread()
 
 
