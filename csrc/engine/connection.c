@@ -136,6 +136,7 @@ void mrc_conn_trust(struct mrc_conn *connection) {
                        connection->handshake.first_psn, params->mpr,
                        (uint32_t)mrc_min(params->immediate_limit, MRC_IMMEDIATE_LIMIT));
     mrc_responder_init(&connection->responder, &connection->qp, params->first_psn);
+    connection->fenced_psn = connection->responder.expected;
     connection->channel.peer_instance = params->instance;
     connection->phase = MRC_DISCOVERING;
     forget_opening(&connection->handshake);
@@ -176,6 +177,9 @@ void mrc_conn_end(struct mrc_conn *connection, enum mrc_close_reason reason, enu
     struct mrc_engine *engine = connection->engine;
     if (connection->phase == MRC_ENDED || (connection->phase == MRC_CLOSING && manner == MRC_END_TELLING))
         return;
+    mrc_engine_fence(engine);
+    if (connection->misplaced)
+        reason = MRC_END_FAULT;
     bool tells = manner == MRC_END_TELLING && mrc_conn_is_live(connection);
     if (!connection->close_reason) {
         connection->close_reason = reason;
@@ -259,6 +263,8 @@ static bool is_waiter(const struct mrc_op *op) {
 int mrc_conn_post(struct mrc_conn *connection, struct mrc_op *op) {
     MRC_ASSERT(op->kind < MRC_OP_RECORD && !mrc_linked(&op->queue) && !mrc_linked(&op->pending));
     mrc_conn_mark_dirty(connection);
+    if (mrc_op_is_receive(op))
+        mrc_engine_fence(connection->engine);
     if (!is_waiter(op))
         return mrc_channel_post(&connection->channel, op);
     op->status = MRC_PENDING;
@@ -269,6 +275,7 @@ int mrc_conn_post(struct mrc_conn *connection, struct mrc_op *op) {
 
 int mrc_conn_cancel(struct mrc_conn *connection, struct mrc_op *op) {
     mrc_conn_mark_dirty(connection);
+    mrc_engine_fence(connection->engine);
     if (!is_waiter(op))
         return mrc_channel_cancel(&connection->channel, op);
     if (op->status == MRC_PENDING)

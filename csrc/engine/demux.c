@@ -24,6 +24,7 @@ struct reception {
     struct mrc_arrival arrival;
     struct mrc_envelope envelope;
     struct mrc_conn *connection; /* of the previous packet, if it came by a verified route */
+    uint64_t opened;             /* the datagram's, from this packet on */
     uint8_t trim_reason;
 };
 
@@ -107,6 +108,11 @@ static uint8_t *handle_setup(struct mrc_engine *engine, uint8_t *data, size_t *s
 
 static void end_with_nak(struct mrc_conn *connection) {
     struct mrc_burst burst;
+    mrc_engine_fence(connection->engine);
+    if (connection->misplaced) {
+        mrc_conn_end(connection, MRC_END_FAULT, MRC_END_TELLING);
+        return;
+    }
     mrc_responder_plan(&connection->responder, &burst);
     mrc_conn_number_burst(connection, &burst);
     mrc_control_send_burst(connection->engine, &burst);
@@ -124,8 +130,11 @@ static void handle_write(struct mrc_conn *connection, const struct mrc_packet *p
     if (psn && mrc_channel_place(channel, write->key, write->va, write->payload, write->payload_size)) {
         mrc_responder_placed(responder, packet, psn, arrival);
         struct mrc_immediate immediate;
-        while (!channel->failure && mrc_responder_next_immediate(responder, &immediate))
-            mrc_channel_deliver(channel, &immediate);
+        while (!channel->failure && mrc_responder_next_immediate(responder, &immediate)) {
+            mrc_engine_fence(connection->engine);
+            if (!channel->failure)
+                mrc_channel_deliver(channel, &immediate);
+        }
     } else if (psn) {
         mrc_responder_refuse(responder, psn, arrival, MRC_SYNDROME_REMOTE_ACCESS);
     }
@@ -195,7 +204,11 @@ static enum mrc_verdict open_packet(struct reception *reception, struct mrc_conn
     reception->envelope.session = connection ? &connection->session : NULL;
     if (size < MRC_BTH_SIZE + protection->overhead)
         return MRC_DAMAGED;
-    enum mrc_verdict verdict = protection->open(&reception->envelope, data, size);
+    bool opened = reception->opened & 1 && connection && connection->tag == reception->datagram->opened_for;
+    enum mrc_verdict verdict = !opened ? protection->open(&reception->envelope, data, size)
+                               : protection == &mrc_icrc
+                                   ? MRC_GENUINE
+                                   : mrc_session_admit(&connection->session, data, size);
     return verdict != MRC_GENUINE || mrc_packet_decode(packet, data, size - protection->overhead)
                ? verdict
                : MRC_DAMAGED;
@@ -264,6 +277,7 @@ uint32_t mrc_engine_receive(struct mrc_engine *engine, const struct mrc_datagram
     struct reception reception = {.engine = engine,
                                   .datagram = datagram,
                                   .answerable = *datagram,
+                                  .opened = datagram->opened,
                                   .arrival.datagram = &reception.answerable,
                                   .envelope = mrc_envelope_incoming(&mrc_icrc, datagram, config->port),
                                   .trim_reason = dscp == config->dscp.trimmed ? MRC_NACK_TRIMMED
@@ -272,7 +286,7 @@ uint32_t mrc_engine_receive(struct mrc_engine *engine, const struct mrc_datagram
                                                      : 0};
     size_t stride = datagram->stride ? datagram->stride : datagram->size;
     uint32_t shards = 0;
-    for (size_t offset = 0; offset < datagram->size; offset += stride)
+    for (size_t offset = 0; offset < datagram->size; offset += stride, reception.opened >>= 1)
         shards |=
             handle_packet(&reception, datagram->data + offset, mrc_min(stride, datagram->size - offset));
     return shards;

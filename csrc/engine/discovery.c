@@ -195,6 +195,8 @@ void mrc_discovery_check(struct mrc_conn *connection, struct mrc_candidate *cand
     mrc_ping_send(connection, candidate, (struct mrc_ping){.flags = stalled ? MRC_PING_STALLED : 0}, true);
     if (candidate->binding.passes.spraying)
         mrc_ping_send(connection, candidate, (struct mrc_ping){.flags = MRC_PING_SPRAYED}, true);
+    else if (!candidate->binding.pinholes)
+        mrc_traversal_renew_pinholes(connection, candidate);
 }
 
 static void check_planes(struct mrc_conn *connection) {
@@ -260,7 +262,7 @@ static void maintain(struct mrc_conn *connection, bool active) {
     connection->discovery.maintained_at = mrc_conn_now(connection);
     MRC_EACH_CANDIDATE(candidate, &connection->discovery) {
         bool is_plane = candidate->plane != MRC_NO_PLANE;
-        if (!active) {
+        if (!active && !candidate->misses) {
             mrc_traversal_drop_pinholes(candidate);
             continue;
         }

@@ -175,6 +175,7 @@ int mrc_engine_register(struct mrc_engine *engine, uint32_t key, void *data, uin
 bool mrc_engine_deregister(struct mrc_engine *engine, uint32_t key) {
     if (!mrc_regions_find(&engine->channels.regions, key, MRC_ACCESS_READ | MRC_ACCESS_WRITE))
         return false;
+    mrc_engine_fence(engine);
     bool readable = mrc_regions_find(&engine->channels.regions, key, MRC_ACCESS_READ);
     mrc_regions_remove(&engine->channels.regions, key);
     MRC_EACH(link, &engine->members) {

@@ -10,6 +10,7 @@
 #include "ops/op.h"
 #include "path/events.h"
 #include "wire/burst.h"
+#include "wire/opener.h"
 
 struct mrc_engine;
 struct mrc_conn;
@@ -48,8 +49,13 @@ struct mrc_engine_hooks {
      * With NULL, every way is taken to exist. */
     int (*route)(void *owner, struct mrc_route *route);
 
-    /* Copies to or from the application's memory. False if its pages are gone. NULL for memcpy. */
+    /* Copies to or from the application's memory. False if its pages are gone. NULL for memcpy. A driver
+     * with a fence may put off a copy from a datagram. */
     bool (*copy)(void *to, const void *from, size_t size);
+
+    /* Waits for the copies that were put off and the bursts that are being sealed. Returns the identifier of
+     * a connection for which a copy failed, each once, or 0. NULL if the driver does neither. */
+    uint32_t (*fence)(void *owner);
 
     struct mrc_security security;
 };
@@ -110,6 +116,14 @@ void mrc_engine_set_tunnels(struct mrc_engine *engine, const struct mrc_tunnels 
 /* How full the receive buffer is, from 0 to 1, and whether it has overflowed since the last call. */
 void mrc_engine_set_pressure(struct mrc_engine *engine, double fullness, bool overflowed);
 
+/* For the connection that a datagram starts with. */
+void mrc_engine_get_opener(const struct mrc_engine *engine, const struct mrc_datagram *datagram,
+                           struct mrc_opener *opener);
+
+/* Runs the hook, and ends the connections that it names. The engine does so itself before it lets go of
+ * memory, and before it tells anyone that bytes are in place. */
+void mrc_engine_fence(struct mrc_engine *engine);
+
 /* Returns a bit for each other shard that has packets in the datagram, and must be given it too. */
 uint32_t mrc_engine_receive(struct mrc_engine *engine, const struct mrc_datagram *datagram);
 
@@ -127,11 +141,31 @@ uint64_t mrc_engine_deadline(const struct mrc_engine *engine);
 void mrc_engine_flush(struct mrc_engine *engine);
 
 /* Plans the next burst of a flushed engine, and counts it as in flight. Control traffic comes first. Its
- * payloads are only referred to, so seal it before any call that could finish or forget their operations. */
+ * payloads are only referred to, so seal it before the next call, or before the next fence returns. */
 bool mrc_engine_plan(struct mrc_engine *engine, struct mrc_burst *burst);
 
 /* What became of a burst. It names its own packets, so any calls may come between. */
 void mrc_engine_sent(struct mrc_engine *engine, const struct mrc_burst *burst, enum mrc_send_outcome outcome);
+
+/* For a driver that lends a burst's bytes to the kernel, and must not change them while it may have them. */
+struct mrc_receipt {
+    uint64_t tag, end_psn, resent;
+    uint32_t connection;
+};
+
+enum mrc_fate {
+    MRC_FATE_IN_FLIGHT,
+    MRC_FATE_ARRIVED, /* these very packets did */
+    MRC_FATE_UNKNOWN
+};
+
+/* For a burst of data that has just been planned. False if it has a resend, whose fate is never known. */
+bool mrc_engine_get_receipt(const struct mrc_engine *engine, const struct mrc_burst *burst,
+                            struct mrc_receipt *receipt);
+enum mrc_fate mrc_engine_fate(const struct mrc_engine *engine, const struct mrc_receipt *receipt);
+
+/* Whether an operation has finished that mrc_engine_take_finished has yet to give. */
+bool mrc_engine_has_finished(const struct mrc_engine *engine);
 
 /* Does one bounded step of the copying and matching that calls have put off, as running the timers does too.
  * False if there was none. */

@@ -141,7 +141,8 @@ void mrc_liveness_sent(struct mrc_conn *connection, int error) {
 static void tell_placed(struct mrc_conn *connection, enum mrc_setup_type type, uint8_t attempt,
                         struct mrc_transmit way) {
     uint8_t body[4];
-    mrc_put24(body, 0, connection->responder.expected - 1);
+    mrc_engine_fence(connection->engine);
+    mrc_put24(body, 0, (connection->misplaced ? connection->fenced_psn : connection->responder.expected) - 1);
     mrc_control_send_to_peer(
         connection,
         (struct mrc_setup){.type = type,
@@ -251,6 +252,7 @@ static void housekeep(struct mrc_conn *connection) {
     mrc_endpoint_ops_refresh_port_status(connection);
     if (mrc_health_is_active(&connection->qp.paths))
         return;
+    mrc_engine_fence(connection->engine);
     mrc_requester_trim(&connection->requester);
     mrc_fragments_free(connection);
     if (mrc_responder_is_idle(&connection->responder))

@@ -184,6 +184,10 @@ struct mrc_candidate *mrc_ping_answer(struct mrc_conn *connection, const struct 
     for (unsigned index = 0; index < count; index++) {
         if (!sprays || setup->attempt)
             mrc_control_send_to_peer(connection, pong, mrc_way(context, &routes[index], port, MRC_NO_EV));
+        /* The path between the own ports may be dead, and a firewall may admit no EV of ours. */
+        if (setup->attempt && setup->source_port != setup->own_port && !sprays)
+            mrc_control_send_to_peer(connection, pong,
+                                     mrc_way(context, &routes[index], datagram->source_port, MRC_NO_EV));
         if (!moved && (sprays || setup->attempt))
             mrc_control_send_to_peer(
                 connection, pong,

@@ -22,14 +22,21 @@ static bool push(struct mrc_carrier *carrier, const struct mrc_message *message)
 
 static struct mrc_message *pop(struct mrc_carrier *carrier, enum mrc_pop which) {
     struct mrc_requester *requester = requester_of(carrier);
-    return mrc_requester_pop(requester, which == MRC_POP_CONFIRMED ? requester->acked
-                                        : which == MRC_POP_ARRIVED ? requester->sacked
-                                                                   : requester->end);
+    const struct mrc_conn *connection = MRC_CONN_OF(carrier, carrier);
+    /* A peer may report packets before it finds that their pages are gone. */
+    bool arrived_counts = which == MRC_POP_ARRIVED && connection->close_reason != MRC_END_FAULT;
+    struct mrc_message *message = mrc_requester_pop(requester, which == MRC_POP_ANY ? requester->end
+                                                               : arrived_counts     ? requester->sacked
+                                                                                    : requester->acked);
+    if (message)
+        mrc_engine_fence(connection->engine);
+    return message;
 }
 
 static struct mrc_message *peek(const struct mrc_carrier *carrier, uint64_t index) {
     const struct mrc_requester *requester = requester_of(carrier);
     uint64_t number = requester->first_message + index;
+    mrc_engine_fence(MRC_CONN_OF(carrier, carrier)->engine);
     return number < requester->end_message ? mrc_requester_message(requester, number) : NULL;
 }
 

@@ -5,10 +5,12 @@
 #include <stdlib.h>
 
 int mrc_conn_set_mode(struct mrc_conn *connection, struct mrc_op *op, enum mrc_receive_mode mode) {
+    mrc_engine_fence(connection->engine);
     return mrc_tagged_set_mode(&connection->channel, op, mode);
 }
 
 int mrc_conn_claim(struct mrc_conn *connection, struct mrc_op *op) {
+    mrc_engine_fence(connection->engine);
     return mrc_tagged_claim(&connection->channel, op);
 }
 
@@ -17,8 +19,10 @@ void mrc_conn_collect(struct mrc_conn *connection, struct mrc_op *op) {
 }
 
 bool mrc_conn_advance(struct mrc_conn *connection, const struct mrc_op *op) {
-    if (mrc_list_empty(&connection->engine->channels.deferred) || !mrc_op_is_receive(op) ||
-        !mrc_tagged_advance(&connection->channel, op))
+    if (mrc_list_empty(&connection->engine->channels.deferred) || !mrc_op_is_receive(op))
+        return false;
+    mrc_engine_fence(connection->engine);
+    if (!mrc_tagged_advance(&connection->channel, op))
         return false;
     mrc_conn_mark_dirty(connection);
     return true;
@@ -27,6 +31,7 @@ bool mrc_conn_advance(struct mrc_conn *connection, const struct mrc_op *op) {
 bool mrc_engine_run_deferred(struct mrc_engine *engine) {
     if (mrc_list_empty(&engine->channels.deferred))
         return false;
+    mrc_engine_fence(engine);
     mrc_conn_mark_dirty(MRC_CONN_OF(mrc_tagged_run_deferred(&engine->channels), channel));
     return true;
 }

@@ -78,9 +78,26 @@ void mrc_engine_flush(struct mrc_engine *engine) {
         flush(MRC_CONN_OF(engine->dirty.next, dirty));
 }
 
+/* An ACK says that a message is in place, so it waits for the copies that were put off. */
+static bool completes_message(struct mrc_conn *connection) {
+    if (connection->fenced_messages == connection->responder.messages)
+        return false;
+    mrc_engine_fence(connection->engine);
+    if (!connection->misplaced) {
+        connection->fenced_messages = connection->responder.messages;
+        connection->fenced_psn = connection->responder.expected;
+    }
+    return true;
+}
+
 static bool plan_answer(struct mrc_engine *engine, struct mrc_burst *burst) {
     while (!mrc_list_empty(&engine->answering)) {
         struct mrc_conn *connection = MRC_CONN_OF(engine->answering.next, answering);
+        burst->confirms |= completes_message(connection);
+        if (connection->misplaced) {
+            mrc_unlink(&connection->answering);
+            continue;
+        }
         if (mrc_responder_plan(&connection->responder, burst) || mrc_qp_plan_probe(&connection->qp, burst)) {
             mrc_conn_number_burst(connection, burst);
             return true;
@@ -125,6 +142,7 @@ static bool plan_data(struct mrc_engine *engine, struct mrc_burst *burst) {
 
 bool mrc_engine_plan(struct mrc_engine *engine, struct mrc_burst *burst) {
     burst->error = 0;
+    burst->confirms = false;
     MRC_ASSERT(mrc_list_empty(&engine->dirty));
     return mrc_control_plan(engine, burst) || plan_answer(engine, burst) || plan_data(engine, burst);
 }

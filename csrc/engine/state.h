@@ -69,7 +69,7 @@ struct mrc_candidate {
     struct mrc_address new_address;
     uint16_t new_port; /* with that, where the peer seems to have moved; or 0 */
     struct mrc_received early;
-    uint64_t rtt, checked_at;
+    uint64_t rtt, checked_at, opened_pinholes_at;
     uint64_t sized_at;             /* when the ping left that last vouched for `payload` */
     uint32_t pin;                  /* the device that it must leave by, or 0 */
     uint32_t local_device;         /* equal for candidates that leave by one NIC */
@@ -133,6 +133,9 @@ struct mrc_conn {
     bool released, told_released; /* the application has let go of it */
     bool close_known;             /* to the application, which then needs no word of lost work */
     bool confined;                /* to the handshake's route, which is a tunnel */
+    bool misplaced;               /* a copy that the driver put off has failed */
+    uint32_t fenced_messages;     /* the responder's count and mark when all was last known to be in place */
+    uint64_t fenced_psn;
     bool dialled, held, in_backlog, closed_by_peer, established;
     struct mrc_qp qp;
     struct mrc_carrier carrier;

@@ -1,5 +1,6 @@
 #include "engine/traversal.h"
 
+#include "engine/candidates.h"
 #include "engine/ping.h"
 #include "util/address.h"
 
@@ -8,6 +9,8 @@
 enum {
     TRIALS = 4 /* rounds in which other pings pass, before something counts as blocked */
 };
+
+static const uint64_t REOPENING = 50 * MRC_MILLISECOND;
 
 /* Code point 0 is no mark, so it always passes. */
 static uint64_t missing_dscps(const struct mrc_conn *connection, const struct mrc_capabilities *passes) {
@@ -30,7 +33,8 @@ void mrc_traversal_restart(struct mrc_candidate *candidate) {
     candidate->seen = (struct mrc_capabilities){0};
     candidate->trials = TRIALS;
     candidate->heard_in_round = candidate->tried_everything = false;
-    mrc_traversal_drop_pinholes(candidate);
+    if (candidate->binding.pinholes)
+        *candidate->binding.pinholes = (struct mrc_pinholes){0};
 }
 
 static void try_dscps(struct mrc_conn *connection, const struct mrc_candidate *candidate, uint64_t dscps,
@@ -58,6 +62,16 @@ static void ask_for_pinholes(struct mrc_conn *connection, struct mrc_candidate *
     if (!candidate->binding.pinholes)
         candidate->binding.pinholes = calloc(1, sizeof *candidate->binding.pinholes);
     mrc_ping_send(connection, candidate, (struct mrc_ping){.flags = MRC_PING_WANTS_PINHOLES}, false);
+    /* Through some that are open too, in case the path between the own ports is dead. */
+    uint64_t open = candidate->binding.pinholes ? candidate->binding.pinholes->open : 0;
+    for (unsigned copies = 0; open && copies < 2; copies++) {
+        uint64_t later = open & UINT64_MAX
+                                    << mrc_random_next(&connection->engine->context.shuffle_state) % 64;
+        mrc_ping_send(connection, candidate,
+                      (struct mrc_ping){.flags = MRC_PING_WANTS_PINHOLES | MRC_PING_TO_PINHOLE,
+                                        .pinhole = (uint8_t)__builtin_ctzll(later ? later : open)},
+                      false);
+    }
 }
 
 void mrc_traversal_try_each(struct mrc_conn *connection, struct mrc_candidate *candidate) {
@@ -66,7 +80,8 @@ void mrc_traversal_try_each(struct mrc_conn *connection, struct mrc_candidate *c
         candidate->binding.passes = *seen;
     candidate->heard_in_round = false;
     if (candidate->trials || !candidate->binding.passes.spraying) {
-        bool asks = !candidate->binding.passes.spraying && !candidate->binding.pinholes &&
+        bool asks = !candidate->binding.passes.spraying &&
+                    !(candidate->binding.pinholes && candidate->binding.pinholes->open) &&
                     candidate->plane != MRC_NO_PLANE && candidate->quick_rounds;
         if (asks)
             ask_for_pinholes(connection, candidate);
@@ -107,7 +122,7 @@ void mrc_traversal_note_pong(struct mrc_conn *connection, struct mrc_candidate *
 }
 
 static void note_pinhole(struct mrc_conn *connection, struct mrc_candidate *candidate, uint8_t pinhole,
-                         uint16_t port) {
+                         uint16_t port, uint8_t flags) {
     struct mrc_pinholes *pinholes = candidate->binding.pinholes;
     uint64_t bit = UINT64_C(1) << pinhole;
     if (pinholes->ports[pinhole] == port && pinholes->open & bit) {
@@ -116,29 +131,38 @@ static void note_pinhole(struct mrc_conn *connection, struct mrc_candidate *cand
     }
     pinholes->ports[pinhole] = port;
     pinholes->open &= ~bit;
-    mrc_ping_send(connection, candidate, (struct mrc_ping){.flags = MRC_PING_TO_PINHOLE, .pinhole = pinhole},
-                  false);
+    mrc_ping_send(connection, candidate,
+                  (struct mrc_ping){.flags = flags | MRC_PING_TO_PINHOLE, .pinhole = pinhole}, false);
+}
+
+static void open_pinholes(struct mrc_conn *connection, struct mrc_candidate *candidate) {
+    uint64_t now = mrc_conn_now(connection);
+    if (candidate->opened_pinholes_at && now - candidate->opened_pinholes_at < REOPENING)
+        return;
+    candidate->opened_pinholes_at = now;
+    for (unsigned pinhole = 0; pinhole < MRC_MAX_PINHOLES; pinhole++)
+        mrc_ping_send(connection, candidate,
+                      (struct mrc_ping){.flags = MRC_PING_OPENS_PINHOLE, .pinhole = (uint8_t)pinhole}, false);
 }
 
 void mrc_traversal_note_ping(struct mrc_conn *connection, struct mrc_candidate *candidate,
                              const struct mrc_ping *ping, const struct mrc_datagram *datagram) {
     if (!candidate->answered || !mrc_address_equal(&candidate->route.remote, &datagram->route.remote))
         return;
-    if (ping->flags & MRC_PING_OPENS_PINHOLE) {
-        /* The same flow serves each of our uplinks. */
-        for (struct mrc_candidate *twin = connection->discovery.candidates;
-             twin < connection->discovery.candidates + connection->discovery.count; twin++)
-            if (twin->binding.pinholes && ping->pinhole < MRC_MAX_PINHOLES &&
-                mrc_route_same_ends(&twin->route, &candidate->route) &&
-                mrc_address_equal(&twin->peer_address, &candidate->peer_address))
-                note_pinhole(connection, twin, ping->pinhole, datagram->source_port);
-    } else if (ping->flags & MRC_PING_WANTS_PINHOLES &&
-               (candidate->binding.passes.spraying || candidate->plane == MRC_NO_PLANE ||
-                candidate->trials)) {
-        for (unsigned pinhole = 0; pinhole < MRC_MAX_PINHOLES; pinhole++)
-            mrc_ping_send(connection, candidate,
-                          (struct mrc_ping){.flags = MRC_PING_OPENS_PINHOLE, .pinhole = (uint8_t)pinhole},
-                          false);
+    if (ping->flags & MRC_PING_WANTS_PINHOLES &&
+        (candidate->binding.passes.spraying || candidate->plane == MRC_NO_PLANE || candidate->trials))
+        open_pinholes(connection, candidate);
+    /* The same flow serves each of our uplinks. */
+    MRC_EACH_CANDIDATE(twin, &connection->discovery) {
+        const struct mrc_pinholes *pinholes = twin->binding.pinholes;
+        if (!pinholes || !mrc_route_same_ends(&twin->route, &candidate->route) ||
+            !mrc_address_equal(&twin->peer_address, &candidate->peer_address))
+            continue;
+        if (ping->flags & MRC_PING_OPENS_PINHOLE && ping->pinhole < MRC_MAX_PINHOLES)
+            note_pinhole(connection, twin, ping->pinhole, datagram->source_port, 0);
+        else if (ping->flags & MRC_PING_SPRAYED && !pinholes->open) /* our asking may not have got through */
+            note_pinhole(connection, twin, datagram->source_port % MRC_MAX_PINHOLES, datagram->source_port,
+                         MRC_PING_WANTS_PINHOLES);
     }
 }
 

@@ -6,7 +6,8 @@
 enum {
     SUBNETS_PER_DEVICE = 4, /* in each family */
     HOSTED_PER_FAMILY = 2,
-    FEW_UNNUMBERED = 8 /* devices with only a link-local address; more of them are containers' */
+    MOST_UNNUMBERED =
+        8 /* devices with only a link-local address, each of which pairs with all of the peer's */
 };
 
 /* When there are more addresses than slots, those least likely to be planes are left out. */
@@ -79,7 +80,6 @@ static void apply_selection(struct chooser *chooser) {
             continue;
         if (!device->hosting && match_address(selection, &entry->address, true))
             tally_of(chooser, device)->excluded = true;
-        chooser->unnumbered += device->running && !device->addressed && !device->master;
     }
 }
 
@@ -94,6 +94,7 @@ static void pick(struct chooser *chooser, const struct mrc_device *device,
         return;
     struct tally *tally = tally_of(chooser, device);
     bool hosted = device->hosting && !mrc_address_is_loopback(&entry->address);
+    chooser->unnumbered += mrc_address_is_link_local(&entry->address);
     tally->picked = true;
     tally->subnets[mrc_address_is_v4(&entry->address)]++;
     chooser->hosted[mrc_address_is_v4(&entry->address)] += hosted;
@@ -119,6 +120,17 @@ static unsigned picked_in_subnet(const struct chooser *chooser, const struct mrc
     return count;
 }
 
+/* The host's end of a container's or virtual machine's cable. Only its name tells, unless the other end is
+ * here too. */
+static bool is_for_guest(const struct mrc_links *links, const struct mrc_device *device) {
+    const struct mrc_device *other_end = mrc_links_device(links, device->lower);
+    static const char *const prefixes[] = {"veth", "cali", "lxc", "tap", "vnet", "azv", "gke"};
+    bool found = other_end && other_end != device && other_end->lower == device->index;
+    for (size_t index = 0; index < sizeof prefixes / sizeof *prefixes; index++)
+        found |= strncmp(device->name, prefixes[index], strlen(prefixes[index])) == 0;
+    return found;
+}
+
 /* Whether the address gets a slot at this priority, given what has one already. */
 static bool deserves(const struct chooser *chooser, const struct mrc_device *device,
                      const struct mrc_device_address *entry, enum priority priority) {
@@ -127,9 +139,10 @@ static bool deserves(const struct chooser *chooser, const struct mrc_device *dev
     if (mrc_address_is_loopback(&entry->address))
         return priority == NAMED && picked_in_subnet(chooser, entry) == 0;
     if (mrc_address_is_link_local(&entry->address))
-        return priority == LINK_LOCAL && device->running && !device->addressed && !device->hosting &&
-               !tally->subnets[0] && (!device->master || !chooser->includes_all) &&
-               (outward || chooser->unnumbered <= FEW_UNNUMBERED || !chooser->includes_all);
+        return priority == (outward ? BRIDGE : LINK_LOCAL) && device->running && !device->addressed &&
+               !device->hosting && !tally->subnets[0] &&
+               (!chooser->includes_all || (!device->master && !is_for_guest(chooser->links, device) &&
+                                           chooser->unnumbered < MOST_UNNUMBERED));
     if (device->hosting)
         return (priority == HOSTED || priority == FURTHER) && chooser->hosted[v4] < HOSTED_PER_FAMILY &&
                (entry->source || priority == FURTHER);

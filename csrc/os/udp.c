@@ -115,6 +115,22 @@ static bool device_segments(const struct mrc_udp_sender *sender, uint32_t device
     return sender->segments;
 }
 
+static bool is_labelled(const struct mrc_udp_sender *sender, const struct mrc_transmit *transmit) {
+    return sender->labels && transmit->flow_label && !mrc_address_is_v4(&transmit->route.remote);
+}
+
+bool mrc_udp_cork(const struct mrc_udp_sender *sender, int socket, const struct mrc_transmit *transmit) {
+    union mrc_socket_address destination;
+    _Alignas(struct cmsghdr) uint8_t control[MRC_CONTROL_CAPACITY];
+    struct msghdr message = {.msg_name = &destination, .msg_control = control};
+    if (!device_segments(sender, transmit->route.device) ||
+        !mrc_socket_address_set(&destination, &message.msg_namelen, sender->family, &transmit->route.remote,
+                                transmit->destination_port))
+        return false;
+    describe(&message, transmit, is_labelled(sender, transmit), true);
+    return sendmsg(socket, &message, MSG_DONTWAIT | MSG_MORE) == 0;
+}
+
 static enum mrc_send_result classify(int error) {
     switch (error) {
     case EPERM:
@@ -145,7 +161,7 @@ enum mrc_send_result mrc_udp_send(struct mrc_udp_sender *sender, int socket,
         return MRC_UNSENT_UNREACHABLE;
     bool several = transmit->size > transmit->stride;
     bool segmented = several && device_segments(sender, transmit->route.device);
-    bool labelled = sender->labels && transmit->flow_label && !mrc_address_is_v4(&transmit->route.remote);
+    bool labelled = is_labelled(sender, transmit);
     sender->unsegmented_sends += several && !segmented;
     int error = attempt(socket, &message, transmit, labelled, segmented);
     /* An ICMP error about any peer fails the socket's next send, whoever that is for. */
@@ -200,6 +216,7 @@ unsigned mrc_udp_receive(struct mrc_udp_receiver *receiver, int socket, bool *mo
         receiver->messages[index].msg_hdr.msg_namelen = sizeof receiver->sources[index];
         receiver->messages[index].msg_hdr.msg_controllen = MRC_CONTROL_CAPACITY;
     }
+    receiver->kernel_drops = receiver->truncated = 0;
     int count = recvmmsg(socket, receiver->messages, receiver->batch, MSG_DONTWAIT, NULL);
     receiver->used = count > 0 ? (unsigned)count : 0;
     *more = count < 0 ? errno != EAGAIN && errno != EBADF : receiver->used == receiver->batch;
@@ -256,10 +273,7 @@ bool mrc_udp_datagram(struct mrc_udp_receiver *receiver, unsigned index, uint64_
         } else if (header->cmsg_level == SOL_UDP && header->cmsg_type == UDP_GRO) {
             datagram->stride = (size_t)integer_of(header);
         } else if (header->cmsg_level == SOL_SOCKET && header->cmsg_type == SO_RXQ_OVFL) {
-            uint32_t drops = (uint32_t)integer_of(header);
-            receiver->drops +=
-                drops - receiver->kernel_drops < INT32_MAX ? drops - receiver->kernel_drops : 0;
-            receiver->kernel_drops = drops;
+            receiver->kernel_drops = (uint32_t)integer_of(header);
         } else if (header->cmsg_level == SOL_SOCKET && header->cmsg_type == SCM_TIMESTAMPNS) {
             /* The stamp is on the wall clock, which may step, so it only gives the time spent queued. */
             struct timespec stamp;

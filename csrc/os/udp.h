@@ -45,8 +45,8 @@ struct mrc_udp_receiver {
     _Alignas(struct cmsghdr) uint8_t controls[MRC_RECEIVE_BATCH][MRC_CONTROL_CAPACITY];
     uint8_t *buffers;
     unsigned batch, used;
-    uint32_t kernel_drops; /* the socket's own count, as last seen */
-    uint64_t drops, truncated;
+    uint32_t kernel_drops; /* the socket's own count, if the latest batch showed it; else 0 */
+    uint32_t truncated;    /* of the latest batch */
     uint64_t wall_clock;
 };
 
@@ -60,6 +60,9 @@ bool mrc_socket_address_get(const struct sockaddr *socket_address, struct mrc_ad
 
 enum mrc_send_result mrc_udp_send(struct mrc_udp_sender *sender, int socket,
                                   const struct mrc_transmit *transmit);
+
+/* Addresses a burst whose bytes follow by other calls. False if that cannot be done, or fails. */
+bool mrc_udp_cork(const struct mrc_udp_sender *sender, int socket, const struct mrc_transmit *transmit);
 
 /* `receiver` is zeroed. False if out of memory. */
 bool mrc_udp_receiver_init(struct mrc_udp_receiver *receiver);

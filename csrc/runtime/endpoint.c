@@ -199,7 +199,9 @@ static struct mrc_endpoint *allocate(const struct mrc_choices *choices) {
     endpoint->kind = MRC_IS_ENDPOINT;
     endpoint->settings = choices->settings;
     endpoint->interruptible = choices->interruptible;
-    endpoint->has_spare_cpu = sysconf(_SC_NPROCESSORS_ONLN) > 1;
+    endpoint->splices = choices->splices;
+    endpoint->cpu_count = (unsigned)sysconf(_SC_NPROCESSORS_ONLN);
+    endpoint->has_spare_cpu = endpoint->cpu_count > 1;
     endpoint->backlog_signal = endpoint->log_signal = endpoint->watcher = -1;
     endpoint->references = 1;
     mrc_sockets_init(&endpoint->sockets);
@@ -223,7 +225,7 @@ static void stop(struct mrc_endpoint *endpoint) {
         for (unsigned index = 0; index < endpoint->worker_count; index++)
             mrc_worker_stop(endpoint->workers[index]);
         for (unsigned index = 0; index < endpoint->worker_count; index++)
-            mrc_udp_receiver_free(&endpoint->workers[index]->receiver);
+            mrc_worker_free_lanes(endpoint->workers[index]);
         lock_endpoints();
         close_descriptors(endpoint);
         unlock_endpoints();

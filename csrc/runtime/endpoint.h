@@ -29,7 +29,9 @@ struct mrc_endpoint {
     int watcher; /* of the links, or -1 */
     atomic_uint references, next_worker;
     atomic_bool shutting_down;
-    bool forked, has_spare_cpu, interruptible;
+    atomic_bool ev_busy[MRC_MAX_EVS]; /* a thread is sending on that socket */
+    unsigned cpu_count;
+    bool forked, has_spare_cpu, interruptible, splices;
 
     pthread_mutex_t lock; /* guards this group */
     struct mrc_interfaces interfaces;

@@ -165,6 +165,7 @@ static const struct key keys[] = {
     {"public", set_switch, FIELD(is_public), 0, 1},
     {"encrypt", set_switch, FIELD(encrypts), 0, 1},
     {"aegis", set_switch, FIELD(allows_aegis), 0, 1},
+    {"splice", set_switch, FIELD(splices), 0, 1},
     {"environment", set_switch, FIELD(reads_environment), 0, 1},
     {.name = "peer_timeout", .set = set_peer_timeout},
     {.name = "profile"},
@@ -203,6 +204,7 @@ static void choose_defaults(struct mrc_choices *choices) {
     *choices = (struct mrc_choices){.settings.socket_buffer = DEFAULT_SOCKET_BUFFER,
                                     .encrypts = true,
                                     .allows_aegis = true,
+                                    .splices = true,
                                     .reads_environment = true};
     mrc_config_defaults(&choices->settings.config);
     memset(choices->cpus, -1, sizeof choices->cpus);

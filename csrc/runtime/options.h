@@ -16,7 +16,7 @@ struct mrc_choices {
     bool denied[MRC_MAX_EVS];
     uint16_t listed_evs; /* in an explicit table */
     uint8_t log_level, interruptible;
-    bool is_public, encrypts, allows_aegis, reads_environment;
+    bool is_public, encrypts, allows_aegis, splices, reads_environment;
 };
 
 struct mrc_options {

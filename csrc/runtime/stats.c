@@ -29,8 +29,8 @@ int mrc_endpoint_get_stats(mrc_endpoint *endpoint, struct mrc_endpoint_stats *st
                                       .send_buffer = endpoint->sockets.send_buffer};
     MRC_EACH_WORKER(worker, endpoint) {
         mrc_engine_add_stats(worker->engine, &ours);
-        ours.socket_drops += worker->receiver.drops;
-        ours.truncated_reads += worker->receiver.truncated;
+        ours.socket_drops += worker->drops;
+        ours.truncated_reads += worker->truncated;
         ours.send_errors += worker->sender.errors;
         ours.unsegmented_sends += worker->sender.unsegmented_sends;
     }

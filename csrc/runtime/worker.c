@@ -1,7 +1,7 @@
 #include "runtime/worker.h"
 
-#include "os/guard.h"
 #include "os/system.h"
+#include "runtime/helpers.h"
 #include "runtime/request.h"
 #include "runtime/turn.h"
 
@@ -17,6 +17,7 @@ enum {
     COALESCING_BUFFER = 400 * 1024, /* holds what coalescing lets gather */
     SPIN_CREDIT = 4,
     SPIN_RETRY = 32, /* waits between tries of spinning, once it has stopped paying */
+    LOCK_SPINS = 200,
     YIELDS_TO_CONTENDER = 64
 };
 
@@ -50,6 +51,22 @@ static void unlock(struct mrc_worker *worker) {
 
 void mrc_worker_enter(struct mrc_worker *worker) {
     lock(worker);
+    mrc_worker_tick(worker);
+}
+
+void mrc_worker_step_out(struct mrc_worker *worker) {
+    worker->stepped_out++;
+    unlock(worker);
+}
+
+/* Others hold the lock for microseconds, which is less than going to sleep for it takes. */
+void mrc_worker_step_in(struct mrc_worker *worker) {
+    unsigned spins = 0;
+    while (spins < LOCK_SPINS && pthread_mutex_trylock(&worker->lock) != 0)
+        spins += worker->endpoint->has_spare_cpu ? 1 : LOCK_SPINS;
+    if (spins >= LOCK_SPINS)
+        lock(worker);
+    worker->stepped_out--;
     mrc_worker_tick(worker);
 }
 
@@ -100,6 +117,12 @@ static void wake_caller(struct mrc_worker *worker) {
     }
 }
 
+void mrc_worker_publish(struct mrc_worker *worker) {
+    publish(worker);
+    if (!worker->closed && worker->caller_drives)
+        wake_caller(worker);
+}
+
 void mrc_worker_leave(struct mrc_worker *worker) {
     publish(worker);
     if (!worker->closed && worker->caller_drives)
@@ -131,7 +154,7 @@ void mrc_worker_posted(struct mrc_worker *worker, bool sends, uint64_t size) {
         !worker->caller_drives && now < worker->lease_until && now - worker->received_at > BUSY_LEASE;
     reads |= worker->held_posts > 0;
     bool work_remains = mrc_turn_transmit(worker, BURSTS_PER_POST);
-    if (reads)
+    if (reads && !worker->closed)
         work_remains = mrc_turn(worker);
     if (!sends && !work_remains)
         return;
@@ -249,6 +272,7 @@ static void drive(struct mrc_worker *worker, const struct mrc_goal *goal, uint64
     while (!worker->closed) {
         work_remains = mrc_turn(worker);
         publish(worker);
+        mrc_helpers_recruit(worker, work_remains);
         if (is_reached(worker, goal) || worker->now >= deadline)
             break;
         if (work_remains)
@@ -326,6 +350,12 @@ static void sleep_as_thread(struct mrc_worker *worker, bool listens, bool dozes)
         mrc_signal_reset(worker->kick);
 }
 
+static void help(struct mrc_worker *worker) {
+    unlock(worker);
+    mrc_helpers_help(worker);
+    mrc_worker_enter(worker);
+}
+
 static void *run_thread(void *argument) {
     struct mrc_worker *worker = argument;
     uint64_t spin_until = 0, slept_at = 0;
@@ -335,9 +365,12 @@ static void *run_thread(void *argument) {
         bool busy = false;
         if (!leased) {
             busy = mrc_turn(worker);
-            publish(worker);
+            mrc_worker_publish(worker);
+            mrc_helpers_recruit(worker, busy);
             if (busy)
                 let_others_in(worker);
+            else if ((busy = worker->helps))
+                help(worker);
             else if (worker->heard_at > slept_at)
                 busy = coalesce(worker) || spin(worker, &spin_until);
             /* Even under constant load, it looks up now and then for errors. */
@@ -346,6 +379,8 @@ static void *run_thread(void *argument) {
         }
         if (!busy && !worker->caller_drives)
             wake_thread_by(worker, leased ? worker->lease_until : mrc_engine_deadline(worker->engine));
+        if (worker->spare_lane && worker->now - worker->helped_at > MRC_SECOND)
+            mrc_lane_rest(worker->spare_lane);
         slept_at = worker->now;
         if (!worker->closed)
             sleep_as_thread(worker, !leased, !busy);
@@ -360,7 +395,15 @@ static void draw_random(void *owner, void *buffer, size_t size) {
 }
 
 static int find_route(void *owner, struct mrc_route *route) {
-    return mrc_router_resolve(&((struct mrc_endpoint *)owner)->router, route);
+    return mrc_router_resolve(&((struct mrc_worker *)owner)->endpoint->router, route);
+}
+
+static uint32_t fence(void *owner) {
+    const struct mrc_worker *worker = owner;
+    uint32_t failed = worker->lane ? mrc_lane_fence(worker->lane) : 0;
+    for (unsigned index = 0; !failed && index < worker->endpoint->worker_count; index++)
+        failed = worker->visitors[index] ? mrc_lane_fence(worker->visitors[index]) : 0;
+    return failed;
 }
 
 int mrc_worker_create(struct mrc_endpoint *endpoint) {
@@ -370,9 +413,10 @@ int mrc_worker_create(struct mrc_endpoint *endpoint) {
     memset(worker, 0, sizeof *worker);
     struct mrc_config *config = &endpoint->settings.config;
     config->shard = (uint8_t)endpoint->worker_count;
-    struct mrc_engine_hooks hooks = {endpoint, draw_random, find_route, mrc_guard_copy, endpoint->security};
-    if (!mrc_udp_receiver_init(&worker->receiver) || !(worker->engine = mrc_engine_create(config, &hooks))) {
-        mrc_udp_receiver_free(&worker->receiver);
+    struct mrc_engine_hooks hooks = {worker,        draw_random, find_route,
+                                     mrc_lane_copy, fence,       endpoint->security};
+    if (!(worker->lane = mrc_lane_create()) || !(worker->engine = mrc_engine_create(config, &hooks))) {
+        mrc_lane_destroy(worker->lane);
         free(worker);
         return ENOMEM;
     }
@@ -393,6 +437,14 @@ int mrc_worker_create(struct mrc_endpoint *endpoint) {
         (worker->timer = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK)) < 0)
         return errno;
     return 0;
+}
+
+void mrc_worker_free_lanes(struct mrc_worker *worker) {
+    lock(worker);
+    mrc_lane_destroy(worker->lane);
+    mrc_lane_destroy(worker->spare_lane);
+    worker->lane = worker->spare_lane = NULL;
+    pthread_mutex_unlock(&worker->lock);
 }
 
 void mrc_worker_destroy(struct mrc_worker *worker) {
@@ -425,7 +477,7 @@ void mrc_worker_stop(struct mrc_worker *worker) {
     publish(worker);
     worker->timer_at = MRC_NEVER;
     wake_thread_by(worker, 1);
-    while (worker->caller_drives) {
+    while (worker->caller_drives || worker->stepped_out) {
         mrc_signal_set(worker->kick);
         unlock(worker);
         sched_yield();

@@ -8,6 +8,7 @@
 #include "os/system.h"
 #include "os/udp.h"
 #include "runtime/endpoint.h"
+#include "runtime/lane.h"
 
 /* What a caller waits for. */
 struct mrc_goal {
@@ -35,6 +36,11 @@ struct mrc_worker {
     struct mrc_list forwarded;
     atomic_uint forwarded_count;
 
+    /* For its own thread. */
+    struct mrc_worker *_Atomic helps;
+    struct mrc_lane *spare_lane;
+    uint64_t helped_at;
+
     atomic_uint contenders;
     pthread_mutex_t lock;      /* guards the engine and all below; never held while sleeping */
     struct mrc_list followers; /* callers that wait while another drives */
@@ -48,13 +54,18 @@ struct mrc_worker {
     uint64_t timer_at, spin_barred_until;
     uint64_t received_at, heard_at, flushed_at, bulk_at, polled_at, timers_ran_at;
     uint64_t others_polled_at, others_heard_at;
-    uint64_t drops_seen, held_bytes;
+    uint64_t bulk_received_at, held_bytes;
+    uint64_t drops, truncated;
+    uint32_t kernel_drops; /* the socket's own count, as last seen */
+    unsigned stepped_out;  /* turns that are under way without the lock */
+    unsigned busy_turns;
     unsigned held_posts, spin_credit, spinless_waits;
     bool unmerged; /* the latest turn got part of a long message, a packet or so at a time */
     bool posting;  /* the latest call was a post of data */
     bool backlog_signalled;
     struct mrc_udp_sender sender;
-    struct mrc_udp_receiver receiver;
+    struct mrc_lane *lane;
+    struct mrc_lane *visitors[MRC_MAX_THREADS]; /* by the index of the helper */
 };
 
 /* Takes the lock and reads the clock. */
@@ -62,6 +73,14 @@ void mrc_worker_enter(struct mrc_worker *worker);
 
 /* Wakes whoever the call's effects concern, and gives up the lock. */
 void mrc_worker_leave(struct mrc_worker *worker);
+
+/* Between those two: wakes those whose waits are over. */
+void mrc_worker_publish(struct mrc_worker *worker);
+
+/* Between those two: gives up the lock for part of a turn, and takes it again. The worker may have closed by
+ * then, but keeps its descriptors. */
+void mrc_worker_step_out(struct mrc_worker *worker);
+void mrc_worker_step_in(struct mrc_worker *worker);
 
 /* Between those two: sends what a post has queued, or holds it briefly to share a burst with the next. */
 void mrc_worker_posted(struct mrc_worker *worker, bool sends, uint64_t size);
@@ -89,6 +108,9 @@ int mrc_worker_start(struct mrc_worker *worker, int cpu);
 
 /* Halts the engine, and returns once nothing uses the worker's descriptors. Takes the lock itself. */
 void mrc_worker_stop(struct mrc_worker *worker);
+
+/* Once every worker has stopped. Takes the lock itself. */
+void mrc_worker_free_lanes(struct mrc_worker *worker);
 
 void mrc_worker_destroy(struct mrc_worker *worker);
 

@@ -22,6 +22,7 @@ struct mrc_burst {
     uint32_t connection;
     uint8_t plane;
     bool has_data;
+    bool confirms; /* it has the first ACK of a message, which must leave before anyone is told of that */
     uint64_t first_stamp; /* of data; the rest follow one by one */
     size_t count;
 

@@ -13,7 +13,8 @@ struct mrc_datagram {
     struct mrc_route route;
     uint8_t *data; /* the engine decrypts its own packets in place */
     size_t size, stride;
-    uint64_t arrived_at; /* earlier than now by the time spent in a socket */
+    uint64_t arrived_at;         /* earlier than now by the time spent in a socket */
+    uint64_t opened, opened_for; /* a bit for each packet that an opener found genuine, and its tag */
     uint32_t flow_label;
     uint16_t source_port;
     uint16_t ev_port; /* the EV's port that it came to, or 0 for the endpoint's own */

@@ -63,5 +63,10 @@ enum mrc_verdict mrc_session_open(struct mrc_session *session, uint8_t *packet, 
             return MRC_DAMAGED;
         session->receive_epoch = epoch;
     }
+    return mrc_session_admit(session, packet, size + MRC_COUNTER_SIZE);
+}
+
+enum mrc_verdict mrc_session_admit(struct mrc_session *session, const uint8_t *packet, size_t size) {
+    uint64_t counter = mrc_get64(packet + size - MRC_COUNTER_SIZE);
     return mrc_replay_commit(&session->window, counter) ? MRC_GENUINE : MRC_REPLAYED;
 }

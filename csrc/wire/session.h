@@ -47,6 +47,13 @@ void mrc_sealer_seal(struct mrc_sealer *sealer, const struct mrc_plaintext *plai
 enum mrc_verdict mrc_session_open(struct mrc_session *session, uint8_t *packet, size_t clear_size,
                                   size_t size);
 
+/* The rest of that, for a packet that has been decrypted with a copy of the key. */
+enum mrc_verdict mrc_session_admit(struct mrc_session *session, const uint8_t *packet, size_t size);
+
+static inline const struct mrc_aead_key *mrc_session_receive_key(const struct mrc_session *session) {
+    return &session->receive[session->receive_epoch % MRC_KEPT_EPOCHS];
+}
+
 static inline bool mrc_session_is_started(const struct mrc_session *session) {
     return session->send.crypto;
 }

@@ -294,7 +294,8 @@ class _Drawing:
         for family in 4, 6:
             # Policy 1 would follow the sending socket's own hash, which crosses a veth.
             sysctls[f"ipv{family}/fib_multipath_hash_policy"] = 3
-            sysctls[f"ipv{family}/fib_multipath_hash_fields"] = 0x37 if by_ports else 0x7
+            # By the protocol without the ports, TCP's one way would say nothing of UDP's.
+            sysctls[f"ipv{family}/fib_multipath_hash_fields"] = 0x37 if by_ports else 0x3
 
     def container(self, host, segment):
         end = self.uplink(host, f"r{host}", self.families, segment, number=2).near

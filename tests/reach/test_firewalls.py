@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import time
 
 import pytest
 
@@ -113,3 +114,16 @@ def test_torch_needs_only_its_store_and_the_ranks_ports(net):
     a.firewall(udp=[5000], tcp=[23456])
     b.firewall(udp=[5000])
     run_job([a, b], a.ipv4, TORCH_RANK, MRC_PORT=5000)
+
+
+@pytest.mark.parametrize("senders", ["a", "b"])
+def test_the_path_between_the_own_ports_dies_behind_a_firewall(net, link, senders):
+    a, router, b = routed(net)
+    a.firewall()
+    pair = link(a, b, at(b), client={"port": 5000})
+    pair.exchange()
+    dead = router.discard(f"udp sport {PORT} udp dport 5000", f"udp sport 5000 udp dport {PORT}")
+    pair.exchange(senders)
+    time.sleep(2.5)  # for the pinholes to lapse
+    pair.exchange(senders)
+    assert dead.packets
