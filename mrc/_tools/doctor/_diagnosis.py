@@ -7,11 +7,11 @@ from typing import Any
 
 from mrc import ConnectError, Connection, Endpoint, PlaneStats
 from mrc._tools.control_channel import Control
-from mrc._tools.dialling import CONNECT_SECONDS
+from mrc._tools.dialling import Dialler
 from mrc._tools.doctor import _findings
 from mrc._tools.doctor._findings import FAULT, Finding
 from mrc._tools.doctor._planes import Plane, examine
-from mrc._tools.probe_service import End, Session, Survey, near_address, subnet_devices, take_survey
+from mrc._tools.probe_service import End, Session, Survey, subnet_devices, take_survey
 
 _DISCOVERY_SECONDS = 2.0
 
@@ -43,23 +43,24 @@ def check_host(options: dict[str, Any]) -> Diagnosis:
         return _alone(endpoint)
 
 
-def _is_in_use(plane: Plane, up: list[PlaneStats]) -> bool:
+def _is_in_use(plane: Plane, up: list[PlaneStats], dialled: str) -> bool:
     """mrc may have chosen other addresses of the same interfaces. That is no excuse for a fault here."""
     near, far = (
         {nic.address for nic in side.end.survey.nics if plane.should_work and nic.name == side.nic.name}
         | {side.nic.address}
         for side in (plane.client, plane.server)
     )
+    far |= {plane.server.end.name} if dialled in far else set()  # as it looks through a translator
     return any(each.local in near for each in up) and any(each.remote in far for each in up)
 
 
-def _mark_planes_in_use(planes: list[Plane], connection: Connection) -> None:
+def _mark_planes_in_use(planes: list[Plane], connection: Connection, dialled: str) -> None:
     """A firewall may treat mrc's port and the probes' differently, so the connection has a say too."""
     deadline = time.monotonic() + _DISCOVERY_SECONDS
     while True:
         up = [plane for plane in connection.stats().planes if plane.state == "up"]
         for plane in planes:
-            plane.in_use = _is_in_use(plane, up)
+            plane.in_use = _is_in_use(plane, up, dialled)
         if all(plane.in_use for plane in planes if plane.should_work) or time.monotonic() > deadline:
             return
         time.sleep(0.05)
@@ -82,17 +83,19 @@ def _pair_findings(ends: tuple[End, End], planes: list[Plane], port: int) -> lis
 
 def check_pair(address: str, options: dict[str, Any], timeout: float | None) -> Diagnosis:
     """`options` are the endpoint's."""
-    with Endpoint(**options) as endpoint, contextlib.ExitStack() as cleanup:
+    with contextlib.ExitStack() as cleanup:
+        dialler = Dialler(options, cleanup)
         try:
-            control = Control(endpoint.connect(address, timeout=timeout or CONNECT_SECONDS))
+            endpoint, connection = dialler.connect(address, timeout)
         except ConnectError as error:
-            alone = _alone(endpoint)
-            found = [*alone.findings, _findings.unreachable(alone.survey, address, str(error))]
+            alone = _alone(dialler.endpoint)
+            found = [*alone.findings, _findings.unreachable(address, str(error))]
             return Diagnosis(alone.survey, [], found, str(error))
+        control = Control(connection)
         cleanup.callback(control.finish)
         session = Session(control, endpoint, cleanup)
-        planes = examine(session, near_address(control))
-        _mark_planes_in_use(planes, control.connection)
+        planes = examine(session)
+        _mark_planes_in_use(planes, connection, session.far)
         session.finish()
         port = int(control.connection.peer.rpartition(":")[2])
     found = _pair_findings((session.client, session.server), planes, port)

@@ -1,8 +1,6 @@
 """Turns surveys and measurements into faults and advice, each with its cause and a command."""
 
-import contextlib
 import errno
-import ipaddress
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -167,14 +165,7 @@ def _in_transit(plane: Plane, way: Direction) -> Iterator[Finding]:
     got, nic = way.delivery.arrival, way.receiver.nic
     if got and way.translated:
         symptom = f"packets {_trip(way)} are translated and arrive from {got.source} port {got.source_port}"
-        yield _blame(
-            way,
-            ADVICE if plane.in_use else FAULT,
-            "nat",
-            "translate",
-            symptom,
-            "mrc needs a route without NAT",
-        )
+        yield _blame(way, ADVICE, "nat", "translate", symptom, "mrc works, but may have fewer paths")
     if got and got.device not in (nic.name, "lo"):
         cause = f"packets for {nic.address} arrive on {got.device}, so {nic.name} is bypassed"
         fix = f"ip neigh flush to {nic.address} dev {way.sender.nic.name} nud all"
@@ -197,12 +188,19 @@ def plane_findings(plane: Plane, port: int) -> Iterator[Finding]:
         yield from _sizes(plane, plane.carries)
     for way in plane.directions:
         yield from _in_transit(plane, way)
-    if plane.in_use and not plane.result.passed:
+    silent = [way for way in plane.directions if not way.delivery.arrival]
+    known = [f for way in silent if (f := _known_obstacle(plane, way)) and f.check == "rp_filter"]
+    bypassed = any(
+        w.delivery.arrival and w.delivery.arrival.device != w.receiver.nic.name for w in plane.directions
+    )
+    if known:
+        yield from known
+    elif plane.in_use and not plane.result.passed:
         cause = "mrc works, but a firewall stops the probes, so ECN, DSCP and sizes above mrc's are unchecked"
         yield _at(plane.client, ADVICE, "probes", cause, inspect="nft list ruleset")
     elif not plane.result.passed:
         yield from _dead(plane)
-    elif plane.should_work and not plane.in_use:
+    elif plane.should_work and not plane.in_use and not bypassed:
         symptom = f"probes pass, but mrc gets no answer from UDP port {port} of {plane.server.nic.address}"
         yield _blame(plane.directions[0], FAULT, "dead", "drop", symptom, "check the firewalls")
 
@@ -214,17 +212,7 @@ def unpaired(host: str, nic: Nic) -> Finding:
     )
 
 
-def unreachable(survey: Survey, address: str, error: str) -> Finding:
-    """No connection could be made, so there are no probes to go by: only the error and this host's rules."""
+def unreachable(address: str, error: str) -> Finding:
+    """No connection could be made, so there are no probes to go by."""
     host = address.rpartition(":")[0].strip("[]")
-    cause = error.rstrip(".")
-    if "translat" not in error:
-        return Finding(FAULT, "connect", host, "", f"{cause}; is mrc-perf -s running?", inspect="ss -ulpn")
-    with contextlib.suppress(ValueError):
-        for nic in survey.nics:
-            chain = suspect_chain(survey, nic, False, "translate")
-            if chain and ipaddress.ip_address(host) in nic.ip.network:
-                return Finding(FAULT, "nat", "", nic.name, cause, exemption(chain, nic, host))
-    return Finding(
-        FAULT, "nat", host, "", f"{cause}; mrc needs a route without NAT", inspect="nft list ruleset"
-    )
+    return Finding(FAULT, "connect", host, "", f"{error}; is mrc-perf -s running?", inspect="ss -ulpn")

@@ -104,7 +104,7 @@ class Plane:
 
     @property
     def should_work(self) -> bool:
-        return self.result.passed and not any(way.translated for way in self.directions)
+        return self.result.passed
 
     @property
     def adjacent(self) -> bool:
@@ -138,8 +138,8 @@ def _candidates(session: Session, near: str) -> list[Plane]:
         for j, theirs in enumerate(server.survey.nics):
             plane = Plane(Side(client, i, j), Side(server, j, i), ProbeResult(), {})
             gateways = plane.client.route.gateway, plane.server.route.gateway
-            dialled = (ours.address, theirs.address) == (near, server.name)
-            connected = plane.adjacent or all(gateways) or "specific" in gateways
+            dialled = (ours.address, theirs.address) == (near, session.far)
+            connected = plane.adjacent or (all(gateways) and not session.translated) or "specific" in gateways
             # An address that both hosts have, as Docker's 172.17.0.1, cannot lead to the other one.
             distinct = ours.ip.is_loopback or not shared & {ours.address, theirs.address}
             if dialled or (ours.family == theirs.family and connected and distinct):
@@ -183,9 +183,8 @@ def _search_sizes(session: Session, planes: list[Plane]) -> None:
         bounds = narrowed
 
 
-def examine(session: Session, near: str) -> list[Plane]:
-    """`near` is our address on the connection."""
-    candidates = _candidates(session, near)
+def examine(session: Session) -> list[Plane]:
+    candidates = _candidates(session, session.near)
     results = session.probe([plane.probe() for plane in candidates], _LONG_TIMEOUTS)
     for plane in candidates:
         plane.result = results[plane.probe()]

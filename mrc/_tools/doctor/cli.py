@@ -6,11 +6,10 @@ import json
 from typing import Any
 
 from mrc._tools.command import FAILED, UsageError
-from mrc._tools.dialling import add_dialling, chosen_address
+from mrc._tools.dialling import add_dialling, chosen_address, tool_options
 from mrc._tools.doctor._diagnosis import Diagnosis, check_host, check_pair
 from mrc._tools.doctor._findings import FAULT
 from mrc._tools.doctor._planes import Plane
-from mrc._tools.internals import endpoint_options
 from mrc._util.text import table
 
 _SCHEMA_VERSION = 1
@@ -83,7 +82,7 @@ def _json(diagnosis: Diagnosis) -> dict[str, Any]:
 
 def run(arguments: argparse.Namespace) -> int:
     try:
-        options = endpoint_options(interfaces=arguments.interfaces)
+        options = tool_options(arguments, interfaces=arguments.interfaces)
         if arguments.host is None:
             diagnosis = check_host(options)
         else:

@@ -2,13 +2,14 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from ipaddress import IPv6Address, ip_address
 from typing import TYPE_CHECKING, NamedTuple
 
 from mrc import Error
 from mrc._profile import EV, Config, Fabric, IPAddress, Peer, Profile, Srv6
 from mrc._tools.command import UsageError
+from mrc._tools.dialling import port_of
 from mrc._tools.map._prober import Flow, Prober
 from mrc._tools.map._wire import End
 
@@ -25,6 +26,7 @@ class Pair(NamedTuple):
     interface: str
     local: IPAddress
     target: End
+    source_port: int = 0  # the only one at which a firewall lets answers in
 
 
 def claiming(
@@ -42,22 +44,29 @@ def claiming(
     return profile.claim(attempt) if profile else attempt(None)
 
 
-def pairs_of(connection: "Connection", peer: str) -> list[Pair]:
-    planes = connection.stats().planes
-    while True:
+def pairs_of(connections: Mapping[str, "Connection"]) -> list[Pair]:
+    """Of each peer, once no more are being found."""
+    known, found = -1, {peer: each.stats().planes for peer, each in connections.items()}
+    while connections and sum(map(len, found.values())) > known:
         time.sleep(_QUIET_SECONDS)
-        known, planes = len(planes), connection.stats().planes
-        if len(planes) <= known:
-            break
-    port = int(connection.peer.rpartition(":")[2])
-    return [Pair(peer, p.interface, ip_address(p.local), End(ip_address(p.remote), port)) for p in planes]
+        known = sum(map(len, found.values()))
+        found = {peer: each.stats().planes for peer, each in connections.items()}
+    return [
+        Pair(
+            peer, p.interface, ip_address(p.local), End(ip_address(p.remote), port_of(connections[peer].peer))
+        )
+        for peer, planes in found.items()
+        for p in planes
+    ]
 
 
 def hashed(prober: Prober, pairs: Sequence[Pair], table: Sequence[EV] | None, per_plane: int) -> list[Flow]:
     """Paths that switches pick by hashing: the profile's EVs, or else so many fresh source ports."""
     flows = []
-    for peer, interface, local, target in pairs:
-        if table is None:
+    for peer, interface, local, target, source_port in pairs:
+        if table is None and source_port:
+            flows.append(Flow(interface, local, prober.socket(local.version, source_port), target, peer))
+        elif table is None:
             sockets = [prober.socket(local.version, 0, number) for number in range(per_plane)]
             flows += [Flow(interface, local, each, target, peer) for each in sockets]
         for number, ev in enumerate(table or ()):

@@ -38,6 +38,7 @@ class Flow:
     ev: int | None = None
     flow_label: int = 0
     path: Path | None = None  # known only with source routes
+    translated: bool = False
 
     sent: int = 0
     rtts: "array.array[float]" = field(default_factory=lambda: array.array("f"))
@@ -62,6 +63,8 @@ class Flow:
     def is_reply(self, packet: bytes, sender_port: int) -> bool:
         if self.peer is None:
             return _wire.is_intact(packet, _wire.REQUEST, self.source, self.target)
+        if self.translated:  # The answer's ICRC covers addresses that we cannot know.
+            return len(packet) == _wire.SIZE and packet[0] == _wire.ANSWER
         return _wire.is_intact(packet, _wire.ANSWER, End(self.target.address, sender_port), self.source)
 
 
@@ -119,7 +122,7 @@ class Prober:
 
     def _send(self, flow: Flow, now: float) -> None:
         identifier = next(self._identifiers)
-        packet = _wire.request(flow.source, flow.target, identifier)
+        packet = _wire.request(flow.source, flow.target, identifier, flow.translated)
         flow.sent += 1
         if flow.sent == _DEAD_AFTER:
             flow.give_up_at = now + self._timeout

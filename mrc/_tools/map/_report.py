@@ -2,17 +2,19 @@
 
 import json
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from mrc._profile import VERSION
 from mrc._tools.map._locate import Fault, Part
 from mrc._tools.map._prober import Flow
 from mrc._tools.map._survey import Survey
+from mrc._util.text import printable
 from mrc._util.units import format_duration
 
 _REPORT_VERSION = 1
 _MOST_ROWS = 20
+_NOT_SERVING = "is 'mrc-perf -s' running there? For a closed endpoint, set MRC_SECRET or MRC_PUBLIC=0 here"
 
 
 def _kind(part: Part) -> str:
@@ -38,11 +40,12 @@ def _path_record(flow: Flow, lossy: bool) -> dict[str, Any]:
         "lossy": lossy,
         "rtt_median": statistics.median(flow.rtts) if flow.rtts else None,
         "rtt_max": max(flow.rtts, default=None),
+        "translated": flow.translated,
         "send_error": flow.send_error,
     }
 
 
-def as_json(survey: Survey, notes: Sequence[str]) -> str:
+def as_json(survey: Survey, notes: Sequence[str], unreachable: Mapping[str, str]) -> str:
     lossy = set(survey.lossy)
     faults = [
         {
@@ -55,7 +58,12 @@ def as_json(survey: Survey, notes: Sequence[str]) -> str:
         for fault in survey.faults
     ]
     paths = [_path_record(flow, flow in lossy) for flow in survey.flows]
-    fields = {"paths": paths, "faults": faults, "silent_peers": survey.silent_peers, "notes": notes}
+    fields = {
+        "paths": paths,
+        "faults": faults,
+        "silent_peers": list(dict.fromkeys([*survey.silent_peers, *unreachable])),
+        "notes": [*notes, *(f"{peer}: {cause}" for peer, cause in unreachable.items())],
+    }
     return json.dumps({"schema_version": _REPORT_VERSION, **fields})
 
 
@@ -86,7 +94,7 @@ def _verdict(fault: Fault) -> str:
     return f"fault: {_name(fault.part)} loses {fault.loss:.1%}{doubt}"
 
 
-def as_text(survey: Survey, notes: Sequence[str], every_path: bool) -> str:
+def as_text(survey: Survey, notes: Sequence[str], unreachable: Mapping[str, str], every_path: bool) -> str:
     groups: dict[tuple[str, str], list[Flow]] = {}
     for flow in survey.flows:
         to = f"{flow.peer} at {flow.target.address}" if flow.peer else "switches and back"
@@ -99,9 +107,10 @@ def as_text(survey: Survey, notes: Sequence[str], every_path: bool) -> str:
         lines += _table(["plane", "path"], [[f.interface, _describe(f), *_figures([f])] for f in shown])
     more = " (--all lists them)" if len(shown) < len(lossy) else ""
     lines.append(f"{len(survey.lossy)} of {len(survey.flows)} paths are lossy{more}")
-    cause = "a fault below may be in its answers' way" if survey.faults else "is 'mrc-perf -s' running there?"
-    lines += [f"no answer from {peer}: {cause}" for peer in survey.silent_peers]
-    return "\n".join([*lines, *map(_verdict, survey.faults), *notes])
+    cause = "a fault below may be in its answers' way" if survey.faults else _NOT_SERVING
+    lines += [f"no answer from {peer}: {cause}" for peer in survey.silent_peers if peer not in unreachable]
+    lines += [f"no answer from {peer}: {why}" for peer, why in unreachable.items()]
+    return "\n".join(map(printable, [*lines, *map(_verdict, survey.faults), *notes]))
 
 
 def as_deny_list(faults: Sequence[Fault]) -> str:

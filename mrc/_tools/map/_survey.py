@@ -1,7 +1,8 @@
 """Probes every flow, looks harder at the lossy ones, and draws conclusions."""
 
+import array
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from mrc._tools.map._locate import Fault, Reading, is_lossy, locate
 from mrc._tools.map._prober import Flow, Prober
@@ -27,11 +28,27 @@ def _worth_another_look(flows: Sequence[Flow], lossy: Sequence[Flow]) -> list[Fl
     return [flow for flow in dict.fromkeys([*suspects, *along]) if flow.rtts]
 
 
+def _through_translators(prober: Prober, flows: Sequence[Flow], count: int) -> list[Flow]:
+    """A translator spoils the ICRC, so a plane that has answered nothing gets probes that survive one."""
+    answering = {(flow.interface, flow.target) for flow in flows if flow.rtts and not flow.path}
+    twins = {
+        flow: replace(flow, translated=True, sent=0, rtts=array.array("f"), give_up_at=float("inf"))
+        for flow in flows
+        if not flow.path and (flow.interface, flow.target) not in answering
+    }
+    if not twins:
+        return list(flows)
+    prober.run(list(twins.values()), count)
+    answering = {(twin.interface, twin.target) for twin in twins.values() if twin.rtts}
+    return [twins[flow] if (flow.interface, flow.target) in answering else flow for flow in flows]
+
+
 def survey(prober: Prober, flows: Sequence[Flow], count: int, threshold: float) -> Survey:
     def lossy(among: Sequence[Flow]) -> list[Flow]:
         return [flow for flow in among if is_lossy(flow.sent, flow.lost, threshold)]
 
     prober.run(flows, count)
+    flows = _through_translators(prober, flows, count)
     answering = {flow.peer for flow in flows if flow.rtts}
     silent = list(dict.fromkeys(f.peer for f in flows if f.peer and f.peer not in answering))
     planes: dict[str, list[Flow]] = {}

@@ -2,21 +2,28 @@
 
 import argparse
 import contextlib
+import itertools
 import os
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import mrc
 from mrc._profile import Config, Srv6, load, profile_of
 from mrc._tools.command import FAILED, UsageError, between
+from mrc._tools.dialling import Dialler, Reached, add_encryption, tool_options, with_port
 from mrc._tools.internals import default_port, endpoint_options
-from mrc._tools.map import _flows, _report
+from mrc._tools.map import _flows, _hosts, _report
 from mrc._tools.map._prober import Flow, Prober
 from mrc._tools.map._survey import survey
+
+_CONNECT_SECONDS = 3.0
+_MOST_CAUSES = 3
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("hosts", nargs="*", metavar="HOST", help="runs 'mrc-perf -s'; with SRv6 the default is every peer")
+    add("hosts", nargs="*", metavar="HOST", help="such as a,b or n[01-16]; with SRv6, by default every peer")
+    add("--hostfile", type=Path, metavar="FILE", help="more hosts, one on each line, as for mpirun")
     add("-p", "--port", type=between(int, 1, 65535), help="the peers' port (default MRC_PORT, or 4971)")
     add("-f", "--profile", metavar="FILE", help="probe the EVs of this controller file (default MRC_PROFILE)")
     add("-o", "--deny-list", type=Path, metavar="FILE", help="write the faults for 'mrc ctl apply --deny'")
@@ -30,6 +37,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     ):
         add(*flags, type=kind, default=default, metavar="N", help=f"{summary} (default {default})")
     add("--all", action="store_true", help="list every path, not only the lossy ones")
+    add_encryption(parser)
     add("-J", "--json", action="store_true", help="print JSON")
 
 
@@ -43,58 +51,92 @@ def _check_deny_list(arguments: argparse.Namespace, srv6: Srv6 | None) -> None:
         raise UsageError(f"--deny-list: cannot write {target}")
 
 
+@dataclass
+class _Plan:
+    flows: list[Flow] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    unreachable: dict[str, str] = field(default_factory=dict)  # why, by peer
+
+
+def _connect(
+    arguments: argparse.Namespace, dialler: Dialler, hosts: dict[str, str], plan: _Plan
+) -> dict[str, Reached]:
+    """`hosts` has each peer's address."""
+    addresses = {
+        peer: host if "#" in host else with_port(host, arguments.port) for peer, host in hosts.items()
+    }
+    outcomes = dialler.connect_all(list(addresses.values()), max(_CONNECT_SECONDS, arguments.timeout))
+    by_peer = {peer: outcomes[address] for peer, address in addresses.items()}
+    plan.unreachable = {peer: str(each) for peer, each in by_peer.items() if not isinstance(each, Reached)}
+    return {peer: each for peer, each in by_peer.items() if isinstance(each, Reached)}
+
+
 def _source_routed(
     arguments: argparse.Namespace, config: Config, srv6: Srv6, prober: Prober, held: contextlib.ExitStack
-) -> tuple[list[Flow], list[str]]:
+) -> _Plan:
     if arguments.interfaces:
         raise UsageError(f"--interfaces cannot narrow the SRv6 planes of {config.file}")
     targets = _flows.srv6_targets(config, srv6, arguments.hosts)
-    routes, notes = _flows.SourceRoutes(config, srv6), []
-    options = endpoint_options(interfaces=[plane.interface for plane in config.planes])
-    if options.get("secret"):  # Such a peer answers only those who have a connection to it.
-        endpoint = held.enter_context(mrc.Endpoint(profile=config.file, secret=options["secret"]))
-        for node, address in {peer.node: addresses[0] for peer, addresses in targets.items()}.items():
-            try:
-                _flows.pairs_of(endpoint.connect((str(address), arguments.port), timeout=3), node)
-            except mrc.ConnectError as error:
-                notes.append(f"{node}: {error}")
-    flows = _flows.claiming(
+    routes, plan = _flows.SourceRoutes(config, srv6), _Plan()
+    options = tool_options(arguments, interfaces=[plane.interface for plane in config.planes])
+    # A closed peer answers only those who have a connection to it.
+    if not options["public"]:
+        dialler = Dialler(options | {"profile": config.file}, held)
+        reached = _connect(arguments, dialler, {p.node: str(each[0]) for p, each in targets.items()}, plan)
+        _flows.pairs_of({node: each.connection for node, each in reached.items()})
+    plan.flows = _flows.claiming(
         profile_of(config), prober, lambda table: routes.flows(prober, table or (), targets, arguments.port)
     )
-    notes += [
+    plan.notes += [
         f"not probed: every path to {node} on {plane} is denied" for plane, node in sorted(routes.barred)
     ]
-    return flows, notes
+    return plan
 
 
 def _hashed(
     arguments: argparse.Namespace, config: Config | None, prober: Prober, held: contextlib.ExitStack
-) -> list[Flow]:
+) -> _Plan:
     if not arguments.hosts:
         raise UsageError("give a HOST that runs 'mrc-perf -s', or a --profile with SRv6 peers")
-    profile = profile_of(config) if config else None
+    profile, plan = profile_of(config) if config else None, _Plan()
     interfaces = arguments.interfaces or (list(profile.interfaces) if profile else None) or None
-    # A connection finds the planes as an application's would, and lets a peer with a secret answer. It does
-    # without the profile, whose ports the probes need.
-    options = endpoint_options(interfaces=interfaces)
+    # A connection finds the planes as an application's would, and lets a closed peer answer. It does without
+    # the profile, whose ports the probes need.
+    options = tool_options(arguments, interfaces=interfaces)
     options.pop("profile", None)
-    endpoint = held.enter_context(mrc.Endpoint(**options))
-    pairs = []
-    for host in dict.fromkeys(arguments.hosts):
-        has_port = host.count(":") == 1 or "]:" in host or "," in host
-        connection = endpoint.connect(host if has_port else (host.strip("[]"), arguments.port))
-        pairs += _flows.pairs_of(connection, host)
-    flows = _flows.claiming(
+    dialler = Dialler(options, held)
+    reached = _connect(arguments, dialler, {host: host for host in arguments.hosts}, plan)
+    if not reached:
+        raise mrc.Error("; ".join(itertools.islice(plan.unreachable.values(), _MOST_CAUSES)))
+    pairs = _flows.pairs_of({peer: each.connection for peer, each in reached.items()})
+    guarded = {peer: each.endpoint for peer, each in reached.items() if each.endpoint is not dialler.endpoint}
+    if guarded and not (profile and profile.tables):
+        pairs = [p._replace(source_port=guarded[p.peer].port) if p.peer in guarded else p for p in pairs]
+        for endpoint in set(guarded.values()):
+            plan.notes.append(
+                f"a stateless firewall lets answers in only at port {endpoint.port}, so each plane has one "
+                "path; to probe more, admit the ports of a --profile"
+            )
+            endpoint.close()
+    plan.flows = _flows.claiming(
         profile, prober, lambda table: _flows.hashed(prober, pairs, table, arguments.paths)
     )
-    if not flows:
-        raise mrc.Error(f"{arguments.profile} has no EV on the planes that reach {arguments.hosts[0]}")
-    return flows
+    if not plan.flows:
+        raise mrc.Error(f"{arguments.profile} has no EV on the planes that reach {next(iter(reached))}")
+    return plan
+
+
+def _listed_hosts(arguments: argparse.Namespace) -> list[str]:
+    hosts = [host for text in arguments.hosts for host in _hosts.expand(text)]
+    return list(
+        dict.fromkeys(hosts + (_hosts.read_hostfile(arguments.hostfile) if arguments.hostfile else []))
+    )
 
 
 def run(arguments: argparse.Namespace) -> int:
     try:
         arguments.port = arguments.port or default_port()
+        arguments.hosts = _listed_hosts(arguments)
         arguments.profile = endpoint_options(profile=arguments.profile, interfaces=()).get("profile")
         config = load(arguments.profile) if arguments.profile else None
     except ValueError as error:  # in the file or an MRC_ variable
@@ -105,13 +147,16 @@ def run(arguments: argparse.Namespace) -> int:
     with Prober(arguments.rate, arguments.timeout) as prober, contextlib.ExitStack() as held:
         try:
             if config and srv6:
-                flows, notes = _source_routed(arguments, config, srv6, prober, held)
+                plan = _source_routed(arguments, config, srv6, prober, held)
             else:
-                flows, notes = _hashed(arguments, config, prober, held), []
+                plan = _hashed(arguments, config, prober, held)
         except ValueError as error:  # a bad address or interface
             raise UsageError(str(error)) from None
-        result = survey(prober, flows, arguments.count, arguments.threshold / 100)
+        result = survey(prober, plan.flows, arguments.count, arguments.threshold / 100)
     if arguments.deny_list:
         arguments.deny_list.write_text(_report.as_deny_list(result.faults), encoding="utf-8")
-    print(_report.as_json(result, notes) if arguments.json else _report.as_text(result, notes, arguments.all))
-    return FAILED if result.lossy else 0
+    if arguments.json:
+        print(_report.as_json(result, plan.notes, plan.unreachable))
+    else:
+        print(_report.as_text(result, plan.notes, plan.unreachable, arguments.all))
+    return FAILED if result.lossy or plan.unreachable else 0

@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from mrc import Connection, Endpoint, Error
-from mrc._tools.control_channel import Control, Failed
+from mrc._tools.control_channel import Control, Failed, near_address
 from mrc._tools.internals import listening_hosts
 from mrc._tools.perf import _tcp
 from mrc._tools.perf._link import Link, MrcLink
-from mrc._tools.perf._messages import Join, Ready, Request
+from mrc._tools.perf._messages import Answer, Join, Offer, Ready, Request
 from mrc._tools.perf._streams import Memory
 
 _POLL_SECONDS = 0.1
@@ -81,25 +81,31 @@ class Acceptor:
         # The client's word alone must not open a port on an address that the server was told to leave out.
         ours = {plane.local for plane in self._control.connection.stats().planes}
         ours |= listening_hosts(endpoint)
-        if self._dialled not in ours:
-            raise Failed(f"for --tcp, dial one of {', '.join(sorted(ours))}")
+        host = self._dialled if self._dialled in ours else near_address(self._control.connection)
 
         def next_link() -> tuple[int, Link]:
             index, stream = _tcp.accept(listener, self._cookie, _POLL_SECONDS)
             self._cleanup.enter_context(stream)
             return index, _tcp.TcpLink(self._plan, stream, self._memory.targets.get(index))
 
-        with _tcp.listen(self._dialled, endpoint.port, self._plan) as listener:
-            return self._collect(listener.getsockname()[1], [""] * self._count, next_link)
+        with _tcp.listen(host, endpoint.port, self._plan) as listener:
+            port = listener.getsockname()[1]
+            return self._collect(0 if port == endpoint.port else port, [""] * self._count, next_link)
+
+    def _offer(self, options: dict[str, Any]) -> Endpoint | None:
+        """An endpoint that sprays as the client asks, unless a firewall keeps the client from it."""
+        asked = {"paths": self._plan.paths, "burst": self._plan.burst}
+        spraying: dict[str, Any] = {name: value for name, value in asked.items() if value}
+        endpoint = self._cleanup.enter_context(Endpoint(0, **options | spraying))
+        self._control.send(Offer(endpoint.port))
+        if self._control.receive(Answer, timeout=self._plan.setup_seconds).reachable:
+            return endpoint
+        endpoint.close()
+        return None
 
     def over_mrc(self, shared: Endpoint, options: dict[str, Any], table: JoinTable) -> list[Link]:
-        plan, endpoint = self._plan, shared
-        spraying: dict[str, Any] = {
-            name: value for name, value in {"paths": plan.paths, "burst": plan.burst}.items() if value
-        }
-        if spraying and (plan.reverse or plan.latency):
-            # The server sends, and only a new endpoint can spray as the client asks.
-            endpoint = self._cleanup.enter_context(Endpoint(0, **options | spraying))
+        plan = self._plan
+        endpoint = (plan.sets_server_spraying and self._offer(options)) or shared
         tokens = [""] * self._count
         for index, target in self._memory.targets.items():
             tokens[index] = self._cleanup.enter_context(endpoint.register(target)).token.hex()
@@ -112,7 +118,7 @@ class Acceptor:
             return join.stream, MrcLink(plan, connection, join.token)
 
         with table.expect(self._cookie, self._count) as joins:
-            return self._collect(endpoint.port, tokens, next_link)
+            return self._collect(0 if endpoint is shared else endpoint.port, tokens, next_link)
 
     @staticmethod
     def _admit(connection: Connection, table: JoinTable) -> None:

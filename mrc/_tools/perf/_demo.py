@@ -75,7 +75,7 @@ def _server(stage: _Stage, secret: str) -> Iterator[str]:
     command = [sys.executable, "-m", "mrc.perf", "-s", "-1", "-p", "0", "--interfaces", stage.interfaces]
     start: Any = stage.lab.hosts[1].popen if stage.lab else subprocess.Popen
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    environment = os.environ | {"MRC_SECRET": secret}
+    environment = os.environ | {"MRC_SECRET": secret, "MRC_PUBLIC": "0", "MRC_ENCRYPT": "1"}
     # In its own session, so that Ctrl-C reaches only the client, which still wants the server's totals.
     with start(command, text=True, env=environment, start_new_session=True, **pipes) as server:
         try:
@@ -205,7 +205,7 @@ def _verdict(document: Json) -> list[str]:
 def run(arguments: argparse.Namespace) -> int:
     plan = Plan(seconds=arguments.time, verify=True, seed=secrets.randbits(63))
     console = Console(markup=False, highlight=False, soft_wrap=True, quiet=arguments.json)
-    secret = secrets.token_hex(16)  # On loopback, other users of the machine could reach the server.
+    secret = "mrc1-" + secrets.token_hex(32)  # On loopback, other users could reach the server.
     with _stage() as stage:
         console.print(stage.introduction + "\n")
         show = _Show(stage, plan, console)
@@ -214,7 +214,7 @@ def run(arguments: argparse.Namespace) -> int:
             stage.lab.hosts[0].enter() if stage.lab else contextlib.nullcontext(),
             show.live or contextlib.nullcontext(),
         ):
-            options = {"interfaces": stage.interfaces, "secret": secret}
+            options = {"interfaces": stage.interfaces, "secret": secret, "encrypt": True}
             outcome = run_client(plan, address, options, period=plan.seconds / _TICKS, report=show.take)
     document = report_json(outcome, show.intervals)
     document["demo"] = {"network": "namespaces" if stage.lab else "loopback", "cut": _cut_json(show)}

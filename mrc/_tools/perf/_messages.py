@@ -44,6 +44,10 @@ class Plan:
         )
 
     @property
+    def sets_server_spraying(self) -> bool:
+        return bool(self.paths or self.burst) and (self.reverse or self.latency)
+
+    @property
     def directions(self) -> list[bool]:
         """For each direction in use, whether it runs from the server to the client."""
         return [False] * self.forward + [True] * self.reverse
@@ -90,8 +94,23 @@ class Request:
 
 
 @dataclass(frozen=True)
+class Offer:
+    """Before Ready, if the server is to spray as the client asks: only another endpoint can do that."""
+
+    port: int
+
+
+@dataclass(frozen=True)
+class Answer:
+    reachable: bool
+
+
+@dataclass(frozen=True)
 class Ready:
-    """Where the streams connect, and each one's region token if the server receives on it."""
+    """Where the streams connect, and each one's region token if the server receives on it.
+
+    A `port` of 0 is the one that was dialled, whose number a translator may have changed.
+    """
 
     cookie: str
     port: int

@@ -6,8 +6,7 @@ import secrets
 from typing import Any
 
 from mrc._tools.command import LONGEST_SECONDS, UsageError, between, forbid
-from mrc._tools.dialling import add_dialling
-from mrc._tools.internals import endpoint_options
+from mrc._tools.dialling import add_dialling, tool_options
 from mrc._tools.perf._messages import MAX_BURST, MAX_DEPTH, MAX_PATHS, MAX_STREAMS, Plan
 from mrc._tools.perf._server import Limits
 from mrc._tools.perf._streams import MAX_ROUND_TRIPS
@@ -40,7 +39,7 @@ def _add_common(parser: argparse.ArgumentParser, required: bool) -> None:
     add("-c", "--client", metavar="HOST", required=required, help="run a test against this server")
     add_dialling(parser)
     add("-B", "--bind", metavar="ADDRESS", help="use only this local address")
-    add("--paths", type=between(int, 1, MAX_PATHS), metavar="N", help="paths to spray over (128)")
+    add("--paths", type=between(int, 1, MAX_PATHS), metavar="N", help="paths to spray over")
     add("--burst", type=between(int, 1, MAX_BURST), metavar="N", help="most packets on a path at a time")
     add("--threads", type=between(int, 1, 16), metavar="N", help="engine threads at this end (1)")
     add("--tcp", action="store_true", help="run the same workload over TCP")
@@ -104,7 +103,7 @@ def chosen_endpoint(arguments: argparse.Namespace) -> dict[str, Any]:
     if arguments.bind is not None:
         forbid(arguments, ("interfaces",), "and --bind both choose the addresses: give one")
     interfaces = arguments.interfaces if arguments.bind is None else arguments.bind
-    options: dict[str, Any] = endpoint_options(interfaces=interfaces)
+    options = tool_options(arguments, interfaces=interfaces)
     return options | _given(paths=arguments.paths, burst=arguments.burst, threads=arguments.threads)
 
 

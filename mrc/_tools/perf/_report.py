@@ -112,6 +112,7 @@ def _start(outcome: Outcome) -> Json:
             "burst": plan.burst or None,
             "congestion": plan.congestion or None,
             "verify": plan.verify or plan.latency,
+            "encrypted": outcome.encrypted,
         },
     }
 
@@ -199,4 +200,5 @@ def report_json(outcome: Outcome, intervals: Sequence[Json] = ()) -> Json:
         "end": _end(outcome, ours) if ours else {},
         "planes": _planes(outcome, ours) if ours else [],
     }
-    return document | {"error": outcome.error} if outcome.error else document
+    remarks = {"warning": outcome.warning, "error": outcome.error}
+    return document | {key: text for key, text in remarks.items() if text}

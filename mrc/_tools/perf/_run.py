@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from mrc import Error
 from mrc._tools.control_channel import Control, Failed
@@ -34,11 +35,18 @@ class Outcome:
     plan: Plan
     on_server: bool
     peer: str
+    encrypted: bool
     began: float = field(default_factory=time.time)
     ours: Result | None = None
     theirs: Result | None = None
     round_trips: Sequence[float] = ()
     error: str = ""
+    warning: str = ""
+
+
+def is_encrypted(plan: Plan, options: dict[str, Any]) -> bool:
+    """`options` are either end's, since mrc connects only those that agree."""
+    return not plan.tcp and bool(options.get("encrypt", True))
 
 
 def _merge_planes(planes: list[PlaneCount]) -> list[PlaneCount]:

@@ -11,7 +11,7 @@ from mrc import Connection, Endpoint, Error
 from mrc._tools.control_channel import Control, Examine, Failed
 from mrc._tools.perf._acceptor import Acceptor, JoinTable
 from mrc._tools.perf._messages import Join, Plan, Request, Start
-from mrc._tools.perf._run import STALL_SECONDS, Outcome, Run
+from mrc._tools.perf._run import STALL_SECONDS, Outcome, Run, is_encrypted
 from mrc._tools.perf._streams import Memory, make_streams
 from mrc._util.units import format_size
 
@@ -100,7 +100,8 @@ class Server:
                 self._log(f"answered mrc doctor at {control.connection.peer}")
             return
         with self._place(control), contextlib.ExitStack() as cleanup:
-            outcome = Outcome(first.plan, on_server=True, peer=control.connection.peer)
+            encrypted = is_encrypted(first.plan, self._options)
+            outcome = Outcome(first.plan, on_server=True, peer=control.connection.peer, encrypted=encrypted)
             self._prepare(first, outcome, control, cleanup).complete(0, lambda interval: None)
             cleanup.close()  # The memory is free for the next test before this one is announced.
             self.failures += bool(outcome.error)

@@ -8,13 +8,14 @@ from mrc._util.units import format_duration, format_rate, format_size
 _PERCENTILES = ("min", "p50", "p90", "p99", "p99_9", "max")
 
 
-def heading(plan: Plan, peer: str) -> str:
+def heading(plan: Plan, peer: str, encrypted: bool) -> str:
+    sealing = "encrypted" if encrypted else "not encrypted"
     protocol, size = "TCP" if plan.tcp else "mrc", format_size(plan.length)
     if plan.latency:
-        return f"{protocol} round trips of {size} with {peer}"
+        return f"{protocol} round trips of {size} with {peer}, {sealing}"
     way = "with" if plan.forward and plan.reverse else "to" if plan.forward else "from"
     parts = [f"messages of {size}", f"{plan.depth} in flight"]
-    parts += [f"{plan.parallel} streams"] * (plan.parallel > 1) + ["verified"] * plan.verify
+    parts += [f"{plan.parallel} streams"] * (plan.parallel > 1) + ["verified"] * plan.verify + [sealing]
     return f"{protocol} {way} {peer}: {', '.join(parts)}"
 
 

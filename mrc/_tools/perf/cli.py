@@ -23,7 +23,7 @@ _EPILOG = """other modes, each with its own --help:
   mrc-perf all_reduce       a collective, as in nccl-tests; also all_gather, reduce_scatter and others
   mrc-perf demo             on one machine: cut a plane in the middle of a transfer
 
-K, M and G are binary in sizes. If MRC_SECRET is set, both ends must have the same."""
+K, M and G are binary in sizes. The server admits anyone unless MRC_SECRET is set."""
 _print_lock = threading.Lock()
 
 
@@ -56,9 +56,12 @@ def _test(arguments: argparse.Namespace, plan: Plan, period: float) -> int:
         else:
             _say(*_text.interval_lines(plan, figures))
 
-    def announce(peer: str) -> None:
+    def announce(outcome: Outcome) -> None:
         if not arguments.json:
-            _say(_text.heading(plan, peer), *([] if plan.latency else [_text.columns(plan)]))
+            heading = _text.heading(plan, outcome.peer, outcome.encrypted)
+            _say(heading, *([] if plan.latency else [_text.columns(plan)]))
+            if outcome.warning:
+                _complain(outcome.warning)
 
     with _endpoint_errors_as_usage():
         address = chosen_address(arguments.client, arguments)
@@ -84,7 +87,8 @@ def _serve(arguments: argparse.Namespace) -> int:
             if arguments.json:
                 _say(json.dumps(document))
                 return
-            _say("", f"Test for {outcome.peer}", *_text.summary_lines(plan, document))
+            sealing = "encrypted" if outcome.encrypted else "not encrypted"
+            _say("", f"Test for {outcome.peer}, {sealing}", *_text.summary_lines(plan, document))
         if outcome.error:
             _complain(outcome.error)
 

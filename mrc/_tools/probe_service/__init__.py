@@ -10,7 +10,6 @@ from mrc._tools.probe_service._exchange import (
     ProbeResult,
     Session,
     answer,
-    near_address,
 )
 from mrc._tools.probe_service._firewall import Chain
 from mrc._tools.probe_service._probes import LARGEST, SMALL, Probe
@@ -31,7 +30,6 @@ __all__ = [
     "Session",
     "Survey",
     "answer",
-    "near_address",
     "subnet_devices",
     "take_survey",
 ]

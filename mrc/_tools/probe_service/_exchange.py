@@ -6,7 +6,7 @@ import time
 from dataclasses import dataclass, field
 
 from mrc import Endpoint
-from mrc._tools.control_channel import Control, Examine, Failed, peer_host
+from mrc._tools.control_channel import Control, Examine, Failed, near_address, peer_host
 from mrc._tools.probe_service._probes import Arrival, Probe, Prober, Sockets
 from mrc._tools.probe_service._survey import Route, Survey, find_routes, take_survey
 
@@ -19,6 +19,8 @@ _ANSWER_SECONDS = 20.0
 class Introduction:
     survey: Survey
     sockets: Sockets
+    near: str = ""
+    far: str = ""
 
 
 @dataclass(frozen=True)
@@ -72,19 +74,15 @@ class ProbeResult:
         return bool(self.out.arrival and self.back.arrival)
 
 
-def near_address(control: Control) -> str:
-    """Ours, on the plane where the connection was made."""
-    planes, far = control.connection.stats().planes, peer_host(control.connection)
-    return str(next((plane for plane in planes if plane.remote == far), planes[0]).local)
-
-
 def _introduce(
     control: Control, endpoint: Endpoint, on_server: bool, cleanup: contextlib.ExitStack, timeout: float
 ) -> tuple[Survey, Introduction, Prober]:
     on_loopback = ipaddress.ip_address(peer_host(control.connection)).is_loopback
     ours = take_survey(endpoint, on_loopback)
     prober = Prober(ours.nics, on_server, cleanup)
-    control.send(Introduction(ours, prober.sockets))
+    control.send(
+        Introduction(ours, prober.sockets, near_address(control.connection), peer_host(control.connection))
+    )
     theirs = control.receive(Introduction, timeout=timeout)
     try:
         theirs.survey.check()
@@ -137,6 +135,8 @@ class Session:
         if [len(row) for row in routes] != [len(ours.nics)] * len(theirs.survey.nics):
             raise Failed(f"{control.connection.peer} sent the wrong number of routes")
         self.server = End(peer_host(control.connection), theirs.survey, routes, theirs.sockets.source_ports)
+        self.near, self.far = near_address(control.connection), theirs.near
+        self.translated = (self.near, self.server.name) != (theirs.far, theirs.near)
         self._results: list[ProbeResult] = []  # by serial
         self._secrets: set[str] = set()
 

@@ -153,7 +153,11 @@ def take_survey(endpoint: Endpoint, loopback: bool = False) -> Survey:
     nics = []
     for device, address in usable_addresses(endpoint):
         prefix = prefixes.get((device, str(address)), 8 if address.is_loopback else None)
-        if prefix is None or address.is_loopback != loopback:
+        if (
+            prefix is None
+            or address.is_loopback != loopback
+            or (address.version == 6 and address.is_link_local)
+        ):
             continue
         link = links[device]
         idle_bridge = link.get(("linkinfo", "kind")) == "bridge" and not link["flags"] & _IFF_LOWER_UP

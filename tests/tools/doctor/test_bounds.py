@@ -36,7 +36,7 @@ def bystander():
 
 @contextlib.contextmanager
 def introduced(server, nic, port):
-    with mrc.Endpoint(interfaces="127.0.0.1") as endpoint:
+    with mrc.Endpoint(interfaces="127.0.0.1", public=True) as endpoint:
         control = Control(endpoint.connect(("127.0.0.1", server.port)))
         control.send(Examine())
         control.receive(Introduction, timeout=20)

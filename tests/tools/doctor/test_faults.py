@@ -162,15 +162,12 @@ def test_mtus_that_differ(ward):
         ("far", "input", "iifname p1 udp dport PORT drop", "fault", "dead"),
         ("far", "output", "oifname p1 ip ecn set not-ect", "advice", "ecn"),
         ("far", "prerouting", "iifname p1 ip dscp set 0", "advice", "dscp"),
-        ("near", "postrouting", "oifname p1 snat ip to 10.1.0.9", "fault", "nat"),
     ],
 )
 def test_a_rule_on_a_host(ward, side, hook, rule, level, check):
     if check in ("ecn", "dscp"):
         need_root()  # nft may not rewrite packets in a user namespace
-    run(ward.far, "ip neigh add 10.1.0.9 dev p1 lladdr 02:00:00:00:00:09")
-    kind = "nat" if check == "nat" else "filter"
-    add_rule(getattr(ward, side), hook, rule.replace("PORT", str(ward.server.port)), kind)
+    add_rule(getattr(ward, side), hook, rule.replace("PORT", str(ward.server.port)))
     assert ward.examine() == [(level, check, side, "p1")]
     ward.cure()
 
@@ -178,7 +175,7 @@ def test_a_rule_on_a_host(ward, side, hook, rule, level, check):
 def test_translation_on_the_dialled_plane(make_ward):
     ward = make_ward(lambda lab: run(lab.hosts[0], "ip address add 10.0.0.9/24 dev p0"))
     add_rule(ward.near, "postrouting", "oifname p0 snat ip to 10.0.0.9", "nat")
-    assert ("fault", "nat", "near", "p0") in ward.examine("--timeout", "2")
+    assert ("advice", "nat", "near", "p0") in ward.examine("--timeout", "2")
     ward.cure()
 
 

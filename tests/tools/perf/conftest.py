@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from tests.netns.conftest import lab, make_lab
@@ -8,8 +10,8 @@ __all__ = ["lab", "make_lab"]
 
 @pytest.fixture(autouse=True)
 def no_settings_from_outside(monkeypatch):
-    for name in "MRC_INTERFACES", "MRC_PORT", "MRC_SECRET", "MRC_PEER_TIMEOUT", "MRC_LOG_LEVEL":
-        monkeypatch.delenv(name, raising=False)
+    for name in [name for name in os.environ if name.startswith("MRC_")]:
+        monkeypatch.delenv(name)
 
 
 @pytest.fixture

@@ -17,10 +17,12 @@ PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
 
 
 @contextlib.contextmanager
-def serving(interfaces=LOOPBACKS, secret=None, **limits):
+def serving(interfaces=LOOPBACKS, secret=None, encrypt=True, public=None, port=0, **limits):
     """A server in a thread, in the caller's namespace. `.outcomes` and `.log` are queues of what it says."""
     outcomes, log = queue.Queue(), queue.Queue()
-    server = Server(0, {"interfaces": interfaces, "secret": secret}, Limits(**limits), outcomes.put, log.put)
+    options = {"interfaces": interfaces, "secret": secret, "encrypt": encrypt}
+    options["public"] = secret is None if public is None else public
+    server = Server(port, options, Limits(**limits), outcomes.put, log.put)
     server.outcomes, server.log, server.port = outcomes, log, server.endpoint.port
     server.dial = ["-c", "127.0.0.1", "-p", str(server.port), "--interfaces", LOOPBACKS]
     thread = threading.Thread(target=server.serve)

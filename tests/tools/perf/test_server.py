@@ -4,6 +4,7 @@ import dataclasses
 import gc
 import json
 import signal
+import socket
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -20,7 +21,7 @@ from tests.tools.perf.harness import LOOPBACKS, perf, process, read_until, servi
 
 @pytest.fixture
 def endpoint():
-    with mrc.Endpoint(interfaces="127.0.0.1") as opened:
+    with mrc.Endpoint(interfaces="127.0.0.1", public=True) as opened:
         yield opened
 
 
@@ -102,8 +103,10 @@ def test_nonsense_is_turned_away(server, endpoint):
 def test_tcp_listens_only_where_the_server_does(server, endpoint):
     control = dial(endpoint, server)
     control.send(Request(Plan(tcp=True), "127.0.0.9"))
-    with pytest.raises(Failed, match=r"dial one of 127.0.0.1"):
-        control.receive(Ready, timeout=10)
+    port = control.receive(Ready, timeout=10).port or server.port
+    socket.create_connection(("127.0.0.1", port)).close()
+    with pytest.raises(ConnectionRefusedError):
+        socket.create_connection(("127.0.0.9", port))
 
 
 def start_by_hand(endpoint, server, plan, token=""):
@@ -134,7 +137,7 @@ def test_a_bad_token_and_a_message_out_of_order(server, endpoint):
 def test_clients_run_side_by_side(server):
     def client(seed):
         plan = Plan(seconds=0.5, verify=True, seed=seed)
-        return run_client(plan, f"127.0.0.1:{server.port}", {"interfaces": LOOPBACKS})
+        return run_client(plan, f"127.0.0.1:{server.port}", {"interfaces": LOOPBACKS, "public": True})
 
     with ThreadPoolExecutor() as pool:
         outcomes = list(pool.map(client, range(3)))
@@ -185,7 +188,7 @@ def test_a_client_reports_what_it_has_when_the_server_goes(number, complaint):
             if interval.after.streams[0].nbytes and not interval.before.streams[0].nbytes:
                 server.send_signal(number)
 
-        options = {"interfaces": "127.0.0.1"}
+        options = {"interfaces": "127.0.0.1", "public": True}
         outcome = run_client(Plan(seconds=60), f"127.0.0.1:{port}", options, period=0.05, report=end_server)
         assert server.wait(10) == (0 if number == signal.SIGINT else -number)
     assert complaint in outcome.error

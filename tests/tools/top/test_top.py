@@ -4,6 +4,7 @@ import os
 import pty
 import re
 import select
+import socket
 import subprocess
 import sys
 import termios
@@ -12,7 +13,6 @@ import threading
 import pytest
 
 import mrc
-from mrc import _control
 from mrc._tools import admin_client
 from mrc._tools.top import _feed
 from mrc._tools.top._view import render
@@ -162,24 +162,57 @@ def test_the_live_view_obeys_keys_and_restores_the_terminal(pair):
         assert termios.tcgetattr(terminal) == before
 
 
+@contextlib.contextmanager
+def standing_in_for(endpoint, alter):
+    """A control socket on which `alter` sees each snapshot of the endpoint. Gives the command line."""
+
+    def serve(stream):
+        with contextlib.suppress(OSError, mrc.Error), stream, admin_client.Client(real.name) as client:
+            for line in stream.makefile("rb"):
+                answer = client.request(json.loads(line))
+                if "connections" in answer:
+                    alter(answer)
+                stream.sendall(json.dumps(answer).encode() + b"\n")
+
+    def accept():
+        with contextlib.suppress(OSError):
+            while True:
+                streams.append(listener.accept()[0])
+                threading.Thread(target=serve, args=streams[-1:], daemon=True).start()
+
+    (real,) = admin_client.select(os.getpid(), endpoint.port, many=False)
+    streams = []
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(f"\0mrc/{os.getpid()}/1/0")
+        listener.listen()
+        (acceptor := threading.Thread(target=accept)).start()
+        try:
+            yield ["top", str(os.getpid()), "--port", "1", "-i", "0.05"]
+        finally:
+            listener.shutdown(socket.SHUT_RDWR)
+            acceptor.join()
+    for stream in streams:
+        with contextlib.suppress(OSError):
+            stream.shutdown(socket.SHUT_RDWR)
+
+
 def test_a_process_that_stops_answering_is_waited_for(pair, monkeypatch, capsys):
-    def snapshot(*arguments, real=_control.snapshot, **options):
+    def stall(_):
         asked.append(True)
         if len(asked) == 2:
             resumed.wait(PATIENCE)
-        return real(*arguments, **options)
 
     def resume_then_close():
         eventually(lambda: "still trying" in capsys.readouterr().err)
         resumed.set()
         eventually(lambda: len(asked) > 3)
-        pair.client.close()
+        stand_in.close()
 
-    asked, resumed = [], threading.Event()
-    monkeypatch.setattr(_control, "snapshot", snapshot)
+    asked, resumed, stand_in = [], threading.Event(), contextlib.ExitStack()
     monkeypatch.setattr(admin_client, "_TIMEOUT", 0.6)
     (helper := threading.Thread(target=resume_then_close)).start()
-    assert main([*choice(pair.client), "--json"]) == 0
+    with stand_in:
+        assert main([*stand_in.enter_context(standing_in_for(pair.client, stall)), "--json"]) == 0
     helper.join()
     assert resumed.is_set()
 
@@ -192,13 +225,8 @@ def test_a_process_that_stops_answering_is_waited_for(pair, monkeypatch, capsys)
         ({"planes": 5}, 1, "cannot read"),
     ],
 )
-def test_an_odd_answer_stays_text_or_is_refused(pair, monkeypatch, capsys, change, status, shown):
-    def snapshot(*arguments, real=_control.snapshot, **options):
-        reading = real(*arguments, **options)
-        reading["connections"][0].update(change)
-        return reading
-
-    monkeypatch.setattr(_control, "snapshot", snapshot)
-    assert main([*choice(pair.client), "--once"]) == status
+def test_an_odd_answer_stays_text_or_is_refused(pair, capsys, change, status, shown):
+    with standing_in_for(pair.client, lambda reading: reading["connections"][0].update(change)) as words:
+        assert main([*words, "--once"]) == status
     output = "".join(capsys.readouterr())
     assert shown in output and "\x1b" not in output
