@@ -34,10 +34,10 @@ async def serve(port: int) -> None:
 
 async def ask(address: str, texts: list[str]) -> None:
     async with mrc.aio.Endpoint() as endpoint:
-        connection = await endpoint.connect(address)
+        connection = await endpoint.connect(address, retry=True)
         sends = [connection.send(text.encode()) for text in texts]  # all start now
         for text in texts:
-            print((await connection.recv().wait(timeout=10)).hex(), text)
+            print((await connection.recv().wait(timeout=10, retry=True)).hex(), text)
         await asyncio.gather(*sends)
 
 

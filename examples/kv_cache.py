@@ -35,7 +35,7 @@ def decode(address: str) -> None:
     cache = np.zeros((PAGES, PAGE_SIZE // 2), np.uint16)
     pushed, pulled = np.random.default_rng().choice(PAGES, (2, PAGES_PER_REQUEST), replace=False)
     with mrc.Endpoint() as endpoint:
-        prefiller = endpoint.connect(address)
+        prefiller = endpoint.connect(address, retry=True)
         prefiller.send(endpoint.register(cache).token, tag=TOKEN)
         prefiller.send(pushed, tag=PAGE_TABLE)
         request = prefiller.notification(timeout=60).value

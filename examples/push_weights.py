@@ -36,7 +36,7 @@ def serve(port: int) -> None:
 def train(addresses: list[str]) -> None:
     weights = np.zeros(LENGTH, np.float32)
     with mrc.Endpoint() as endpoint:
-        servers = [endpoint.connect(address) for address in addresses]
+        servers = [endpoint.connect(address, retry=True) for address in addresses]
         remotes = [server.region("weights") for server in servers]
         for version in range(1, VERSIONS + 1):
             weights += 1

@@ -25,7 +25,7 @@ def receive(port: int) -> None:
 
 def send(address: str) -> None:
     with mrc.Endpoint() as endpoint:
-        connection = endpoint.connect(address, timeout=10)
+        connection = endpoint.connect(address, timeout=10, retry=True)
         remote = connection.region("weights")
         connection.write(np.arange(LENGTH, dtype=np.float32), remote, notify=7).wait(timeout=30)
         for plane in connection.stats().planes:

@@ -68,7 +68,7 @@ static mrc_connection *send_to(mrc_endpoint *endpoint, const char *address) {
     mrc_connection *connection;
     for (int index = 0; index < COUNT; index++)
         weights[index] = (float)index;
-    check(mrc_connect(endpoint, address, TEN_SECONDS, &connection, NULL, 0, &result));
+    check(mrc_connect_retrying(endpoint, address, TEN_SECONDS, &connection, NULL, 0, &result));
     finish(connection, &result);
     check(mrc_lookup(connection, NAME, strlen(NAME), &remote, NULL, 0, &result));
     finish(connection, &result);
