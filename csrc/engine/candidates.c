@@ -125,13 +125,14 @@ static struct mrc_candidate *list(struct mrc_conn *connection, const struct sour
     if (!candidate) {
         if (!(candidate = make_room(discovery, rank == MRC_RANK_UNPINNED ? MRC_RANK_HANDSHAKE : rank)))
             return NULL;
-        *candidate = (struct mrc_candidate){.route = {source->address, destination->address},
-                                            .peer_address = destination->peer_address,
-                                            .binding = {.port = destination->port},
-                                            .pin_slot = source->slot,
-                                            .remote_device = MRC_NO_DEVICE,
-                                            .rank = (uint8_t)rank,
-                                            .plane = MRC_NO_PLANE};
+        *candidate =
+            (struct mrc_candidate){.route = {.local = source->address, .remote = destination->address},
+                                   .peer_address = destination->peer_address,
+                                   .binding = {.port = destination->port},
+                                   .pin_slot = source->slot,
+                                   .remote_device = MRC_NO_DEVICE,
+                                   .rank = (uint8_t)rank,
+                                   .plane = MRC_NO_PLANE};
     }
     const struct mrc_advertised_address *remote =
         mrc_addresses_find(&connection->peer_params.addresses, &destination->peer_address);
