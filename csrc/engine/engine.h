@@ -144,6 +144,9 @@ void mrc_engine_flush(struct mrc_engine *engine);
  * payloads are only referred to, so seal it before the next call, or before the next fence returns. */
 bool mrc_engine_plan(struct mrc_engine *engine, struct mrc_burst *burst);
 
+/* The same, for control traffic alone. */
+bool mrc_engine_plan_control(struct mrc_engine *engine, struct mrc_burst *burst);
+
 /* What became of a burst. It names its own packets, so any calls may come between. */
 void mrc_engine_sent(struct mrc_engine *engine, const struct mrc_burst *burst, enum mrc_send_outcome outcome);
 

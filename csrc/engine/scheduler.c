@@ -140,11 +140,15 @@ static bool plan_data(struct mrc_engine *engine, struct mrc_burst *burst) {
     return false;
 }
 
-bool mrc_engine_plan(struct mrc_engine *engine, struct mrc_burst *burst) {
+bool mrc_engine_plan_control(struct mrc_engine *engine, struct mrc_burst *burst) {
     burst->error = 0;
     burst->confirms = false;
     MRC_ASSERT(mrc_list_empty(&engine->dirty));
-    return mrc_control_plan(engine, burst) || plan_answer(engine, burst) || plan_data(engine, burst);
+    return mrc_control_plan(engine, burst) || plan_answer(engine, burst);
+}
+
+bool mrc_engine_plan(struct mrc_engine *engine, struct mrc_burst *burst) {
+    return mrc_engine_plan_control(engine, burst) || plan_data(engine, burst);
 }
 
 /* The route's MTU has shrunk. Discovery raises the payload again if it can. */

@@ -1,7 +1,6 @@
 /* The first part of a turn: from the sockets to the engine. */
 #include "runtime/turn.h"
 
-#include <sched.h>
 #include <stdlib.h>
 
 enum {
@@ -197,14 +196,8 @@ static void receive_forwarded(struct mrc_worker *worker) {
 }
 
 bool mrc_turn_receive(struct mrc_worker *worker, struct mrc_lane *lane) {
-    if (lane->receiving) {
-        if (may_step_out(worker)) {
-            mrc_worker_step_out(worker);
-            sched_yield();
-            mrc_worker_step_in(worker);
-        }
+    if (lane->receiving)
         return true;
-    }
     struct intake intake = {0};
     uint64_t long_message_packets = mrc_engine_long_message_packets(worker->engine);
     lane->receiving = true;

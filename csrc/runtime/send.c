@@ -101,8 +101,11 @@ bool mrc_turn_send(struct mrc_worker *worker, struct mrc_lane *lane, unsigned bu
     worker->held_bytes = worker->held_posts = 0;
     for (unsigned probes = 0; bursts && probes < PROBES_PER_TURN;) {
         mrc_engine_flush(worker->engine);
-        if (worker->closed || !mrc_engine_plan(worker->engine, &burst))
+        if (worker->closed)
             return false;
+        /* Data that overtook the burst in the lane would make that look lost, if its thread were held up. */
+        if (!(lane->sending ? mrc_engine_plan_control : mrc_engine_plan)(worker->engine, &burst))
+            return lane->sending;
         bool unlocks = !lane->sending && is_worth_unlocking(worker, &burst);
         enum mrc_send_outcome outcome =
             unlocks ? send_unlocked(worker, lane, &burst) : send_locked(worker, &burst);
