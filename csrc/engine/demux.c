@@ -235,7 +235,7 @@ static void handle_damaged(struct reception *reception, struct mrc_conn *connect
 
 static uint32_t handle_packet(struct reception *reception, uint8_t *data, size_t size) {
     struct mrc_engine *engine = reception->engine;
-    struct mrc_packet packet;
+    struct mrc_packet packet = {0};
     if (size < MRC_BTH_SIZE) {
         engine->stats.malformed_packets++;
         return 0;

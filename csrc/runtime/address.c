@@ -146,7 +146,7 @@ static int add_numbers(struct mrc_dial_plan *plan, const struct place *place, st
 int mrc_targets_resolve(struct mrc_dial_plan *plan, char *written, const char *address) {
     struct mrc_word places;
     struct mrc_address numbers;
-    struct place place;
+    struct place place = {0};
     int status = MRC_OK;
     *plan = (struct mrc_dial_plan){0};
     written[0] = 0;

@@ -53,8 +53,8 @@ int mrc_fail(int status, const char *format, ...) {
     int error = errno;
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(text, sizeof text, format,
-              arguments); // NOLINT(clang-analyzer-valist.Uninitialized): just started
+    // NOLINTNEXTLINE(clang-analyzer-valist.Uninitialized): just started
+    vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
     memcpy(last_error, text, strlen(text) + 1);
     errno = error;

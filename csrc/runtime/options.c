@@ -310,11 +310,12 @@ int mrc_options_add_ev(mrc_options *options, uint16_t source_port, uint32_t flow
 /* Without a table the kernel picks the ports, and a quarter as many again are spares. */
 static int complete_evs(struct mrc_choices *choices, bool has_paths) {
     struct mrc_config *config = &choices->settings.config;
-    uint32_t drawn[MRC_MAX_EVS];
+    uint32_t drawn[MRC_MAX_EVS] = {0};
     if (choices->listed_evs)
         config->paths = choices->listed_evs;
     else if (!has_paths) /* in eights, which planes share evenly */
-        config->paths = (uint16_t)mrc_clamp(mrc_sockets_affordable() / 10 * 8, FEWEST_PATHS, config->paths);
+        config->paths =
+            (uint16_t)mrc_clamp(mrc_sockets_affordable() / 10 * UINT64_C(8), FEWEST_PATHS, config->paths);
     config->ev_count =
         choices->listed_evs ? choices->listed_evs : (uint16_t)(config->paths + config->paths / 4);
     if (!mrc_fill_random(drawn, config->ev_count * sizeof *drawn))
@@ -326,7 +327,7 @@ static int complete_evs(struct mrc_choices *choices, bool has_paths) {
 
 int mrc_options_copy(const struct mrc_options *options, struct mrc_options **copy) {
     int status = mrc_options_create(copy);
-    if (status != MRC_OK || !options)
+    if (!*copy || !options)
         return status;
     (*copy)->choices = options->choices;
     if (options->secret)

@@ -20,8 +20,9 @@ struct mrc_goal {
 };
 
 /* One engine, its lock and its thread. */
+// NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): its fields are grouped by what guards them
 struct mrc_worker {
-    _Alignas(64) uint8_t staging[MRC_DATAGRAM_CAPACITY];
+    _Alignas(64) uint8_t staging[MRC_DATAGRAM_CAPACITY]; /* for what is sealed under the lock */
     struct mrc_endpoint *endpoint;
     struct mrc_engine *engine;
     unsigned index;
