@@ -13,12 +13,13 @@ from scapy.packet import Packet, Raw, bind_bottom_up, bind_top_down
 from scapy.utils import PcapReader
 
 from mrc.dissect import _layers, _setup
-from mrc.dissect._layers import BTH, BTH_SIZE, ICRC_SIZE, RETH, UDP_SIZE, icrc
+from mrc.dissect._layers import BTH, BTH_SIZE, ICRC_SIZE, RETH, SEAL_SIZE, UDP_SIZE, Sealed, icrc
 from mrc.dissect._setup import Setup
 
 _DEFAULT_PORT = 4971
 _PMTUS = (256, 512, 1024, 2048, 4096)
 _CRC_RESIDUE = 0x2144DF1C  # the CRC-32 of any bytes followed by their own CRC
+_OWN_KEYS = (_layers.DEFAULT_KEY, _layers.TRANSLATED_KEY, _layers.SEALED_KEY)
 _Address = tuple[str, int]
 
 
@@ -52,9 +53,16 @@ class Captured:
     frame: Packet = field(repr=False, compare=False)
 
     @property
+    def sealed(self) -> bool:
+        """Whether all but its first header is encrypted."""
+        return _is_sealed(self.data)
+
+    @property
     def icrc_ok(self) -> bool | None:
-        """Whether the ICRC, or a set-up packet's CRC, is right; None if it was cut off."""
-        return None if len(self.data) < self.size else _icrc_matches(self.source, self.destination, self.data)
+        """Whether the ICRC, or a set-up packet's CRC, is right; None if it was cut off, or is sealed."""
+        if self.sealed or len(self.data) < self.size:
+            return None
+        return _icrc_matches(self.source, self.destination, self.data)
 
     @cached_property
     def packet(self) -> Packet:
@@ -62,6 +70,9 @@ class Captured:
         layer = _Datagram.dispatch_hook(self.data)
         if len(self.data) == self.size or layer is Raw:
             return layer(self.data)
+        if self.sealed:
+            packet = layer(self.data[: BTH_SIZE if layer is BTH else _setup.HEADER_SIZE])
+            return packet / Sealed(ciphertext=self.data[len(packet) :], tag=b"", counter=None)
         # Stand-ins for the missing trailer keep the last bytes present from being taken for it.
         pad = self.data[1] >> 4 & 3 if layer is BTH else 0
         packet = layer(self.data + bytes(pad + ICRC_SIZE))
@@ -112,6 +123,12 @@ def _is_setup(data: bytes) -> bool:
     return bool(data) and data[0] == _setup.MARKER
 
 
+def _is_sealed(data: bytes) -> bool:
+    if _is_setup(data):
+        return data[1] in _setup.VERSIONS and bool(data[8] & _setup.SEALED_FLAG)
+    return data[2:4] == _layers.SEALED_KEY
+
+
 def _icrc_matches(source: _Address, destination: _Address, packet: bytes) -> bool:
     if _is_setup(packet):
         return zlib.crc32(packet) == _CRC_RESIDUE
@@ -128,7 +145,8 @@ def _starts_with_setup(data: bytes) -> bool:
         and data[0] == _setup.MARKER
         and data[1] in _setup.VERSIONS
         and data[2] in _setup.TYPES
-        and not any(data[8:9] + data[66:68])  # reserved
+        and data[8] <= _setup.SEALED_FLAG
+        and not any(data[66:68])  # reserved
     )
 
 
@@ -139,6 +157,18 @@ def _setup_size(data: bytes, length: int) -> int:
         running = zlib.crc32(data[start : start + 4], running)
         if running == _CRC_RESIDUE:
             return start + 4
+    return length
+
+
+def _sealed_size(data: bytes, length: int) -> int:
+    """Nothing readable gives the length, but ciphertext will not pass for the next packet's header."""
+    least = (_setup.HEADER_SIZE if _is_setup(data) else BTH_SIZE) + SEAL_SIZE
+    for start in range(least, len(data) - BTH_SIZE + 1, 4):
+        if data[start] != _setup.MARKER and data[start] not in _layers.OPCODES:
+            continue
+        rest = data[start : start + _setup.HEADER_SIZE]
+        if _starts_with_setup(rest) or (_starts_with_bth(rest) and rest[2:4] in _OWN_KEYS and not rest[4]):
+            return start
     return length
 
 
@@ -174,6 +204,8 @@ def _looks_like_mrc(data: bytes, length: int) -> bool:
         return length >= _setup.HEADER_SIZE + _setup.CRC_SIZE
     if not _starts_with_bth(data):
         return False
+    if _is_sealed(data):
+        return length % 4 == 0
     if len(data) < length:
         return length % 4 == 0 and any(size <= length for size in _possible_sizes(data))
     return bool(_fitting_sizes(data, length))
@@ -181,6 +213,8 @@ def _looks_like_mrc(data: bytes, length: int) -> bool:
 
 def _first_size(source: _Address, destination: _Address, data: bytes, length: int) -> int:
     """Where the first packet ends in a datagram of `length` bytes, of which `data` was captured."""
+    if _is_sealed(data):
+        return _sealed_size(data, length)
     if _is_setup(data):
         return _setup_size(data, length)
     fitting = _fitting_sizes(data, length)

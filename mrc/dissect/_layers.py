@@ -8,6 +8,7 @@ They share no code with the C core, so that each can check the other.
 
 import functools
 import socket
+import zlib
 from typing import Any
 
 from scapy.fields import (
@@ -17,6 +18,7 @@ from scapy.fields import (
     ByteField,
     Field,
     IntField,
+    LongField,
     ShortField,
     SignedShortField,
     StrField,
@@ -24,6 +26,8 @@ from scapy.fields import (
     XIntField,
     XLongField,
     XShortField,
+    XStrField,
+    XStrFixedLenField,
 )
 from scapy.layers.inet import IP, UDP
 from scapy.layers.inet6 import IPv6, IPv6ExtHdrSegmentRouting
@@ -36,6 +40,8 @@ ICRC_SIZE = 4
 UDP_SIZE = 8
 PSN_MODULUS = 1 << 24
 TS_FLAG = 0x10  # in byte 8 of the BTH
+TAG_SIZE, SEAL_SIZE = 16, 24
+DEFAULT_KEY, TRANSLATED_KEY, SEALED_KEY = b"\xff\xff", b"\x7e\x41", b"\x5e\xa1"  # partition keys
 
 FIRST, MIDDLE, LAST, LAST_IMMEDIATE, ONLY, ONLY_IMMEDIATE = WRITES = range(0xC6, 0xCC)
 OPCODES = {
@@ -70,8 +76,10 @@ def icrc(source: tuple[str, int], destination: tuple[str, int], packet: bytes) -
     """The four bytes that follow `packet` (BTH to pad) when it goes between these (address, port) pairs.
 
     This is RoCE's ICRC, except that IPv4's identification counts as zero and DF as set: a UDP socket
-    neither chooses nor reports them.
+    neither chooses nor reports them. With the partition key of a translated path, it covers only `packet`.
     """
+    if packet[2:4] == TRANSLATED_KEY:
+        return zlib.crc32(packet[:4] + b"\xff" + packet[5:]).to_bytes(ICRC_SIZE, "little")
     family = socket.AF_INET6 if ":" in source[0] else socket.AF_INET
     near, far = (
         (socket.inet_pton(family, end[0].partition("%")[0]), end[1]) for end in (source, destination)
@@ -130,6 +138,28 @@ class Header(Packet):
 @functools.cache
 def size_of(layer: type[Packet]) -> int:
     return len(layer())
+
+
+class Sealed(Header):
+    """All that follows the first header of a sealed packet. A packet cut short has no `tag` or `counter`."""
+
+    name = "mrc sealed"
+    fields_desc = [
+        XStrField("ciphertext", b""),
+        XStrFixedLenField("tag", bytes(TAG_SIZE), TAG_SIZE),
+        LongField("counter", 0),
+    ]
+
+    def do_dissect(self, s: bytes) -> bytes:
+        tag, counter = s[-SEAL_SIZE:][:TAG_SIZE], s[TAG_SIZE - SEAL_SIZE :]
+        self.fields.update(ciphertext=s[:-SEAL_SIZE], tag=tag, counter=int.from_bytes(counter))
+        return b""
+
+    def self_build(self) -> bytes:
+        return bytes(self.ciphertext) if self.counter is None else super().self_build()
+
+    def mysummary(self) -> str:
+        return "sealed" if self.counter is None else f"sealed counter={self.counter}"
 
 
 def _timestamp(ftype: int) -> list[Field[Any, Any]]:
@@ -350,13 +380,17 @@ class BTH(Header):
         Trailer("icrc", None),
     ]
 
+    @property
+    def sealed(self) -> bool:
+        return bool(self.p_key == int.from_bytes(SEALED_KEY))
+
     def following(self) -> type[Packet]:
-        return next(iter(headers_after_bth(self.opcode, self.ts)), Raw)
+        return Sealed if self.sealed else next(iter(headers_after_bth(self.opcode, self.ts)), Raw)
 
     def post_dissect(self, s: bytes) -> bytes:
         self.raw_packet_cache = None  # it would leave the trailers out
         trailer = self.pad + ICRC_SIZE
-        if len(s) < trailer:
+        if self.sealed or len(s) < trailer:
             self.fields.update(padding=b"", icrc=b"")
             return s
         self.fields.update(padding=s[-trailer:-ICRC_SIZE], icrc=s[-ICRC_SIZE:])
@@ -370,6 +404,8 @@ class BTH(Header):
             header[0] = ONLY_IMMEDIATE if ImmDt in self else ONLY
         if self.ts is None and TSETH in self:
             header[8] |= TS_FLAG
+        if self.sealed:
+            return bytes(header) + pay
         packet = bytes(header) + pay + (bytes(pad) if self.padding is None else bytes(self.padding))
         if self.icrc is not None:
             return packet + bytes(self.icrc)
@@ -382,5 +418,6 @@ class BTH(Header):
         return self.sprintf("MRC %opcode% dqp=%dqp% psn=%psn%") + (" rtx" if self.rtx else "")
 
 
+bind_top_down(BTH, Sealed, p_key=int.from_bytes(SEALED_KEY))
 for _opcode, (_layer, *_) in _CONTROL.items():
     bind_top_down(BTH, _layer, opcode=_opcode, **({"dqp": 2} if _layer in (ERTH, EETH) else {}))

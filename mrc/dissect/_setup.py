@@ -18,16 +18,19 @@ from scapy.fields import (
     PacketListField,
     ShortField,
     XByteField,
+    XIntField,
     XLongField,
+    XStrField,
     XStrFixedLenField,
 )
 from scapy.packet import Packet, Raw, bind_top_down
 
-from mrc.dissect._layers import Header, Trailer, size_of
+from mrc.dissect._layers import Header, Sealed, Trailer, size_of
 
 MARKER = 0xF0
-VERSION = 2
-VERSIONS = (1, 2)  # one layout serves both, so stored captures of either decode
+VERSION = 3
+VERSIONS = (1, 2, 3)  # stored captures hold the older two, which share a layout
+SEALED_FLAG = 1  # in byte 8
 HEADER_SIZE = 68
 CRC_SIZE = 4
 
@@ -44,6 +47,8 @@ TYPES = {
     10: "CLOSED",
     11: "RESET",
     12: "PIECE",
+    13: "ADDRESSES",
+    14: "PORT_STATUS",
 }
 _REASONS = {
     0: "NONE",
@@ -65,7 +70,11 @@ _REASONS = {
     16: "UNKNOWN_VERSION",
     17: "NOT_LISTENING",
     18: "WRONG_ENDPOINT",
+    19: "MEMORY_FAULT",
+    20: "PUBLIC_PEER",
+    21: "ONE_SIDED_ENCRYPTION",
 }
+_MODES = {0: "KEYED", 1: "PUBLIC", 2: "BARE"}
 _ADDRESS_COUNT_AT = 37  # in an offer
 
 
@@ -89,7 +98,7 @@ class OfferAddress(Packet):
 
 
 class Offer(Header):
-    """One end's limits and addresses, in CONNECT and ACCEPT."""
+    """One end's limits and addresses, in CONNECT and ACCEPT before version 3."""
 
     name = "mrc offer"
     fields_desc = [
@@ -114,22 +123,120 @@ class Offer(Header):
         return room >= 0 and room >= data[_ADDRESS_COUNT_AT] * size_of(OfferAddress)
 
 
+class Addresses(Header):
+    """One end's addresses: the body of ADDRESSES, and the end of its parameters."""
+
+    name = "mrc addresses"
+    fields_desc = [
+        ByteField("generation", 0),
+        FieldLenField("address_count", None, count_of="addresses", fmt="B"),
+        ShortField("reserved", 0),
+        PacketListField("addresses", [], OfferAddress, count_from=lambda header: header.address_count),
+    ]
+
+    @classmethod
+    def is_whole(cls, data: bytes) -> bool:
+        room = len(data) - size_of(cls)
+        return room >= 0 and room >= data[1] * size_of(OfferAddress)
+
+
+class Parameters(Header):
+    """One end's limits. Only a bare handshake shows them."""
+
+    name = "mrc parameters"
+    fields_desc = [
+        XLongField("instance", 0),
+        IntField("first_psn", 0),
+        IntField("receive_buffer", 0),
+        IntField("rtt_us", 0),
+        ByteField("mpr", 0),
+        FlagsField(
+            "flags",
+            0,
+            8,
+            ["encrypts", "dynamic_mpr", "trim_nacks", "service_time", "confined", "unconfined", "aegis"],
+        ),
+        ShortField("write_imm_limit", 0),
+        ByteField("thread", 0),
+        BitField("reserved", 0, 24),
+    ]
+
+    def following(self) -> type[Packet]:
+        return Addresses
+
+
+class Noise(Header):
+    """A handshake message: an ephemeral key, and the parameters, encrypted and with their tag."""
+
+    name = "mrc noise"
+    fields_desc = [XStrFixedLenField("ephemeral", bytes(32), 32), XStrField("ciphertext", b"")]
+
+
+class Mode(Header):
+    """What protects a handshake. It follows the cookie of a CONNECT."""
+
+    name = "mrc mode"
+    fields_desc = [ByteEnumField("mode", 0, _MODES), BitField("reserved", 0, 24)]
+
+    def following(self) -> type[Packet]:
+        return Parameters if _MODES.get(self.mode) == "BARE" else Noise
+
+
+class Hello(Header):
+    """The rest of HELLO and COOKIE: how the HELLO was sent, and whether the listener is public."""
+
+    name = "mrc hello"
+    fields_desc = [
+        LongField("sent_at", 0),
+        ShortField("ev", 0),
+        ByteField("nic", 0),
+        BitField("reserved", 0, 7),
+        BitField("public", 0, 1),
+    ]
+
+
 class Cookie(Header):
-    """The body of COOKIE, and the start of CONNECT and ACCEPT. In HELLO, it holds the instance asked for."""
+    """The start of COOKIE and CONNECT. In HELLO, it holds the instance asked for."""
 
     name = "mrc cookie"
     fields_desc = [XLongField("cookie", 0)]
 
     def following(self) -> type[Packet]:
         header = self.underlayer
-        return Offer if isinstance(header, Setup) and TYPES.get(header.type) in ("CONNECT", "ACCEPT") else Raw
+        if not isinstance(header, Setup):
+            return Raw
+        greets = TYPES.get(header.type) in ("HELLO", "COOKIE")
+        if header.version < VERSION:
+            return Raw if greets else Offer
+        return Hello if greets else Mode
 
 
 class Proof(Header):
-    """Shows that the sender knows the secret."""
+    """Before version 3, it showed that the sender knows the secret."""
 
     name = "mrc proof"
     fields_desc = [XStrFixedLenField("hmac", bytes(32), 32)]
+
+
+class Trial(Header):
+    """The rest of PING and PONG: the mark and pinhole under test, and in a PONG the NIC that was reached."""
+
+    name = "mrc trial"
+    fields_desc = [
+        XByteField("traffic_class", 0),
+        ByteField("pinhole", 0),
+        ByteField("generation", 0),
+        ByteField("port_number", 0),
+        ByteField("device", 0),
+        BitField("reserved", 0, 24),
+    ]
+
+
+class PortStatus(Header):
+    """The body of PORT_STATUS."""
+
+    name = "mrc port status"
+    fields_desc = [XIntField("port_status_mask", 0)]
 
 
 class Ping(Header):
@@ -140,8 +247,24 @@ class Ping(Header):
         LongField("sent_at", 0),
         ShortField("payload_size", 0),
         ByteField("pair", 0),
-        ByteField("reserved", 0),
+        FlagsField(
+            "flags",
+            0,
+            8,
+            [
+                "sprayed",
+                "to_pinhole",
+                "to_new_address",
+                "opens_pinhole",
+                "wants_pinholes",
+                "stalled",
+                "translated",
+            ],
+        ),
     ]
+
+    def following(self) -> type[Packet]:
+        return Trial if isinstance(self.underlayer, Setup) and self.underlayer.version == VERSION else Raw
 
 
 class Close(Header):
@@ -169,11 +292,18 @@ _BODIES: dict[int, type[Packet]] = {
     **dict.fromkeys((7, 8), Ping),
     **dict.fromkeys((9, 10), Close),
     12: Piece,
+    13: Addresses,
+    14: PortStatus,
 }
 
 
+def _is_bare(accept: bytes) -> bool:
+    """An ACCEPT does not repeat the mode, but ciphertext will not have the parameters' reserved zeros."""
+    return accept[8:9] + accept[25:28] + accept[30:32] == bytes(6)
+
+
 class Setup(Header):
-    """The start of every set-up packet. It also holds the CRC, which is worked out if left at None."""
+    """The start of every set-up packet. Unless sealed it holds the CRC, worked out if left at None."""
 
     name = "mrc set-up"
     fields_desc = [
@@ -183,7 +313,8 @@ class Setup(Header):
         ByteEnumField("reason", 0, _REASONS),
         ByteField("attempt", 0),
         BitField("dqp", 0, 24),
-        ByteField("reserved1", 0),
+        BitField("reserved1", 0, 7),
+        BitField("sealed", 0, 1),
         BitField("sqp", 0, 24),
         ShortField("reply_port", 0),
         ShortField("source_port", 0),
@@ -197,15 +328,24 @@ class Setup(Header):
     ]
 
     def following(self) -> type[Packet]:
-        return _BODIES.get(self.type, Raw) if self.version in VERSIONS else Raw
+        if self.version not in VERSIONS:
+            return Raw
+        return Sealed if self.sealed else _BODIES.get(self.type, Raw)
+
+    def guess_payload_class(self, payload: bytes) -> type[Packet]:
+        if self.version != VERSION or self.sealed or TYPES.get(self.type) != "ACCEPT":
+            return super().guess_payload_class(payload)
+        return Parameters if _is_bare(payload) else Noise if Noise.is_whole(payload) else Raw
 
     def post_dissect(self, s: bytes) -> bytes:
         self.raw_packet_cache = None  # it would leave the CRC out
-        end = len(s) - CRC_SIZE if len(s) >= CRC_SIZE else len(s)
+        end = len(s) - CRC_SIZE if len(s) >= CRC_SIZE and not self.sealed else len(s)
         self.fields["crc"] = s[end:]
         return s[:end]
 
     def post_build(self, pkt: bytes, pay: bytes) -> bytes:
+        if self.sealed:
+            return pkt + pay
         return pkt + pay + (crc(pkt + pay) if self.crc is None else bytes(self.crc))
 
     def mysummary(self) -> str:
@@ -213,5 +353,6 @@ class Setup(Header):
         return self.sprintf("mrc %type% sqp=%sqp% dqp=%dqp%") + reason
 
 
-for _type, _layer in ((6, Proof), (7, Ping), (9, Close)):
+for _type, _layer in ((6, Proof), (7, Ping), (9, Close), (13, Addresses), (14, PortStatus)):
     bind_top_down(Setup, _layer, type=_type)
+bind_top_down(Setup, Sealed, sealed=1)

@@ -10,7 +10,11 @@ local PSN_MODULUS = 0x1000000
 local PMTUS = { 256, 512, 1024, 2048, 4096 }
 local FIRST, MIDDLE, LAST, LAST_IMMEDIATE, ONLY, ONLY_IMMEDIATE = 0xC6, 0xC7, 0xC8, 0xC9, 0xCA, 0xCB
 local SETUP, MAILBOX_KEY = 0xF0, 1
-local SETUP_VERSIONS = { true, true } -- one layout serves both, so stored captures of either decode
+local SETUP_VERSION, BARE = 3, 2
+local SETUP_VERSIONS = { true, true, true } -- stored captures hold the older two, which share a layout
+local TAG_SIZE, SEAL_SIZE = 16, 24
+local DEFAULT_KEY, TRANSLATED_KEY, SEALED_KEY = "\xFF\xFF", "\x7E\x41", "\x5E\xA1" -- partition keys
+local OWN_KEYS = { [DEFAULT_KEY] = true, [TRANSLATED_KEY] = true, [SEALED_KEY] = true }
 
 local OPCODES = {
     [FIRST] = "WRITE_FIRST", [MIDDLE] = "WRITE_MIDDLE", [LAST] = "WRITE_LAST",
@@ -29,13 +33,14 @@ local MARKS = { [0] = "NONE", "SKIP", "ALWAYS_SKIP" }
 local OPERATIONS = { [0] = "PORT_STATUS", "EV_PROBE" }
 local SETUP_TYPES = {
     "HELLO", "COOKIE", "CONNECT", "ACCEPT", "REFUSE", "PROOF", "PING", "PONG", "CLOSE", "CLOSED", "RESET",
-    "PIECE",
+    "PIECE", "ADDRESSES", "PORT_STATUS",
 }
+local MODES = { [0] = "KEYED", "PUBLIC", "BARE" }
 local REASONS = {
     [0] = "NONE", "CLOSED", "ABORTED", "REMOTE_ACCESS", "PROTOCOL_ERROR", "OUT_OF_MEMORY", "SILENCE",
     "NO_DATA_GETS_THROUGH", "PORT_UNREACHABLE", "RESET", "NO_ANSWER", "NO_WORKING_PLANE", "WRONG_SECRET",
     "ONE_SIDED_SECRET", "ADDRESS_TRANSLATION", "TOO_MANY_CONNECTIONS", "UNKNOWN_VERSION", "NOT_LISTENING",
-    "WRONG_ENDPOINT",
+    "WRONG_ENDPOINT", "MEMORY_FAULT", "PUBLIC_PEER", "ONE_SIDED_ENCRYPTION",
 }
 local RECORD_TYPES = {
     "EAGER", "OFFER", "CLEAR", "READ", "LOOKUP", "FOUND", "REGIONS_CHANGED", "CREDIT", "NOTIFY_SIZE",
@@ -134,7 +139,7 @@ local EETH = header("eeth", "Endpoint Response Header (EETH)", { 12, OPERATION, 
 local SETUP_HEADER = header("setup", "Set-up Header", {
     { "marker", 8, "Marker", "hex" }, { "version", 8, "Version" }, { "type", 8, "Type", SETUP_TYPES },
     { "reason", 8, "Reason", REASONS }, { "attempt", 8, "Attempt" }, { "dqp", 24, "Destination queue pair" },
-    8, { "sqp", 24, "Source queue pair" }, { "reply_port", 16, "Reply port" },
+    7, { "sealed", 1, "Sealed" }, { "sqp", 24, "Source queue pair" }, { "reply_port", 16, "Reply port" },
     { "source_port", 16, "Source port as sent" }, { "destination_tag", 64, "Destination tag", "hex" },
     { "source_tag", 64, "Source tag", "hex" }, { "source_address", 128, "Source as sent", "ipv6" },
     { "destination_address", 128, "Destination as sent", "ipv6" },
@@ -155,8 +160,31 @@ local OFFER_ADDRESS = header("offeraddress", "Offered Address", {
 })
 local PROOF = header("proof", "Proof", { { "hmac", 256, "HMAC", "bytes" } })
 local PING = header("ping", "Ping", {
-    { "sent_at", 64, "Sent at" }, { "payload_size", 16, "Payload under test" }, { "pair", 8, "Address pair" }, 8,
+    { "sent_at", 64, "Sent at" }, { "payload_size", 16, "Payload under test" }, { "pair", 8, "Address pair" },
+    1, { "translated", 1, "Arrived translated" }, { "stalled", 1, "Stalled" },
+    { "wants_pinholes", 1, "Wants pinholes" }, { "opens_pinhole", 1, "Opens a pinhole" },
+    { "to_new_address", 1, "To a new address" }, { "to_pinhole", 1, "To a pinhole" }, { "sprayed", 1, "From an EV" },
 })
+local TRIAL = header("trial", "Trial", {
+    { "traffic_class", 8, "Traffic class", "hex" }, { "pinhole", 8, "Pinhole" },
+    { "generation", 8, "Generation of addresses" }, { "port_number", 8, "Port number" }, { "device", 8, "Device" }, 24,
+})
+local HELLO = header("hello", "Hello", {
+    { "sent_at", 64, "Sent at" }, { "ev", 16, "EV" }, { "nic", 8, "NIC" }, 7, { "public", 1, "Public listener" },
+})
+local MODE = header("mode", "Handshake Mode", { { "mode", 8, "Mode", MODES }, 24 })
+local NOISE = header("noise", "Noise Message", { { "ephemeral", 256, "Ephemeral key", "bytes" } })
+local PARAMETERS = header("parameters", "Parameters", {
+    { "instance", 64, "Instance", "hex" }, { "first_psn", 32, "First PSN" }, { "receive_buffer", 32, "Receive buffer" },
+    { "rtt_us", 32, "Round trip (microseconds)" }, { "mpr", 8, "Window (128 packets)" },
+    1, { "aegis", 1, "AEGIS" }, { "unconfined", 1, "Other ways named" }, { "confined", 1, "Confined to the route" },
+    { "service_time", 1, "Service time" }, { "trim_nacks", 1, "Trim NACKs" }, { "dynamic_mpr", 1, "Dynamic MPR" },
+    { "encrypts", 1, "Encrypts" }, { "write_imm_limit", 16, "WriteIMM limit" }, { "thread", 8, "Engine thread" }, 24,
+})
+local ADDRESSES = header("addresses", "Addresses", {
+    { "generation", 8, "Generation" }, { "address_count", 8, "Addresses" }, 16,
+})
+local PORT_STATUS = header("portstatus", "Port Status", { { "port_status_mask", 32, "Reachable ports", "hex" } })
 local CLOSE = header("close", "Close", { 8, { "psn", 24, "Placed up to PSN" } })
 local PIECE = header("piece", "Piece", {
     8, { "psn", 24, "PSN" }, { "offset", 16, "Offset" }, { "size", 16, "Size of the packet" },
@@ -170,6 +198,10 @@ local CONTROL = {
     [0xDC] = { BTH, SETH, CC_STATE }, [0xDD] = { BTH, NETH }, [0xDE] = { BTH, PETH },
 }
 local SETUP_BODIES = {
+    { COOKIE, HELLO }, { COOKIE, HELLO }, { COOKIE, MODE, NOISE }, { NOISE }, {}, { PROOF },
+    { PING, TRIAL }, { PING, TRIAL }, { CLOSE }, { CLOSE }, {}, { PIECE }, { ADDRESSES }, { PORT_STATUS },
+}
+local OLD_SETUP_BODIES = {
     { COOKIE }, { COOKIE }, { COOKIE, OFFER }, { COOKIE, OFFER }, {}, { PROOF },
     { PING }, { PING }, { CLOSE }, { CLOSE }, {}, { PIECE },
 }
@@ -177,6 +209,11 @@ local SETUP_BODIES = {
 local derived = {
     payload = declare(ProtoField.bytes("mrc.payload", "Payload")),
     payload_size = declare(ProtoField.uint32("mrc.payload_size", "Payload size")),
+    sealed = declare(ProtoField.none("mrc.sealed", "Sealed")),
+    ciphertext = declare(ProtoField.bytes("mrc.sealed.ciphertext", "Ciphertext")),
+    tag = declare(ProtoField.bytes("mrc.sealed.tag", "Tag")),
+    counter = declare(ProtoField.uint64("mrc.sealed.counter", "Counter")),
+    noise_ciphertext = declare(ProtoField.bytes("mrc.noise.ciphertext", "Encrypted parameters")),
     icrc = declare(ProtoField.bytes("mrc.icrc", "CRC")),
     icrc_ok = declare(ProtoField.bool("mrc.icrc_ok", "CRC is right")),
     ack_psn = declare(ProtoField.uint24("mrc.seth.ack_psn", "Triggering PSN")),
@@ -255,6 +292,8 @@ end
 local function crc_matches(packet)
     if packet:byte(1) == SETUP then
         return crc(CRC_START, packet) == CRC_RESIDUE
+    elseif packet:sub(3, 4) == TRANSLATED_KEY then
+        return crc(crc(CRC_START, packet:sub(1, 4) .. "\xFF"), packet, 6) == CRC_RESIDUE
     end
     local ends, source_port = addresses(), innermost("udp.srcport")
     if not (ends and source_port) then
@@ -274,11 +313,34 @@ local function is_write(opcode)
     return opcode >= FIRST and opcode <= ONLY_IMMEDIATE
 end
 
+local function is_sealed(data)
+    if data:byte(1) == SETUP then
+        return SETUP_VERSIONS[data:byte(2)] and band(data:byte(9), 1) == 1
+    end
+    return data:sub(3, 4) == SEALED_KEY
+end
+
+local function setup_body(data)
+    local version, kind, body = data:byte(2), data:byte(3), data:sub(SETUP_HEADER.size + 1)
+    if version ~= SETUP_VERSION then
+        return SETUP_VERSIONS[version] and OLD_SETUP_BODIES[kind] or {}
+    elseif SETUP_TYPES[kind] == "CONNECT" and body:byte(9) == BARE then
+        return { COOKIE, MODE, PARAMETERS, ADDRESSES }
+    -- An ACCEPT does not repeat the mode, but ciphertext will not have the parameters' reserved zeros.
+    elseif SETUP_TYPES[kind] == "ACCEPT"
+        and body:sub(9, 9) .. body:sub(26, 28) .. body:sub(31, 32) == ("\0"):rep(6) then
+        return { PARAMETERS, ADDRESSES }
+    end
+    return SETUP_BODIES[kind] or {}
+end
+
 local function layouts_of(data)
     local opcode = data:byte(1)
-    if opcode == SETUP then
-        local body = SETUP_VERSIONS[data:byte(2)] and SETUP_BODIES[data:byte(3)] or {}
-        return { SETUP_HEADER, body[1], body[2] }
+    if is_sealed(data) then
+        return { opcode == SETUP and SETUP_HEADER or BTH }
+    elseif opcode == SETUP then
+        local body = setup_body(data)
+        return { SETUP_HEADER, body[1], body[2], body[3], body[4] }
     elseif not is_write(opcode) then
         return CONTROL[opcode] or { BTH }
     end
@@ -296,7 +358,7 @@ end
 
 local function starts_with_setup(data)
     return #data >= BTH_SIZE and data:byte(1) == SETUP and SETUP_VERSIONS[data:byte(2)]
-        and SETUP_TYPES[data:byte(3)] ~= nil and data:byte(9) == 0 and not data:sub(67, 68):find("[^\0]")
+        and SETUP_TYPES[data:byte(3)] ~= nil and data:byte(9) <= 1 and not data:sub(67, 68):find("[^\0]")
 end
 
 -- The sizes that the headers allow, smallest first. The PMTU is not on the wire.
@@ -341,6 +403,8 @@ local function looks_like_mrc(data, length)
         return length >= SETUP_HEADER.size + CRC_SIZE
     elseif not starts_with_bth(data) then
         return false
+    elseif is_sealed(data) then
+        return length % 4 == 0
     elseif #data < length then
         return length % 4 == 0 and (possible_sizes(data)[1] or math.huge) <= length
     end
@@ -359,9 +423,23 @@ local function setup_size(data, length)
     return length
 end
 
+-- Nothing readable gives the length, but ciphertext will not pass for the next packet's header.
+local function sealed_size(data, length)
+    for size = layouts_of(data)[1].size + SEAL_SIZE, #data - BTH_SIZE, 4 do
+        local first = data:byte(size + 1)
+        local rest = (first == SETUP or OPCODES[first]) and data:sub(size + 1, size + SETUP_HEADER.size) or ""
+        if starts_with_setup(rest) or starts_with_bth(rest) and OWN_KEYS[rest:sub(3, 4)] and rest:byte(5) == 0 then
+            return size
+        end
+    end
+    return length
+end
+
 -- Where the first packet ends in a datagram of `length` bytes, of which `data` was captured.
 local function first_size(data, length)
-    if data:byte(1) == SETUP then
+    if is_sealed(data) then
+        return sealed_size(data, length)
+    elseif data:byte(1) == SETUP then
         return setup_size(data, length)
     end
     local fitting = fitting_sizes(data, length)
@@ -402,7 +480,7 @@ local function add_headers(packet, layouts, room)
             return nil
         end
         add_header(packet, layout, offset)
-        for _ = 1, layout == OFFER and packet.offer.address_count or 0 do
+        for _ = 1, packet[layout.name].address_count or 0 do
             layouts[#layouts + 1] = OFFER_ADDRESS
         end
         offset, index = offset + layout.size, index + 1
@@ -498,8 +576,32 @@ local function add_payload(packet, start, ending)
         end
     end
     if captured > 0 then
-        packet.tree:add(derived.payload, packet.range:range(start, captured))
+        local field = packet.noise and derived.noise_ciphertext or derived.payload
+        packet.tree:add(field, packet.range:range(start, captured))
     end
+end
+
+-- Returns what to add to the Info column.
+local function add_sealed(packet, start, size)
+    local captured = packet.range:len()
+    if not start or start + SEAL_SIZE > size then
+        if captured == size then
+            packet.tree:add_proto_expert_info(notes.malformed)
+        end
+        return " sealed [cut short]"
+    end
+    local tree = packet.tree:add(derived.sealed, packet.range)
+    local ending = captured == size and size - SEAL_SIZE or captured
+    if ending > start then
+        tree:add(derived.ciphertext, packet.range:range(start, ending - start))
+    end
+    if captured < size then
+        return " sealed"
+    end
+    local counter = packet.range:range(ending + TAG_SIZE, SEAL_SIZE - TAG_SIZE)
+    tree:add(derived.tag, packet.range:range(ending, TAG_SIZE))
+    tree:add(derived.counter, counter)
+    return " sealed counter=" .. tostring(counter:uint64())
 end
 
 -- `size` exceeds the length of `range` if the capture cut the packet short.
@@ -510,6 +612,11 @@ local function dissect_packet(range, size, tree)
     -- A trimmed write has headers and no trailer, so headers are read wherever there are bytes for them.
     local start = add_headers(packet, layouts_of(data), #data)
     local text = describe(packet)
+    if is_sealed(data) then
+        text = text .. add_sealed(packet, start, size)
+        packet.tree:append_text(", " .. text)
+        return text
+    end
     if start and start <= ending then
         add_payload(packet, start, ending)
     elseif #data == size then

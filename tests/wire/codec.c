@@ -107,7 +107,7 @@ static void decode(struct mrc_envelope *envelope) {
     uint8_t *data = from_hex(next_word(), &size);
     struct mrc_packet packet;
     memset(&packet, 0, sizeof packet);
-    bool verified = mrc_icrc.open(envelope, data, size),
+    bool verified = mrc_icrc.open(envelope, data, size) == MRC_GENUINE,
          decoded = mrc_packet_decode(&packet, data, size - MRC_ICRC_SIZE);
     printf("verified=%d decoded=%d", verified, decoded);
     for (const struct field *field = fields; decoded && field->name; field++) {

@@ -19,16 +19,24 @@ from mrc.dissect import (
     RETH,
     SETH,
     TSETH,
+    Addresses,
     CCState,
     Close,
     Cookie,
+    Hello,
     ImmDt,
+    Mode,
+    Noise,
     Offer,
     OfferAddress,
+    Parameters,
     Piece,
     Ping,
+    PortStatus,
     Proof,
+    Sealed,
     Setup,
+    Trial,
 )
 
 MANUAL = Path(__file__).parents[2] / "docs/captures.md"
@@ -113,8 +121,9 @@ VECTORS = {
 }
 
 
-def _setup(kind, reason, body, body_hex=""):
+def _setup(kind, reason, body, body_hex="", version=3):
     header = Setup(
+        version=version,
         type=kind,
         reason=reason,
         attempt=3,
@@ -129,7 +138,8 @@ def _setup(kind, reason, body, body_hex=""):
         destination_port=0x1234,
     )
     return header / body if body else header, (
-        f"f002{kind:02x}{reason:02x} 03010203 00040506 136bc001 11111111 22222222 33333333 44444444"
+        f"f0{version:02x}{kind:02x}{reason:02x} 03010203 {isinstance(body, Sealed):02x}040506 136bc001"
+        "11111111 22222222 33333333 44444444"
         "00000000 00000000 0000ffff c0000201 20010db8 00000000 00000000 00000002 12340000" + body_hex
     )
 
@@ -155,22 +165,66 @@ _OFFER_HEX = (
     "00000000 00000000 0000ffff c0000201 01022328 20010db8 00000000 00000000 00000001 030405dc"
 )
 
+_HELLO, _HELLO_HEX = (
+    Hello(sent_at=0x0102030405060708, ev=0x0A0B, nic=3, public=1),
+    "01020304 05060708 0a0b0301",
+)
+_TRIAL = Ping(sent_at=5, payload_size=256, pair=9, flags="sprayed+stalled") / Trial(
+    traffic_class=0xC2, pinhole=7, generation=6, port_number=5, device=4
+)
+_TRIAL_HEX = "00000000 00000005 01000921 c2070605 04000000"
+_ADDRESSES = Addresses(generation=6, addresses=_OFFER.addresses)
+_ADDRESSES_HEX = "06020000" + _OFFER_HEX.replace(" ", "")[80:]
+_PARAMETERS = (
+    Parameters(
+        instance=0xA1A2A3A4A5A6A7A8,
+        first_psn=0xABCDEF,
+        receive_buffer=1 << 22,
+        rtt_us=70,
+        mpr=8,
+        flags="service_time+unconfined+aegis",
+        write_imm_limit=0x0120,
+        thread=5,
+    )
+    / _ADDRESSES
+)
+_PARAMETERS_HEX = "a1a2a3a4 a5a6a7a8 00abcdef 00400000 00000046 08680120 05000000" + _ADDRESSES_HEX
+_NOISE, _NOISE_HEX = Noise(ephemeral=b"\xe1" * 32, ciphertext=b"\xc1" * 48), "e1" * 32 + "c1" * 48
+
 # The same for set-up packets, from the tables of docs/protocol.md.
 SETUP_VECTORS = {
-    "HELLO": _setup(1, 0, Cookie(), "00" * 8),
-    "COOKIE": _setup(2, 0, _COOKIE, _COOKIE_HEX),
-    "CONNECT": _setup(3, 0, _COOKIE / _OFFER, _COOKIE_HEX + _OFFER_HEX),
-    "ACCEPT": _setup(4, 0, Cookie() / _OFFER, "00" * 8 + _OFFER_HEX),
+    "HELLO": _setup(1, 0, Cookie() / _HELLO, "00" * 8 + _HELLO_HEX),
+    "COOKIE": _setup(2, 0, _COOKIE / _HELLO, _COOKIE_HEX + _HELLO_HEX),
+    "CONNECT": _setup(3, 0, _COOKIE / Mode(mode=2) / _PARAMETERS, _COOKIE_HEX + "02000000" + _PARAMETERS_HEX),
+    "CONNECT public": _setup(3, 0, _COOKIE / Mode(mode=1) / _NOISE, _COOKIE_HEX + "01000000" + _NOISE_HEX),
+    "ACCEPT": _setup(4, 0, _PARAMETERS, _PARAMETERS_HEX),
+    "ACCEPT keyed": _setup(4, 0, _NOISE, _NOISE_HEX),
     "REFUSE": _setup(5, 12, None),
-    "PROOF": _setup(6, 0, Proof(hmac=b"\xab" * 32), "ab" * 32),
-    "PING": _setup(7, 0, _PING / bytes(208), _PING_HEX + "00" * 208),
-    "PONG": _setup(8, 0, _PING, _PING_HEX),
+    "PING": _setup(7, 0, _TRIAL / bytes(200), _TRIAL_HEX + "00" * 200),
+    "PONG": _setup(8, 0, _TRIAL, _TRIAL_HEX),
     "CLOSE": _setup(9, 2, Close(psn=0xABCDEF), "00abcdef"),
     "CLOSED": _setup(10, 0, Close(psn=7), "00000007"),
     "RESET": _setup(11, 0, None),
     "PIECE": _setup(12, 0, Piece(psn=7, offset=984, size=4132) / b"data", "00000007 03d81024 64617461"),
+    "ADDRESSES": _setup(13, 0, _ADDRESSES, _ADDRESSES_HEX),
+    "PORT_STATUS": _setup(14, 0, PortStatus(port_status_mask=0x80000006), "80000006"),
+    "CONNECT 1": _setup(3, 0, _COOKIE / _OFFER, _COOKIE_HEX + _OFFER_HEX, version=1),
+    "ACCEPT 2": _setup(4, 0, Cookie() / _OFFER, "00" * 8 + _OFFER_HEX, version=2),
+    "PROOF 1": _setup(6, 0, Proof(hmac=b"\xab" * 32), "ab" * 32, version=1),
+    "PING 1": _setup(7, 0, _PING / bytes(208), _PING_HEX + "00" * 208, version=1),
 }
 SAMPLES = {name: packet for name, (packet, _) in (VECTORS | SETUP_VECTORS).items()}
+
+_SEAL, _SEAL_HEX = (
+    Sealed(ciphertext=b"\xc1" * 20, tag=b"\x7a" * 16, counter=1 << 24 | 5),
+    "c1" * 20 + "7a" * 16 + "00000000 01000005",
+)
+
+# These have no CRC, so their bytes are whole.
+SEALED_VECTORS = {
+    "write": (BTH(opcode=0xCA, dqp=7, psn=9) / _SEAL, "ca005ea1 00000007 00000009" + _SEAL_HEX),
+    "ping": _setup(7, 0, _SEAL, _SEAL_HEX),
+}
 
 
 def on_wire(packet, ip=V4, port=4971):

@@ -52,7 +52,12 @@ def codec(tmp_path_factory):
     program = tmp_path_factory.mktemp("codec") / "codec"
     flags = ["-std=gnu11", "-Wall", "-Wextra", "-Werror", "-pthread", f"-I{CSRC}", f"-I{CSRC}/include"]
     sanitizers = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
-    sources = [Path(__file__).with_name("codec.c"), *CSRC.glob("wire/*.c"), *CSRC.glob("util/*.c")]
+    sources = [
+        Path(__file__).with_name("codec.c"),
+        CSRC / "wire/packet.c",
+        CSRC / "wire/icrc.c",
+        *CSRC.glob("util/crc32*.c"),
+    ]
     subprocess.run(["cc", *flags, *sanitizers, *sources, "-o", program], check=True)
     return Codec(program)
 
@@ -202,6 +207,14 @@ def test_c_notices_damage_to_any_byte_that_the_icrc_covers(codec, ip):
     wire = on_wire(Case(0xCB, 4).layers, ip)
     results = codec.decode(ip, [flip(wire, index) for index in range(len(wire))])
     assert [index for index, result in enumerate(results) if result["verified"]] == [4]
+
+
+@both_families
+def test_c_checks_a_translated_icrc_between_any_addresses(codec, ip):
+    layers = Case(0xCB, 4).layers
+    layers.p_key = 0x7E41
+    wire = on_wire(layers, V6 if ip is V4 else V4, port=1)
+    assert [each["verified"] for each in codec.decode(ip, [wire, flip(wire, 30)])] == [1, 0]
 
 
 def test_c_refuses_packets_that_end_inside_their_headers(codec):

@@ -13,7 +13,20 @@ from scapy.layers.l2 import CookedLinuxV2, Dot1Q
 from scapy.packet import Raw
 from scapy.utils import wrpcapng
 
-from mrc.dissect import BTH, METH, RETH, SETH, CCState, ImmDt, Offer, Setup, bind_port, icrc, read_capture
+from mrc.dissect import (
+    BTH,
+    METH,
+    RETH,
+    SETH,
+    Addresses,
+    CCState,
+    ImmDt,
+    Offer,
+    Setup,
+    bind_port,
+    icrc,
+    read_capture,
+)
 from tests.wire.packets import (
     ETHER,
     MANUAL,
@@ -55,14 +68,15 @@ def test_packets_match_the_documented_layout(name):
 def test_setup_packets_end_in_zlibs_crc(name):
     wire = on_wire(SAMPLES[name])
     assert int.from_bytes(wire[-4:], "little") == zlib.crc32(wire[:-4])
-    assert Setup(wire).summary().startswith(f"mrc {name} ")
+    assert Setup(wire).summary().startswith(f"mrc {name.split()[0]} ")
 
 
-def test_an_offer_cut_short_or_of_another_version_stays_raw():
-    wire = on_wire(SAMPLES["CONNECT"])
+@pytest.mark.parametrize(("name", "layer"), [("CONNECT", Addresses), ("CONNECT 1", Offer)])
+def test_an_offer_cut_short_or_of_another_version_stays_raw(name, layer):
+    wire = on_wire(SAMPLES[name])
     for data in [*(wire[:size] for size in range(len(wire))), flip(wire, 1)]:
         packet = IP(bytes(V4 / UDP(sport=49153, dport=4971) / data))
-        assert Offer not in packet
+        assert layer not in packet
         assert bytes(packet[UDP].payload) == data
 
 

@@ -10,7 +10,21 @@ import pytest
 from scapy.packet import Raw
 
 import mrc
-from mrc.dissect import AETH, BTH, METH, PETH, RETH, SETH, CCState, ImmDt, Offer, Ping, Setup, read_capture
+from mrc.dissect import (
+    AETH,
+    BTH,
+    METH,
+    PETH,
+    RETH,
+    SETH,
+    CCState,
+    ImmDt,
+    Parameters,
+    Ping,
+    Sealed,
+    Setup,
+    read_capture,
+)
 from mrc.lab import Lab
 from tests.needs import need_root
 from tests.wire import tshark
@@ -18,6 +32,7 @@ from tests.wire.packets import noise
 
 PORT = 40123  # not the default, which both decoders would take on trust
 TIMEOUT = 30
+BARE = {"public": True, "encrypt": False}  # so that the handshake can be read too
 FIRST, MIDDLE, LAST, LAST_IMMEDIATE, ONLY, ONLY_IMMEDIATE = range(0xC6, 0xCC)
 FIRST_REGION_KEY = 1 << 20
 
@@ -33,14 +48,14 @@ def planned_writes(pmtu):
 
 
 @contextlib.contextmanager
-def connected(lab, family, **options):
+def connected(lab, family, burst=None, **options):
     """A region on the second host, and a connection to it from the first."""
     a, b = lab.hosts
     with contextlib.ExitStack() as stack:
         with a.enter():
-            dialler = stack.enter_context(mrc.Endpoint(paths=16, secret="wire test", **options))
+            dialler = stack.enter_context(mrc.Endpoint(paths=16, burst=burst, **options))
         with b.enter():
-            listener = stack.enter_context(mrc.Endpoint(PORT, paths=16, secret="wire test"))
+            listener = stack.enter_context(mrc.Endpoint(PORT, paths=16, **options))
         region = listener.register(bytearray(1 << 20), name="target")
         connection = dialler.connect((getattr(b, family), PORT), timeout=TIMEOUT)
         with listener.accept(timeout=TIMEOUT):
@@ -49,7 +64,7 @@ def connected(lab, family, **options):
 
 def transfer(lab, family, plan):
     """Write through loss and then an outage, and end with a write that is refused."""
-    with connected(lab, family, burst=2) as (region, connection):
+    with connected(lab, family, burst=2, **BARE) as (region, connection):
         remote = connection.region("target", timeout=TIMEOUT)
         *lossy, last = plan
 
@@ -81,7 +96,9 @@ class Trace:
         self.packets = list(read_capture(path))
         self.sent = [each for each in self.packets if each.destination[1] == PORT]
         self.received = [each for each in self.packets if each.destination[1] != PORT]
-        self.connect, self.accept = (having(Offer, side)[0].packet for side in (self.sent, self.received))
+        self.connect, self.accept = (
+            having(Parameters, side)[0].packet for side in (self.sent, self.received)
+        )
         self.copies = defaultdict(list)
         for each in having(RETH, self.sent):
             self.copies[self.number(each.packet.psn)].append(each)
@@ -89,7 +106,7 @@ class Trace:
         self.messages = [list(group) for _, group in itertools.groupby(self.writes, lambda p: p[METH].msn)]
 
     def number(self, psn):
-        return (psn - self.connect[Offer].first_psn + (1 << 23)) % (1 << 24) - (1 << 23)
+        return (psn - self.connect[Parameters].first_psn + (1 << 23)) % (1 << 24) - (1 << 23)
 
 
 def having(layer, packets):
@@ -149,8 +166,8 @@ def test_setup_packets_state_their_addresses_as_sent(trace):
         {each.packet.sprintf("%type%") for each in having(Setup, side)}
         for side in (trace.sent, trace.received)
     )
-    assert sent >= {"HELLO", "CONNECT", "PROOF", "PING"}
-    assert received >= {"COOKIE", "ACCEPT", "PROOF", "PONG"}
+    assert sent >= {"HELLO", "CONNECT", "PING"}
+    assert received >= {"COOKIE", "ACCEPT", "PONG"}
     assert (trace.accept.dqp, trace.accept.destination_tag) == (trace.connect.sqp, trace.connect.source_tag)
     assert {each.destination[1] for each in trace.received} == {trace.connect.reply_port}
 
@@ -263,15 +280,44 @@ def test_acks_name_the_last_whole_message_and_the_nak_the_refused_one(trace):
 def test_real_gso_bursts_are_taken_apart(tmp_path):
     need_root()
     path, data = tmp_path / "run.pcap", noise(100_001)
-    with Lab.unshaped(mtu=1500) as lab, lab.hosts[0].capture(path), connected(lab, "ipv4") as (_, connection):
+    with (
+        Lab.unshaped(mtu=1500) as lab,
+        lab.hosts[0].capture(path),
+        connected(lab, "ipv4", encrypt=False) as (_, connection),
+    ):
         connection.write(data, connection.region("target", timeout=TIMEOUT)).wait(TIMEOUT)
     packets = list(read_capture(path))
     assert max(len(each.frame) for each in packets) > 3000
-    assert all(each.icrc_ok for each in packets)
+    assert all(each.icrc_ok or (each.sealed and Setup in each.packet) for each in packets)
     pieces = {
         each.packet.va: payload(each.packet)
         for each in having(RETH, packets)
         if each.packet.r_key >= FIRST_REGION_KEY
     }
     assert b"".join(pieces[va] for va in sorted(pieces)) == data
+    tshark.assert_agrees_with_scapy(tshark.decode(path, "-Y", "!icmp"), packets)
+
+
+def test_real_sealed_bursts_are_taken_apart_and_no_counter_repeats(tmp_path):
+    need_root()
+    path = tmp_path / "run.pcap"
+    with (
+        Lab.unshaped(mtu=1500) as lab,
+        lab.hosts[0].capture(path) as capture,
+        connected(lab, "ipv4") as (_, connection),
+    ):
+        connection.write(noise(100_001), connection.region("target", timeout=TIMEOUT)).wait(TIMEOUT)
+    packets = list(read_capture(path))
+    assert capture.missed == 0 and max(len(each.frame) for each in packets) > 3000
+    assert {each.packet.sprintf("%type%") for each in packets if not each.sealed} <= {
+        "HELLO",
+        "COOKIE",
+        "CONNECT",
+        "ACCEPT",
+        "RESET",
+    }
+    sent = [each for each in packets if each.sealed and each.destination[1] == PORT]
+    assert max(each.size for each in sent) == 1408 + 60
+    assert sum(each.size == 1408 + 56 for each in sent) >= 100_001 // 1408
+    assert sorted(each.packet[Sealed].counter for each in sent) == list(range(len(sent)))
     tshark.assert_agrees_with_scapy(tshark.decode(path, "-Y", "!icmp"), packets)

@@ -111,6 +111,6 @@ def test_verification_can_be_turned_off(tmp_path):
 def test_the_manuals_filters_are_valid(tmp_path):
     cells = re.findall(r"^\| (`(?:mrc|udp)\..*?) \| ", MANUAL.read_text(), re.MULTILINE)
     filters = [text.replace("\\|", "|") for cell in cells for text in re.findall("`(.*?)`", cell)]
-    assert len(filters) == 10
+    assert len(filters) == 11
     path = save(tmp_path, [frame(SAMPLES["write"]), frame(SAMPLES["nak"])])
     assert len(tshark.decode(path, "-Y", " || ".join(f"({each})" for each in filters))) == 1

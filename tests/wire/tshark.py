@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 
 from scapy.packet import Raw
 
-from mrc.dissect import BTH, RETH, SETH, Offer
+from mrc.dissect import BTH, RETH, SETH, Addresses, Offer
 from mrc.wireshark import PLUGIN
 from tests.needs import need_tools
 
@@ -42,11 +42,16 @@ def _expected_fields(captured):
     """What scapy found, under the dissector's names."""
     packet = captured.packet
     expected = defaultdict(list)
-    for layer in [*packet.iterpayloads(), *(packet[Offer].addresses if Offer in packet else [])]:
+    addresses = [
+        each for holder in (Offer, Addresses) if holder in packet for each in packet[holder].addresses
+    ]
+    for layer in [*packet.iterpayloads(), *addresses]:
         prefix = f"mrc.{type(layer).__name__.lower()}"
         for name, value in layer.fields.items():
             if name in ("icrc", "crc"):
                 expected["mrc.icrc"] = [value] if value else []
+            elif value in (None, b""):
+                expected[f"{prefix}.{name}"] = []
             elif name == "load":
                 expected["mrc.payload"].append(value)
             elif name == "flags":
