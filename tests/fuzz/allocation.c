@@ -7,14 +7,14 @@ enum {
 
 unsigned allocations_until_failure;
 
-static bool fails(size_t size) {
+bool allocation_fails(size_t size) {
     return (allocations_until_failure && --allocations_until_failure == 0) || size > LARGEST_ALLOCATION;
 }
 
 void *fallible_malloc(size_t size) {
-    return fails(size) ? NULL : malloc(size);
+    return allocation_fails(size) ? NULL : malloc(size);
 }
 
 void *fallible_calloc(size_t count, size_t size) {
-    return fails(count * size) ? NULL : calloc(count, size);
+    return allocation_fails(count * size) ? NULL : calloc(count, size);
 }

@@ -29,16 +29,19 @@ void release(struct side *side) {
 }
 
 void dial(struct side *side) {
-    struct mrc_route routes[NICS];
-    uint16_t ports[NICS];
-    unsigned host = host_of(side), count = 1 + take(1) % NICS;
-    for (unsigned nic = 0; nic < count; nic++) {
-        routes[nic] = (struct mrc_route){.local = rig_address(host, nic), .remote = rig_address(!host, nic)};
-        ports[nic] = port_of(!host);
+    uint64_t choice = take(1);
+    unsigned host = host_of(side);
+    struct mrc_dial_plan plan = {.count = 1 + choice % NICS,
+                                 .instance = choice >= 192 ? choice / 8 % 3 : 0,
+                                 .timeout_ns = 2 * MRC_SECOND,
+                                 .retries = choice & 64};
+    for (unsigned nic = 0; nic < plan.count; nic++) {
+        plan.targets[nic] = (struct mrc_target){{.remote = rig_address(!host, nic)}, port_of(!host)};
+        if (choice & 32)
+            plan.targets[nic].route.local = rig_address(host, nic);
     }
     release(side);
-    if (mrc_engine_connect(side->engine, routes, ports, count, 0, 2 * MRC_SECOND, &side->connection) !=
-        MRC_OK)
+    if (mrc_engine_connect(side->engine, &plan, &side->connection) != MRC_OK)
         side->connection = NULL;
 }
 
@@ -147,7 +150,22 @@ void change_nic(struct side *side) {
     nic.mtu = mtus[choice / 8 % 4];
     nic.prefix = choice & 32 ? 128 : nic.prefix;
     nic.device = choice >= 192 ? 0 : nic.device;
+    uint64_t kind = choice & 64 ? take(1) : 0;
+    nic.gone = kind & 1;
+    nic.hosted = kind & 2;
+    nic.uplink = kind & 4;
+    nic.whole = kind & 8;
+    if (kind & 16)
+        nic.address = rig_address(host_of(side), kind / 32 % NICS); /* renumbered */
+    if (kind >= 192 && nic.device)
+        nic.device = (uint32_t)(1 + kind % 5); /* made again */
     mrc_engine_set_nic(side->engine, slot, &nic);
+}
+
+void change_tunnels(struct side *side) {
+    uint64_t choice = take(1);
+    mrc_engine_set_tunnels(side->engine,
+                           &(struct mrc_tunnels){{(uint32_t)(1 + choice / 2 % NICS)}, choice & 1});
 }
 
 void override(struct side *side) {

@@ -3,7 +3,7 @@
 
 static uint8_t buffer[MRC_TRANSMIT_CAPACITY];
 
-static struct mrc_transmit addressed(const struct side *side, unsigned requester, unsigned nic) {
+struct mrc_transmit addressed(const struct side *side, unsigned requester, unsigned nic) {
     return (struct mrc_transmit){
         .data = buffer,
         .route = {.local = rig_address(requester, nic), .remote = rig_address(host_of(side), nic)},
@@ -11,115 +11,22 @@ static struct mrc_transmit addressed(const struct side *side, unsigned requester
         .destination_port = port_of(host_of(side))};
 }
 
-/* The newest, which need not have been accepted. */
-static struct mrc_conn *victim(const struct side *side) {
+struct mrc_conn *victim(const struct side *side) {
     struct mrc_list *members = &side->engine->members;
     return mrc_list_empty(members) ? NULL : MRC_CONN_OF(members->previous, member);
-}
-
-static size_t take_offer(const struct side *side, uint8_t *data) {
-    struct mrc_params params = {.instance = take(1),
-                                .first_psn = (uint32_t)take_near(0),
-                                .receive_buffer = (uint32_t)take_near(0),
-                                .immediate_limit = (uint16_t)take_near(MRC_IMMEDIATE_LIMIT),
-                                .mpr = (uint8_t)take_near(8),
-                                .authenticated = take_near(side->secret != 0),
-                                .address_count = take(1) % (MRC_MAX_NICS + 1)};
-    for (unsigned index = 0; index < params.address_count; index++) {
-        uint64_t choice = take(1);
-        params.addresses[index] = (struct mrc_advertised_address){
-            .address = rig_address(choice & 1 ? index : !host_of(side), choice & 2 ? 0 : index),
-            .mtu = choice & 4 ? (uint16_t)take(2) : 1500,
-            .port_number = (uint8_t)(index + 1),
-            .device = choice & 8 ? 0 : (uint8_t)index};
-        if (choice & 16)
-            params.addresses[index].address.bytes[choice & 32 ? 0 : 12] = (uint8_t)take(1);
-    }
-    return mrc_params_encode(&params, data);
-}
-
-/* It is masked, so only an eavesdropper can answer it. */
-static uint64_t latest_ping_time(void) {
-    for (size_t index = rig.wire_count; index-- > 0;) {
-        struct mrc_setup setup;
-        const struct mrc_datagram *datagram = &rig.wire[index];
-        if (mrc_setup_decode(&setup, datagram->data, datagram->size) && setup.type == MRC_SETUP_PING)
-            return mrc_get64(setup.body);
-    }
-    return 0;
-}
-
-static size_t take_body(const struct side *side, const struct mrc_conn *connection, uint8_t type,
-                        uint8_t *body) {
-    const struct mrc_conn *other = victim(&rig.sides[!host_of(side)]);
-    if (type == MRC_SETUP_CONNECT || type == MRC_SETUP_ACCEPT) {
-        if (other)
-            memcpy(body, other->handshake.cookie, MRC_COOKIE_SIZE);
-        return MRC_COOKIE_SIZE + take_offer(side, body + MRC_COOKIE_SIZE);
-    }
-    if (type == MRC_SETUP_PING || type == MRC_SETUP_PONG) {
-        mrc_put64(body, take_near(latest_ping_time()));
-        mrc_put16(body + 8, (uint16_t)take_near(1024));
-        return MRC_PING_SIZE;
-    }
-    if (type == MRC_SETUP_PROOF) {
-        /* A reflection of the victim's own proof, or a replay of what the other side sends. */
-        const struct mrc_conn *source = take(1) & 1 ? other : connection;
-        if (source)
-            memcpy(body, source->handshake.our_proof, MRC_PROOF_SIZE);
-        return MRC_PROOF_SIZE;
-    }
-    mrc_put24(body, 0, take_near(connection ? connection->requester.next - 1 : 0));
-    return MRC_COOKIE_SIZE;
-}
-
-static struct mrc_setup addressed_to(const struct mrc_conn *connection, uint8_t type, const uint8_t *body) {
-    struct mrc_setup setup = {.type = type, .body = body};
-    if (connection) {
-        setup.dqp = connection->qp.id;
-        setup.sqp = connection->qp.peer_id;
-        setup.destination_tag = connection->tag;
-        setup.source_tag = connection->peer_tag;
-    }
-    return setup;
-}
-
-void forge_setup(struct side *side) {
-    const struct mrc_conn *connection = victim(side), *other = victim(&rig.sides[!host_of(side)]);
-    uint8_t body[MRC_COOKIE_SIZE + MRC_MAX_PARAMS_SIZE] = {0};
-    uint64_t choice = take(1);
-    struct mrc_setup setup = addressed_to(connection, choice % 16, body);
-    setup.reason = (uint8_t)take(1);
-    setup.attempt = (uint8_t)take(1);
-    if (setup.type == MRC_SETUP_CONNECT && other)
-        setup.source_tag = other->tag;
-    setup.body_size = take_body(side, connection, setup.type, body);
-    struct mrc_transmit transmit =
-        addressed(side, choice & 16 ? STRANGER : !host_of(side), choice / 64 % NICS);
-    mrc_setup_encode(&transmit, &setup, port_of(!host_of(side)));
-    transmit.source_port += choice & 32; /* as a translator would */
-    receive(side, arrival_of(&transmit));
-}
-
-/* Without a cookie or a tag, it must leave no state and get back no more than it sent. */
-void stranger_knocks(struct side *side) {
-    uint8_t body[MRC_COOKIE_SIZE + MRC_MAX_PARAMS_SIZE] = {0};
-    const struct mrc_conn *connection = victim(side);
-    struct mrc_setup setup = {.type = take(1) % 16, .dqp = connection ? connection->qp.id : 0, .body = body};
-    setup.body_size = mrc_min(take(1), MRC_COOKIE_SIZE + take_offer(side, body + MRC_COOKIE_SIZE));
-    struct mrc_transmit transmit = addressed(side, STRANGER, 0);
-    mrc_setup_encode(&transmit, &setup, port_of(STRANGER));
-    rig_flush();
-    uint64_t sent = rig.bytes_to_stranger, connections = side->engine->by_id.count;
-    receive(side, arrival_of(&transmit));
-    rig_flush();
-    CHECK(rig.bytes_to_stranger - sent <= transmit.size && side->engine->by_id.count == connections);
 }
 
 static struct mrc_datagram build(const struct side *side, const struct mrc_packet *packet, unsigned nic,
                                  const uint8_t *payload) {
     struct mrc_transmit transmit = addressed(side, !host_of(side), nic);
-    struct mrc_envelope envelope = mrc_envelope_outgoing(&mrc_icrc, &transmit);
+    const struct mrc_conn *connection = victim(side);
+    struct mrc_session *session = peer_session(side, connection);
+    bool sealed = session && connection->qp.protection == &mrc_encryption && packet->dqp == connection->qp.id;
+    struct mrc_envelope envelope = mrc_envelope_outgoing(sealed ? &mrc_encryption : &mrc_icrc, &transmit);
+    struct mrc_sealer sealer;
+    if (sealed)
+        mrc_session_reserve(session, 1, envelope.sealer = &sealer);
+    envelope.translated = rig.translation;
     struct mrc_packet whole = *packet;
     if (mrc_opcode_is_write(packet->opcode))
         whole.write.payload = payload;
@@ -201,7 +108,7 @@ void forge_pieces(struct side *side) {
         mrc_put16(body + 6, (uint16_t)take_near(datagram.size));
         memcpy(body + MRC_FRAGMENT_HEADER_SIZE, whole + cuts[index], cuts[index + 1] - cuts[index]);
         struct mrc_transmit transmit = addressed(side, !host_of(side), 0);
-        mrc_setup_encode(&transmit, &piece, port_of(!host_of(side)));
+        mrc_setup_encode(&transmit, &piece, port_of(!host_of(side)), NULL);
         receive(side, arrival_of(&transmit));
     }
 }
@@ -211,7 +118,7 @@ static void take_sack(const struct mrc_requester *requester, struct mrc_packet *
     sack->mark = choice / 16 % 4;
     sack->answers_probe = choice & 64;
     sack->restore_window = choice & 128;
-    sack->entropy = mrc_entropy((uint16_t)(50000 + take(1) % 10), 0);
+    sack->entropy = mrc_entropy((uint16_t)(FIRST_EV_PORT + take(1) % 10), 0);
     sack->trigger_offset = (int16_t)take_near(sack->answers_probe ? 1024 : 1);
     sack->bitmap_offset = (int16_t)take_near(1);
     sack->bitmap = take(1) & 1 ? take(8) : take(1);
@@ -243,13 +150,14 @@ void forge_feedback(struct side *side) {
         packet.ack.syndrome = (uint8_t)take_near(MRC_SYNDROME_ACK);
     } else if (packet.opcode == MRC_NACK) {
         packet.nack.reason = (uint8_t)take(1);
-        packet.nack.entropy = mrc_entropy((uint16_t)(50000 + take(1) % 10), 0);
+        packet.nack.entropy = mrc_entropy((uint16_t)(FIRST_EV_PORT + take(1) % 10), 0);
     } else {
         packet.endpoint.operation = choice / 16 % 4;
+        packet.dqp = packet.opcode == MRC_ENDPOINT_REQUEST && choice & 8 ? MRC_ENDPOINT_QPN : packet.dqp;
         packet.endpoint.port_mask = (uint32_t)take(1);
     }
     struct mrc_datagram datagram = build(side, &packet, take(1) % NICS, NULL);
-    if (packet.opcode == MRC_ENDPOINT_REQUEST && choice & 64)
+    if (packet.opcode == MRC_ENDPOINT_REQUEST && choice & 64 && datagram.size < 52)
         pad_packet(&datagram, 52);
     receive(side, datagram);
 }

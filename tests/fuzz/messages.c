@@ -20,7 +20,6 @@ static move *const moves[] = {forge_record,
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     input_start(data, size);
-    rig_start(0, 0);
     rig_establish();
     rig.listener_only = true;
     rig_play(moves, COUNT(moves));

@@ -3,32 +3,71 @@
 #include "util/address.h"
 #include "util/crc32.h"
 
-static unsigned owner_of(const struct mrc_address *address) {
-    for (unsigned host = DIALLER; host <= STRANGER; host++)
-        for (unsigned nic = 0; nic < NICS; nic++) {
-            struct mrc_address own = rig_address(host, nic);
-            if (mrc_address_equal(address, &own))
-                return host;
-        }
-    return STRANGER + 1;
+#include <errno.h>
+#include <limits.h>
+
+unsigned nic_of(const struct mrc_address *address) {
+    return address->bytes[rig.v6 ? 7 : 14];
+}
+
+/* UINT_MAX for nobody's. */
+unsigned owner_of(const struct mrc_address *address) {
+    unsigned host = address->bytes[15] - 1U;
+    struct mrc_address own = rig_address(host, nic_of(address));
+    return nic_of(address) < NICS && mrc_address_equal(address, &own) ? host : UINT_MAX;
 }
 
 struct mrc_datagram arrival_of(const struct mrc_transmit *transmit) {
-    return (struct mrc_datagram){.route = {.local = transmit->route.remote, .remote = transmit->route.local},
+    uint16_t port = transmit->destination_port;
+    return (struct mrc_datagram){.route = {.local = transmit->route.remote,
+                                           .remote = transmit->route.local,
+                                           .device = nic_of(&transmit->route.remote) + 1},
                                  .data = transmit->data,
                                  .size = transmit->size,
                                  .stride = transmit->stride,
                                  .source_port = transmit->source_port,
+                                 .ev_port = port >= FIRST_EV_PORT ? port : 0,
                                  .traffic_class = transmit->traffic_class};
 }
 
+/* What stands in front of the dialler. False if it drops the packet. */
+static bool pass_middlebox(struct mrc_transmit *transmit) {
+    unsigned outside = rig.translation < 2 ? DIALLER : TRANSLATOR + rig.translation - 2;
+    uint16_t shift = (uint16_t)(100 * rig.translation);
+    struct mrc_route *route = &transmit->route;
+    if (rig.drops_marks && transmit->traffic_class)
+        return false;
+    if (owner_of(&route->local) == DIALLER) {
+        route->local = rig_address(outside, nic_of(&route->local));
+        transmit->source_port += shift;
+        return true;
+    }
+    if (owner_of(&route->remote) != outside)
+        return false;
+    route->remote = rig_address(DIALLER, nic_of(&route->remote));
+    transmit->destination_port -= shift;
+    return !rig.firewall || transmit->source_port == port_of(LISTENER);
+}
+
+void change_middlebox(struct side *side) {
+    (void)side;
+    uint64_t choice = take(1);
+    rig.translation = choice % 4;
+    rig.firewall = choice & 4;
+    rig.drops_marks = choice >= 192;
+}
+
 void wire_add(const struct mrc_transmit *transmit) {
-    unsigned host = owner_of(&transmit->route.remote);
-    rig.bytes_to_stranger += host == STRANGER ? transmit->size : 0;
-    if (host >= STRANGER || transmit->destination_port != port_of(host) || rig.wire_count == WIRE_CAPACITY)
+    struct mrc_transmit passed = *transmit;
+    rig.bytes_to_stranger += owner_of(&transmit->route.remote) == STRANGER ? transmit->size : 0;
+    if (!pass_middlebox(&passed) || rig.wire_count == WIRE_CAPACITY)
+        return;
+    unsigned host = owner_of(&passed.route.remote), port = passed.destination_port;
+    if (host >= STRANGER ||
+        (port != port_of(host) && port - FIRST_EV_PORT >= rig.sides[host].engine->context.config.ev_count))
         return;
     struct mrc_datagram *datagram = &rig.wire[rig.wire_count++];
-    *datagram = arrival_of(transmit);
+    *datagram = arrival_of(&passed);
     datagram->data = memcpy(malloc(transmit->size), transmit->data, transmit->size);
 }
 
@@ -40,14 +79,13 @@ static void remove_from_wire(struct mrc_datagram *datagram) {
 void wire_clear(void) {
     while (rig.wire_count)
         free(rig.wire[--rig.wire_count].data);
+    rig.tampered = false;
 }
 
 void receive(struct side *side, struct mrc_datagram datagram) {
-    const uint8_t *original = datagram.data;
-    datagram.data = memcpy(malloc(datagram.size), original, datagram.size);
+    datagram.data = memcpy(malloc(datagram.size), datagram.data, datagram.size);
     datagram.arrived_at = rig.now;
     mrc_engine_receive(side->engine, &datagram);
-    CHECK(memcmp(datagram.data, original, datagram.size) == 0);
     free(datagram.data);
 }
 
@@ -123,8 +161,54 @@ void tamper(struct side *side) {
     size_t start = take(1) * datagram->stride % datagram->size / datagram->stride * datagram->stride;
     size_t size = mrc_min(datagram->stride, datagram->size - start), offset = take(1) % size;
     datagram->data[start + offset] = (uint8_t)take(1);
+    rig.tampered = true;
     if (host_of(side))
         reseal(datagram, datagram->data + start, size);
+}
+
+/* What a connection has learned from its peer. */
+static uint64_t knowledge(const struct mrc_conn *connection) {
+    const uint64_t facts[] = {connection->phase,
+                              connection->responder.expected,
+                              connection->requester.sacked,
+                              connection->liveness.heard_at,
+                              connection->qp.stats.packets_received,
+                              connection->discovery.count,
+                              connection->session.receive_epoch,
+                              connection->session.window.end,
+                              connection->engine->datagram_count};
+    return mrc_crc32(0, facts, sizeof facts);
+}
+
+/* One bit of a sealed packet, of those that still lead it to its connection. */
+void alter_sealed(struct side *side) {
+    const struct mrc_datagram *datagram = pick();
+    if (!datagram)
+        return;
+    side = &rig.sides[owner_of(&datagram->route.local)];
+    struct mrc_datagram altered = *datagram;
+    uint8_t *data = datagram->data;
+    const struct mrc_conn *connection = mrc_engine_find(side->engine, mrc_get24(data + 4));
+    bool is_setup = data[0] == MRC_SETUP_MARKER;
+    size_t bit = take(2) % (8 * (altered.size = altered.stride)), at = bit / 8;
+    if (!connection ||
+        !(is_setup ? data[8] & 1
+                   : connection->qp.protection == &mrc_encryption && mrc_conn_is_live(connection)) ||
+        (at >= 5 && at < 8) || (is_setup && at >= 16 && at < 32))
+        return;
+    uint8_t *copy = altered.data = memcpy(malloc(altered.size), data, altered.size);
+    struct mrc_setup setup;
+    bool is_whole = is_setup ? mrc_setup_decode(&setup, data, altered.size) &&
+                                   setup.destination_tag == connection->tag &&
+                                   setup.source_tag == connection->peer_tag
+                             : true;
+    if (is_whole && !rig.tampered) {
+        uint64_t before = knowledge(connection);
+        copy[at] ^= (uint8_t)(1 << bit % 8);
+        receive(side, altered);
+        CHECK(knowledge(connection) == before);
+    }
+    free(copy);
 }
 
 void trim_one(struct side *side) {
@@ -139,19 +223,20 @@ void trim_one(struct side *side) {
     remove_from_wire(datagram);
 }
 
-/* ICMP "port unreachable". */
+/* An ICMP error. */
 void bounce_one(struct side *side) {
     const struct mrc_datagram *datagram = pick();
     if (!datagram)
         return;
     size_t size = mrc_min(take(1), datagram->size);
     uint8_t *quoted = memcpy(malloc(size), datagram->data, size);
-    mrc_engine_port_unreachable(side->engine, quoted, size);
+    mrc_engine_icmp_error(side->engine, size % 4 ? ECONNREFUSED : EHOSTUNREACH, quoted, size);
     free(quoted);
 }
 
 void refuse_sends(struct side *side) {
     uint64_t choice = take(1);
-    side->refusal = (enum mrc_send_outcome)(choice % 4); /* the fourth is a send that was only slow */
+    side->refusal =
+        choice >= 240 ? MRC_SEND_DROPPED : (enum mrc_send_outcome)(choice % 4); /* the fourth is only slow */
     side->refusals_left = (uint8_t)(choice / 4);
 }

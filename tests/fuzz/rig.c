@@ -1,8 +1,8 @@
 #include "rig.h"
 
 #include "util/address.h"
-#include "util/siphash.h"
 
+#include <errno.h>
 #include <sanitizer/asan_interface.h>
 
 enum {
@@ -57,18 +57,28 @@ static void draw(void *owner, void *buffer, size_t size) {
         ((uint8_t *)buffer)[index] = (uint8_t)mrc_random_next(&rig.random_state);
 }
 
-/* SipHash stands in for the HMAC. */
-static bool authenticate(void *owner, const uint8_t *message, size_t size, uint8_t digest[MRC_PROOF_SIZE]) {
-    uint64_t words[8] = {0};
-    CHECK(size <= sizeof words);
-    memcpy(words, message, size);
-    for (uint64_t word = 0; word < MRC_PROOF_SIZE / 8; word++)
-        mrc_put64(digest + 8 * word,
-                  mrc_siphash((uint64_t[]){((struct side *)owner)->secret, word}, words, COUNT(words)));
-    return true;
+static int find_route(void *owner, struct mrc_route *route) {
+    struct side *side = owner;
+    unsigned fault = side->route_faults % 4, nic = nic_of(&route->remote) % NICS;
+    side->route_faults /= 4;
+    if (fault == 1)
+        return ENETUNREACH;
+    if (mrc_address_is_zero(&route->local))
+        route->local = rig_address(host_of(side), nic);
+    if (fault == 2) {
+        route->device = 0;
+        route->pinning = MRC_WITHIN_HOST;
+    } else if (!route->device) {
+        route->device = fault == 3 ? NICS + 1 : nic + 1;
+    }
+    return 0;
 }
 
-static void start_side(unsigned host, uint8_t secret) {
+void break_routing(struct side *side) {
+    side->route_faults = take(1) & 1 ? take(2) : UINT64_MAX / 3;
+}
+
+static void start_side(unsigned host, struct mrc_security security) {
     static struct mrc_config config;
     uint64_t choice = take(1);
     mrc_config_defaults(&config);
@@ -83,12 +93,11 @@ static void start_side(unsigned host, uint8_t secret) {
     config.receive_buffer = choice & 16 ? 20000 : 0;
     config.restricted = choice & 32;
     for (unsigned ev = 0; ev < config.ev_count; ev++)
-        config.evs[ev].source_port = (uint16_t)(50000 + ev);
+        config.evs[ev].source_port = (uint16_t)(FIRST_EV_PORT + ev);
     struct side *side = &rig.sides[host];
-    side->secret = secret;
     side->engine = mrc_engine_create(
         &config,
-        &(struct mrc_engine_hooks){.owner = side, .random = draw, .hmac = secret ? authenticate : NULL});
+        &(struct mrc_engine_hooks){.owner = side, .random = draw, .route = find_route, .security = security});
     mrc_engine_set_time(side->engine, rig.now);
     for (unsigned nic = 0; nic < (choice & 64 ? 1 : 2); nic++) {
         struct mrc_nic description = rig_nic(host, nic);
@@ -98,11 +107,12 @@ static void start_side(unsigned host, uint8_t secret) {
         register_region(side, index);
 }
 
-void rig_start(uint8_t dialler_secret, uint8_t listener_secret) {
+void rig_start(struct mrc_security dialler, struct mrc_security listener) {
+    forget_counters();
     allocations_until_failure = 0;
     rig = (struct rig){.now = 100 * MRC_SECOND, .v6 = take(1) & 1};
-    start_side(DIALLER, dialler_secret);
-    start_side(LISTENER, listener_secret);
+    start_side(DIALLER, dialler);
+    start_side(LISTENER, listener);
 }
 
 static void advance(uint64_t nanoseconds) {
@@ -119,18 +129,31 @@ void pass_time(struct side *side) {
         advance(MRC_MICROSECOND << choice % 32);
 }
 
+/* Finding a way through takes many rounds, more than single moves would often line up. */
+void settle(struct side *side) {
+    for (uint64_t choice = take(1), rounds = choice % 16; rounds; rounds--) {
+        advance((choice & 16 ? 40 : 2) * MRC_MILLISECOND);
+        rig_flush();
+        deliver_all(side);
+    }
+}
+
 void rig_establish(void) {
-    struct mrc_route route = {.local = rig_address(DIALLER, 0), .remote = rig_address(LISTENER, 0)};
+    uint64_t choice = take(1);
+    rig_start(security_of(choice & 1, choice & 1, choice & 2, choice / 4 % 4),
+              security_of(choice & 1, choice & 1, choice & 2, true));
+    struct mrc_dial_plan plan = {.targets = {{{.remote = rig_address(LISTENER, 0)}, port_of(LISTENER)}},
+                                 .count = 1,
+                                 .timeout_ns = MRC_SECOND};
     struct side *dialler = &rig.sides[DIALLER], *listener = &rig.sides[LISTENER];
-    uint16_t port = port_of(LISTENER);
-    CHECK(mrc_engine_connect(dialler->engine, &route, &port, 1, 0, MRC_SECOND, &dialler->connection) ==
-          MRC_OK);
-    for (rig_flush(); rig.wire_count; rig_flush()) {
-        advance(50 * MRC_MICROSECOND);
+    CHECK(mrc_engine_connect(dialler->engine, &plan, &dialler->connection) == MRC_OK);
+    for (rig_flush(); rig.wire_count || !dialler->connection->established || !victim(listener)->established;
+         rig_flush()) {
+        CHECK(dialler->connection->phase != MRC_ENDED);
+        advance(rig.wire_count ? 50 * MRC_MICROSECOND : MRC_MILLISECOND);
         deliver_all(NULL);
     }
     listener->connection = mrc_engine_accept(listener->engine);
-    CHECK(dialler->connection->established && listener->connection->established);
 }
 
 static void transmit_all(struct side *side) {
@@ -140,6 +163,9 @@ static void transmit_all(struct side *side) {
     for (unsigned count = 0; mrc_engine_flush(side->engine), mrc_engine_plan(side->engine, &burst); count++) {
         mrc_burst_seal(&burst, buffer);
         CHECK(count < MAX_TRANSMITS);
+        check_counters(side, &burst);
+        /* Nobody answers there, whatever a peer claims. */
+        CHECK(!burst.has_data || owner_of(&transmit->route.remote) != STRANGER);
         CHECK(transmit->stride > 0 && transmit->stride <= transmit->size && transmit->size <= sizeof buffer);
         CHECK(transmit->size <= MRC_MAX_BURST * transmit->stride);
         CHECK(transmit->ev >= -1 && transmit->ev < side->engine->context.config.ev_count);
@@ -152,7 +178,9 @@ static void transmit_all(struct side *side) {
 }
 
 static void audit(const struct side *side) {
-    bool may_trust = !side->secret || rig.sides[DIALLER].secret == rig.sides[LISTENER].secret;
+    const struct mrc_security *security = &side->engine->hooks.security;
+    bool may_trust =
+        !security->closed || security->key == rig.sides[!host_of(side)].engine->hooks.security.key;
     MRC_EACH(link, &side->engine->members) {
         const struct mrc_conn *connection = MRC_CONN_OF(link, member);
         const char *broken = mrc_conn_audit(connection);
@@ -160,6 +188,8 @@ static void audit(const struct side *side) {
             fprintf(stderr, "the audit finds fault with %s\n", broken);
         CHECK(!broken);
         CHECK(may_trust || !connection->qp.paths.paths);
+        CHECK(!mrc_conn_is_live(connection) ||
+              (connection->qp.protection == &mrc_encryption) == security->encrypts);
         /* Without a timer it would hold its memory for ever. */
         CHECK(connection->phase == MRC_ENDED || connection->timer.position);
     }

@@ -9,12 +9,14 @@
 enum {
     DIALLER,
     LISTENER,
-    STRANGER, /* has an address and no engine */
+    STRANGER,   /* has an address and no engine */
+    TRANSLATOR, /* this and the next are the dialler's addresses outside it */
     NICS = 3,
     REGIONS = 3,
     REGION_SIZE = 5000,
     JOBS = 12,
-    WIRE_CAPACITY = 64
+    WIRE_CAPACITY = 128,
+    FIRST_EV_PORT = 50000
 };
 
 /* Memory lent to an engine, between guard bytes. */
@@ -36,7 +38,7 @@ struct side {
     struct mrc_conn *connection; /* the handle that the application holds, or NULL */
     struct loan regions[REGIONS];
     struct job jobs[JOBS];
-    uint8_t secret;        /* 0 for none */
+    uint64_t route_faults; /* two bits for each of the next questions to the routing table */
     uint8_t refusals_left; /* sends that the host will refuse */
     enum mrc_send_outcome refusal;
 };
@@ -47,6 +49,10 @@ struct rig {
     size_t wire_count;
     uint64_t now, random_state;
     uint64_t bytes_to_stranger;
+    uint8_t translation; /* 0 for none, 1 of the dialler's ports, 2 and 3 of its addresses too */
+    bool firewall;       /* the dialler hears only the listener's own port */
+    bool drops_marks;
+    bool tampered; /* with something on the wire, which another change could undo */
     bool v6;
     bool listener_only; /* every move is the listener's */
 };
@@ -66,7 +72,9 @@ uint64_t take(unsigned bytes);
 uint64_t take_near(uint64_t likely);
 
 /* rig.c */
-void rig_start(uint8_t dialler_secret, uint8_t listener_secret);
+void rig_start(struct mrc_security dialler, struct mrc_security listener);
+
+/* Starts with an open connection: bare, public, keyed and plain, or keyed and sealed. */
 void rig_establish(void);
 
 /* Plays moves until the input ends, checking the invariants after each, and then frees everything. */
@@ -78,7 +86,7 @@ struct mrc_address rig_address(unsigned host, unsigned nic);
 struct mrc_nic rig_nic(unsigned host, unsigned nic);
 struct loan lend(size_t size, bool writable);
 void take_back(struct loan *loan);
-move pass_time;
+move pass_time, settle, break_routing;
 
 static inline unsigned host_of(const struct side *side) {
     return (unsigned)(side - rig.sides);
@@ -92,24 +100,47 @@ static inline uint32_t key_of(unsigned region) {
     return MRC_FIRST_REGION_KEY + region;
 }
 
+/* allocation.c */
+bool allocation_fails(size_t size);
+
+/* keys.c. Key 0 is none. */
+struct mrc_security security_of(unsigned key, bool closed, bool encrypts, bool aegis);
+
+/* One whose packets `connection` takes for its peer's, or NULL if it has no keys. */
+struct mrc_session *peer_session(const struct side *side, const struct mrc_conn *connection);
+
+/* Fails if a connection has ever sent this burst's counters before. */
+void check_counters(const struct side *side, const struct mrc_burst *burst);
+void forget_counters(void);
+move near_next_epoch;
+
 /* network.c */
+unsigned owner_of(const struct mrc_address *address);
+unsigned nic_of(const struct mrc_address *address);
 void wire_add(const struct mrc_transmit *transmit);
 void wire_clear(void);
 
-/* Hands an engine a copy of exactly that size, and checks that it is left as it was. */
+/* Hands an engine a copy of exactly that size. */
 void receive(struct side *side, struct mrc_datagram datagram);
 struct mrc_datagram arrival_of(const struct mrc_transmit *transmit);
 void pad_packet(struct mrc_datagram *datagram, size_t size);
-move deliver_all, deliver_one, duplicate_one, drop_one, drop_all, tamper, trim_one, bounce_one, refuse_sends;
+move deliver_all, deliver_one, duplicate_one, drop_one, drop_all, tamper, trim_one, bounce_one, refuse_sends,
+    change_middlebox, alter_sealed;
 
 /* calls.c */
 void reap(struct side *side);
 void register_region(struct side *side, unsigned index);
 move dial, accept_one, post, cancel, toggle_region, close_connection, release, close_all, change_nic,
-    override, inspect, starve;
+    override, inspect, starve, change_tunnels;
 
-/* forge.c: packets that pass the checksums, with the queue pairs, tags and cookies of a real connection. */
-move forge_setup, forge_write, forge_pieces, forge_feedback, forge_record, forge_rendezvous, acknowledge_all,
-    stranger_knocks;
+/* forge.c and forge_setup.c: packets that pass the checksums and seals, with the queue pairs, tags and
+ * cookies of a real connection. */
+struct mrc_transmit addressed(const struct side *side, unsigned requester, unsigned nic);
+struct mrc_setup addressed_to(const struct mrc_conn *connection, uint8_t type, const uint8_t *body);
+
+/* The newest connection, which need not have been accepted; or NULL. */
+struct mrc_conn *victim(const struct side *side);
+move forge_setup, forge_ping, forge_write, forge_pieces, forge_feedback, forge_record, forge_rendezvous,
+    acknowledge_all, stranger_knocks;
 
 #endif

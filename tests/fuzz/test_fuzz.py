@@ -11,9 +11,24 @@ from tests.fuzz.programs import build, run
 # How many inputs to try, and functions that they must reach for the run to mean anything.
 FUZZERS = {
     "decoder": (100_000, {"mrc_packet_append", "mrc_params_encode", "mrc_setup_encode"}),
-    "handshake": (1500, {"mrc_auth_handle_proof", "mrc_conn_establish", "mrc_liveness_handle"}),
+    "handshake": (
+        1000,
+        {"mrc_noise_read_second", "mrc_conn_establish", "mrc_candidates_learn", "mrc_session_open"},
+    ),
     "messages": (1500, {"mrc_tagged_placed", "mrc_read_serve", "mrc_read_answered", "mrc_lookup_handle"}),
-    "live": (1500, {"mrc_requester_requeue", "mrc_responder_refuse", "mrc_recovery_nack", "mrc_health_lost"}),
+    "live": (
+        1200,
+        {
+            "mrc_requester_requeue",
+            "mrc_responder_refuse",
+            "mrc_recovery_nack",
+            "mrc_health_lost",
+            "mrc_addresses_handle",
+            "mrc_traversal_renew_pinholes",
+            "mrc_endpoint_ops_handle_port_status",
+        },
+    ),
+    "interfaces": (20_000, {"visit_link", "visit_address", "visit_route", "mrc_selection_parse"}),
 }
 
 
