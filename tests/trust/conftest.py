@@ -1,11 +1,19 @@
 import contextlib
+import os
 
 import pytest
 
 import mrc
 from tests.api.peers import abandon
 from tests.netns.conftest import make_lab  # noqa: F401
-from tests.trust.peer import Peer
+from tests.trust.peer import SECRET, Peer
+
+
+@pytest.fixture(autouse=True)
+def _no_key_and_no_variables(tmp_path, monkeypatch):
+    for name in [name for name in os.environ if name.startswith("MRC_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
 
 
 @pytest.fixture
@@ -14,7 +22,7 @@ def open_endpoint():
     opened = []
 
     def make(**options):
-        opened.append(mrc.Endpoint(0, **{"interfaces": "127.0.0.1", "paths": 4, **options}))
+        opened.append(mrc.Endpoint(0, **{"interfaces": "127.0.0.1", "paths": 4, "secret": SECRET, **options}))
         return opened[-1]
 
     yield make

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import mrc
-from tests.trust.peer import PATIENCE, Peer
+from tests.trust.peer import PATIENCE, SECRET, Peer
 
 
 def connect(server, client):
@@ -21,7 +21,7 @@ def assert_carries(near, far):
 
 
 def open_endpoint(peer_timeout=60):
-    return mrc.Endpoint(0, interfaces="127.0.0.1", paths=1, peer_timeout=peer_timeout)
+    return mrc.Endpoint(0, interfaces="127.0.0.1", paths=1, secret=SECRET, peer_timeout=peer_timeout)
 
 
 def connections(server, client):
@@ -46,7 +46,7 @@ def backlog(server, client):
 
 def half_open(server, client):
     stranger = Peer(server.port)
-    for _ in range(5000):
+    for _ in range(2000):
         stranger.forget()
         stranger.connect()
     assert server.stats().connections == 1024

@@ -5,7 +5,20 @@ import struct
 import pytest
 
 import mrc
-from tests.trust.peer import CLOSE, EAGER, OFFER, PATIENCE, READ, decode
+from tests.trust.peer import (
+    ACK,
+    ADDRESSES,
+    CLOSE,
+    EAGER,
+    OFFER,
+    PATIENCE,
+    PING,
+    PONG,
+    READ,
+    SACK,
+    address_list,
+    decode,
+)
 
 REMOTE_ACCESS, PROTOCOL_ERROR = 3, 4
 
@@ -49,7 +62,7 @@ def test_a_read_outside_what_is_registered_reveals_nothing(server, rogue, access
     key = server.register(memoryview(bytearray(b"Z" * 48))[16:32], access=access)._native.key
     rogue.record(READ, struct.pack(">2Q", offset, 0), subject=key, size=size, key=2)
     answer = next(packet for packet in rogue.answers() if packet[0] == 0xCB)
-    assert answer[32:-4] == (bytes(4) + b"Z" * 8 if allowed else (1).to_bytes(4))
+    assert answer[32:] == (bytes(4) + b"Z" * 8 if allowed else (1).to_bytes(4))
 
 
 def test_a_duplicate_a_damaged_packet_and_one_past_the_window_change_nothing(server, rogue):
@@ -59,7 +72,7 @@ def test_a_duplicate_a_damaged_packet_and_one_past_the_window_change_nothing(ser
     rogue.write(key, b"good", psn=2, va=4)
     for psn in (0, 2, 1 + 255 * 128):
         rogue.write(key, b"evil", psn=psn)
-    rogue.send(rogue.packet(key, b"evil", psn=1).replace(b"evil", b"EVIL"))
+    rogue.send(rogue.packet(key, b"evil", psn=1)[:-4])
     rogue.answers()
     stats = rogue.connection.stats()
     assert (memory, stats.duplicates, stats.corrupt_packets) == (b"goodgood", 2, 1)
@@ -79,11 +92,11 @@ def test_a_write_is_done_on_the_transport_ack_and_not_on_a_sack(rogue):
     sending = rogue.connection.send(b"hello")
     psn = next(int.from_bytes(packet[9:12]) for packet in rogue.answers() if packet[0] == 0xCB)
     sack = struct.pack(">12xI20x", psn)
-    rogue.send(rogue.seal(struct.pack(">BxH2I", 0xDC, 0xFFFF, rogue.their_id, psn) + sack))
+    rogue.send(rogue.control(SACK, psn, sack))
     rogue.answers()
     assert rogue.connection.stats().bytes_acknowledged > 0
     assert not sending.done()
-    rogue.send(rogue.seal(struct.pack(">BxH3I", 0xD1, 0xFFFF, rogue.their_id, psn, 0x1F000001)))
+    rogue.send(rogue.control(ACK, psn, bytes([0x1F, 0, 0, 1])))
     sending.wait(PATIENCE)
 
 
@@ -139,3 +152,25 @@ def test_claiming_another_peers_instance_does_not_use_up_its_budget(open_endpoin
     near, far = client.connect(("127.0.0.1", server.port)), server.accept(PATIENCE)
     far.send(b"hello")
     assert near.recv().wait(5) == b"hello"
+
+
+def test_a_plane_whose_size_is_never_confirmed_again_is_still_measured(server, open_peer):
+    first, peer = open_peer(server), open_peer(server)
+    first.connect(addresses=[first.host]).establish()
+    server.accept(PATIENCE)
+    first.setup(ADDRESSES, address_list([first.host], generation=1, mtu=9000))
+    # Moving starts the trials again. They outlast the size that had passed, and only then succeed.
+    peer.impersonate(first)
+    peer.setup(PONG, peer.ping().expect(PING).body)
+    trials = []
+    while (size := int.from_bytes((ping := peer.expect(PING).body)[8:10])) != 256:
+        trials += [] if size else [ping]
+    for ping in trials[-8:]:
+        peer.setup(PONG, ping)
+    peer.answers()
+    for _ in range(20):
+        ping = peer.expect(PING).body
+        if size := int.from_bytes(ping[8:10]):
+            break
+        peer.setup(PONG, ping)
+    assert size >= 256

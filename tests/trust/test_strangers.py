@@ -13,21 +13,32 @@ import pytest
 import mrc
 from mrc._tools.map import _wire
 from tests.needs import need_tools
-from tests.trust.peer import CLOSE, CONNECT, HELLO, PATIENCE, PING, PONG, PROOF, REFUSE, decode, offer
+from tests.trust.peer import (
+    BARE,
+    CLOSE,
+    CONNECT,
+    HELLO,
+    PATIENCE,
+    PING,
+    PONG,
+    REFUSE,
+    decode,
+    offer,
+)
 
 ROOT = Path(__file__).parents[2]
 NUMBERS = """
 import mrc
-from tests.trust.peer import Peer
-endpoint = mrc.Endpoint(0, interfaces="127.0.0.1", paths=1)
+from tests.trust.peer import SECRET, Peer
+endpoint = mrc.Endpoint(0, interfaces="127.0.0.1", paths=1, secret=SECRET)
 for _ in range(2):
     peer = Peer(endpoint.port).connect()
     key = endpoint.register(bytearray(1))._native.key
-    print(key, peer.their_id, peer.their_psn, peer.their_tag, int.from_bytes(peer.their_nonce))
+    print(key, peer.their_id, peer.their_psn, peer.their_tag, int.from_bytes(peer.acceptance.body[:32]))
 """
 
 
-def test_keys_queue_pairs_psns_tags_and_nonces_differ_between_runs_and_connections():
+def test_keys_queue_pairs_psns_tags_and_ephemeral_keys_differ_between_runs_and_connections():
     runs = [subprocess.check_output([sys.executable, "-c", NUMBERS], cwd=ROOT, text=True) for _ in range(2)]
     rows = [list(map(int, line.split())) for run in runs for line in run.splitlines()]
     assert len(rows) == 4
@@ -54,21 +65,26 @@ def test_siphash_gives_the_published_vectors(tmp_path):
     ]
 
 
-@pytest.mark.parametrize("secret", [None, "s"])
+@pytest.mark.parametrize("public", [False, True])
 def test_an_unverified_address_leaves_no_state_and_gets_no_more_than_it_sent(
-    open_endpoint, open_peer, secret
+    open_endpoint, open_peer, public
 ):
-    server = open_endpoint(secret=secret)
+    server = open_endpoint(public=public, encrypt=False)
     stranger, answered = open_peer(server), set()
-    for kind in range(13):
-        for body in (b"", bytes(4), bytes(8), bytes(12), bytes(32), bytes(8) + offer(secret=bool(secret))):
-            for version in (1, 2):
-                stranger.sent = 0
+    for kind in range(16):
+        for body in (
+            b"",
+            bytes(4),
+            bytes(12),
+            bytes(20),
+            bytes(8) + bytes([BARE, 0, 0, 0]) + offer(encrypt=False),
+        ):
+            for version in (1, 3):
+                stranger.sent, stranger.heard = 0, []
                 stranger.setup(kind, body, version=version)
-                answers = stranger.answers()
-                assert sum(map(len, answers)) <= stranger.sent
-                answered.update(kind for _ in answers)
-    assert answered == {HELLO, CONNECT, PROOF, PING, CLOSE}
+                answered.update(kind for _ in stranger.answers())
+                assert sum(map(len, stranger.heard)) <= stranger.sent
+    assert answered == {HELLO, CONNECT, PING, CLOSE}
     assert server.stats().connections == 0
 
 
@@ -92,7 +108,7 @@ def test_a_cookie_is_good_only_for_whoever_was_sent_it(open_endpoint, open_peer,
         "tag": lambda: owner,
     }[change]()
     thief.tag = owner.tag ^ (change == "tag")
-    thief.setup(CONNECT, cookie + offer())
+    thief.setup(CONNECT, cookie + thief.connect_body())
     assert thief.answers() == []
     assert server.stats().connections == 0
 
@@ -123,11 +139,11 @@ def test_a_connection_cannot_be_ended_or_extended_without_its_tag(open_endpoint,
     connection, guesser = server.accept(PATIENCE), open_peer(server)
     guesser.impersonate(peer)
     guesser.their_tag ^= 1 << 63
-    for kind in range(REFUSE, 12):
+    for kind in range(REFUSE, 15):
         guesser.setup(kind, bytes(32))
     peer.write(key, b"fine", immediate=1)
     assert connection.notification(PATIENCE).value == 1
-    assert server.stats().unknown_packets == 7
+    assert server.stats().unknown_packets == 10
     peer.write(key, b"open", immediate=2)
     assert connection.notification(PATIENCE).value == 2
 
@@ -145,8 +161,8 @@ def test_advertised_addresses_that_never_answer_get_a_few_small_pings(open_endpo
         with contextlib.suppress(BlockingIOError):
             while True:
                 sizes.append(len(bystander.socket.recv(65536)))
-        assert set(sizes) == {84}
-        assert len(sizes) <= 13 + 4  # the quick rounds, and then four a second
+        assert set(sizes) == {112}
+        assert len(sizes) <= 2 * (12 + 4)  # two in each quick round, and then in four rounds a second
 
 
 def test_a_peer_cannot_answer_a_ping_for_a_third_host(open_endpoint, open_peer):
@@ -155,34 +171,50 @@ def test_a_peer_cannot_answer_a_ping_for_a_third_host(open_endpoint, open_peer):
     third = open_peer(server, host="127.0.0.8", port=peer.port)
     peer.connect(addresses=[peer.host, third.host]).ping()
     third.impersonate(peer)
-    full_size = (1024).to_bytes(2) + bytes(2)
-    third.setup(PONG, peer.expect(PING).body[:8] + full_size)
+    own_time, ping = peer.expect(PING).body[:8], third.expect(PING).body
+    rest = (1408).to_bytes(2) + ping[10:15] + bytes([2, 1, 0, 0, 0])
+    third.setup(PONG, own_time + rest)
     peer.establish().answers()
     connection = server.accept(PATIENCE)
     assert [plane.remote for plane in connection.stats().planes] == [peer.host]
-    third.setup(PONG, third.expect(PING).body[:8] + full_size)
+    third.setup(PONG, ping[:8] + rest)
     third.answers()
     assert [plane.remote for plane in connection.stats().planes] == [peer.host, third.host]
 
 
+def test_data_follows_a_peer_that_moves_only_once_the_new_address_has_answered(open_endpoint, open_peer):
+    server = open_endpoint()
+    peer = open_peer(server).connect().establish()
+    connection, moved = server.accept(PATIENCE), open_peer(server, host="127.0.0.8")
+    moved.impersonate(peer)
+    moved.send(peer.setup_packet(PING, bytes(20)))
+    challenge = moved.expect(PING).body
+    peer.setup(PONG, peer.ping().expect(PONG).body[:8] + challenge[8:20])
+    connection.send(b"hello")
+    assert any(b"hello" in packet for packet in peer.answers())
+    assert all(map(decode, moved.answers()))
+    assert sum(map(len, moved.heard)) == 2 * 112
+    moved.setup(PONG, challenge)
+    moved.answers()
+    assert [plane.remote for plane in connection.stats().planes] == [moved.host]
+
+
 def probe(peer, size=_wire.SIZE):
     ends = (_wire.End(ip_address(peer.host), peer.port), _wire.End(ip_address("127.0.0.1"), peer.their_port))
-    peer.send(peer.seal(_wire.request(*ends, 1)[: size - 4]))
-    return [len(packet) for packet in peer.answers() if packet[0] == _wire.ANSWER]
+    peer.send(peer.with_icrc(_wire.request(*ends, 1)[: size - 4]))
+    return [len(packet) + 4 for packet in peer.answers() if packet[0] == _wire.ANSWER]
 
 
 def test_an_ev_probe_is_answered_only_if_it_is_as_long_as_the_answer(open_endpoint, open_peer):
-    stranger = open_peer(open_endpoint())
+    stranger = open_peer(open_endpoint(public=True))
     assert probe(stranger) == [_wire.SIZE]
     assert probe(stranger, _wire.SIZE - 4) == []
 
 
-def test_with_a_secret_ev_probes_are_answered_only_after_the_proof(open_endpoint, open_peer):
-    server = open_endpoint(secret="s")
+def test_a_closed_endpoint_answers_the_ev_probes_of_its_peers_only(open_endpoint, open_peer):
+    server = open_endpoint()
     peer = open_peer(server)
     assert probe(peer) == []
-    assert probe(peer.connect(secret=True).ping()) == []
-    peer.setup(PROOF, peer.proof(b"s"))
-    peer.expect(PROOF)
+    assert probe(peer.connect()) == []
     assert probe(peer.establish()) == [_wire.SIZE]
     assert probe(open_peer(server, host="127.0.0.9")) == []
