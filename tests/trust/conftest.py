@@ -21,8 +21,10 @@ def open_endpoint():
     """A listening endpoint that uses loopback only."""
     opened = []
 
-    def make(**options):
-        opened.append(mrc.Endpoint(0, **{"interfaces": "127.0.0.1", "paths": 4, "secret": SECRET, **options}))
+    def make(port=0, **options):
+        opened.append(
+            mrc.Endpoint(port, **{"interfaces": "127.0.0.1", "paths": 4, "secret": SECRET, **options})
+        )
         return opened[-1]
 
     yield make

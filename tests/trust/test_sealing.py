@@ -202,12 +202,13 @@ def test_hostile_copies_of_every_packet_leave_a_transfer_whole(open_endpoint):
 
     def meddle(packet, to_listener):
         if is_sealed(packet):
+            yield packet, not to_listener  # a reflected handshake would be answered, by a holder of the key
             kinds.add(packet[0] if packet[0] != 0xF0 else packet[2])
             at = chance.choice([chance.randrange(8, 12), chance.randrange(32, len(packet))])
             yield packet[:at] + bytes([packet[at] ^ 1 << chance.randrange(8)]) + packet[at + 1 :], to_listener
             yield packet[: chance.randrange(len(packet))], to_listener
         history.append((packet, to_listener))
-        yield from [history[-1], history[-1], (packet, not to_listener), chance.choice(history)]
+        yield from [history[-1], history[-1], chance.choice(history)]
 
     data, memory = noise(100_000).tobytes(), bytearray(100_000)
     remote = mrc.RemoteRegion.from_token(server.register(memory).token)
