@@ -78,6 +78,12 @@ int mrc_candidate_resolve(struct mrc_conn *connection, struct mrc_candidate *can
     /* An address that we have too, such as a container bridge's, would only lead back here. */
     candidate->routable = !error && (candidate->route.pinning != MRC_WITHIN_HOST || candidate->learned ||
                                      mrc_route_same_ends(&candidate->route, &connection->route));
+    /* Where the routing table agrees with a pinned one, this is nothing new. */
+    MRC_EACH_CANDIDATE(twin, &connection->discovery)
+        if (!candidate->pin && candidate->plane == MRC_NO_PLANE && twin->pin && twin->routable &&
+            twin->listed && twin->route.device == candidate->route.device &&
+            mrc_route_same_ends(&twin->route, &candidate->route))
+            candidate->routable = false;
     describe(connection, candidate);
     return error;
 }

@@ -32,8 +32,10 @@ static void try_everything(struct mrc_conn *connection, struct mrc_candidate *ca
 
 static void measure(struct mrc_conn *connection, struct mrc_candidate *candidate) {
     /* The size that passed once may pass no more, and nothing smaller is being tried. */
-    if (++candidate->unanswered_probes > DOUBTFUL_LOSSES)
+    if (++candidate->unanswered_probes > DOUBTFUL_LOSSES) {
         candidate->payload = candidate->shortfalls = candidate->unanswered_probes = 0;
+        candidate->doubted = candidate->plane != MRC_NO_PLANE;
+    }
     mrc_ping_as_data(connection, candidate, candidate->max_payload, true);
     for (uint16_t payload = candidate->max_payload; payload >= mrc_max(candidate->payload, MRC_MIN_PAYLOAD);
          payload = mrc_smaller_payload(connection, &candidate->route, payload))
@@ -59,10 +61,11 @@ static void probe(struct mrc_conn *connection, struct mrc_candidate *candidate) 
     }
     if (!candidate->tried_everything) {
         try_everything(connection, candidate);
-        return;
-    }
-    if (candidate->trials)
+        if (candidate->plane == MRC_NO_PLANE)
+            return;
+    } else if (candidate->trials) {
         mrc_traversal_try_each(connection, candidate);
+    }
     if (!mrc_candidate_is_measured(candidate))
         measure(connection, candidate);
 }
@@ -363,6 +366,9 @@ void mrc_discovery_handle_pong(struct mrc_conn *connection, const struct mrc_set
         mrc_traversal_restart(candidate);
     mrc_traversal_note_pong(connection, candidate, &pong);
     candidate->rtt = is_first ? rtt : mrc_min(candidate->rtt, rtt);
+    /* The handshake's own sample may have had a pause in it. */
+    if (is_handshake(connection, candidate))
+        connection->handshake.rtt = mrc_min(connection->handshake.rtt, rtt);
     candidate->answered = candidate->verified = candidate->heard_since_check = true;
     candidate->misses = 0;
     candidate->remote_device = pong.device;

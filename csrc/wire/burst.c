@@ -40,6 +40,8 @@ void mrc_burst_seal(struct mrc_burst *burst, uint8_t *buffer) {
     for (const struct mrc_planned *planned = burst->packets; planned < burst->packets + burst->count;
          planned++)
         mrc_packet_append(transmit, &envelope, &planned->packet, planned->head, planned->head_size);
+    if (burst->protection == &mrc_encryption)
+        mrc_wipe(&burst->sealer.key, sizeof burst->sealer.key);
     if (burst->fragments.stride && transmit->stride > burst->fragments.stride)
         fragment(burst);
 }

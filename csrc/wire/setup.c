@@ -38,6 +38,7 @@ void mrc_setup_encode(struct mrc_transmit *transmit, const struct mrc_setup *set
                     &(struct mrc_plaintext){.packet = data,
                                             .clear_size = MRC_SETUP_HEADER_SIZE,
                                             .head_size = size - MRC_SETUP_HEADER_SIZE - MRC_SEAL_SIZE});
+    mrc_wipe(&sealer, sizeof sealer);
 }
 
 static size_t least_body_size(uint8_t type) {
