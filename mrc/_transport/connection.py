@@ -6,13 +6,15 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, Self, overload
 
 from mrc._errors import BufferTooSmall, Error, raise_or_note
-from mrc._transport.handle import OPERATION_WEIGHT, EndpointHandle
-from mrc._transport.memory import pin
+from mrc._transport._calls import Poster
+from mrc._transport.handle import EndpointHandle
+from mrc._transport.memory import pin, pin_target
 from mrc._transport.native import (
     NULL,
     OK,
     PENDING,
     CData,
+    address_of,
     decode,
     failure,
     ffi,
@@ -29,7 +31,7 @@ from mrc._transport.targets import targets
 from mrc._transport.timeouts import Timeout, seconds
 from mrc._transport.transfer import RESULT, Query, Transfer
 
-_new, _write, _send, _recv = ffi.new, lib.mrc_write, lib.mrc_send, lib.mrc_recv
+_new = ffi.new
 _NO_NOTIFY, _REVOCABLE = lib.MRC_NO_NOTIFY, lib.MRC_REVOCABLE
 _ALLOCATING, _DISPLACED = _REVOCABLE | lib.MRC_ALLOCATE, _REVOCABLE | lib.MRC_DISPLACED
 _MAX_32, _MAX_64 = 2**32 - 1, 2**64 - 1
@@ -61,10 +63,10 @@ def _notify(notify: object) -> int:
 
 
 def _read_target(into: Any) -> CData:
-    memory = pin(into, True)
+    memory = pin_target(into)
     if targets.starts:
         targets.clear(memory, None)
-    return memory
+    return ffi.from_buffer(memory)
 
 
 def _block_ids(name: str, given: Any) -> CData:
@@ -85,18 +87,19 @@ def _blocks(source_ids: Any, target_ids: Any, block_size: int) -> tuple[CData, .
     return _new("struct mrc_blocks *", [sources, destinations, len(sources), size]), sources, destinations
 
 
-class Connection:
+class Connection(Poster):
     """From `Endpoint.connect` or `Endpoint.accept`. Any thread may use it, in both directions at once."""
 
     def __init__(self, owner: object, endpoint: EndpointHandle, *, blocking: bool) -> None:
+        super().__init__(endpoint.ledger)
         self._owner = owner  # an endpoint lasts as long as any of its connections or transfers
         self._endpoint = endpoint
-        self._pins = endpoint.pins
         self._blocking = blocking
         self._pointer: CData = NULL
 
     def _adopt(self, pointer: CData) -> None:
         self._pointer = owning(pointer, lib.mrc_connection_release)
+        self._address = address_of(pointer)
 
     @functools.cached_property
     def peer(self) -> str:
@@ -114,16 +117,17 @@ class Connection:
         self, source: Any, remote: RemoteRegion, *, offset: int = 0, notify: int | None = None
     ) -> Transfer[None]:
         """Writes `source` at a byte offset of the region. Done when the peer has placed every byte."""
-        if type(offset) is not int or not 0 <= offset <= _MAX_64:
-            offset = _offset(offset)
-        native = remote._native if type(remote) is RemoteRegion else _native(remote)
-        value = _NO_NOTIFY if notify is None else _notify(notify)
-        return Transfer(self, self._post(_new(RESULT), _write, pin(source, False), (native, offset, value)))
+        packed = remote._packed if type(remote) is RemoteRegion else b""
+        transfer: Transfer[None] | None = self._quick_write(source, packed, offset, notify)
+        if transfer is not None:
+            return transfer
+        arguments = _native(remote), _offset(offset), _notify(notify)
+        return self._post(lib.mrc_write, pin(source, False), arguments)
 
     def read(self, remote: RemoteRegion, into: Any, *, offset: int = 0) -> Transfer[None]:
         """Fills `into` from a byte offset of the region."""
         arguments = _native(remote), _offset(offset)
-        return Transfer(self, self._post(_new(RESULT), lib.mrc_read, _read_target(into), arguments))
+        return self._post(lib.mrc_read, _read_target(into), arguments)
 
     def write_blocks(
         self,
@@ -142,7 +146,7 @@ class Connection:
             _blocks(source_ids, target_ids, block_size),
         )
         arguments = native, blocks[0], _notify(notify)
-        return Transfer(self, self._post(_new(RESULT), lib.mrc_write_blocks, memory, arguments))
+        return self._post(lib.mrc_write_blocks, memory, arguments)
 
     def read_blocks(
         self, remote: RemoteRegion, into: Any, source_ids: Any, target_ids: Any, block_size: int
@@ -153,7 +157,7 @@ class Connection:
             _read_target(into),
             _blocks(source_ids, target_ids, block_size),
         )
-        return Transfer(self, self._post(_new(RESULT), lib.mrc_read_blocks, memory, (native, blocks[0])))
+        return self._post(lib.mrc_read_blocks, memory, (native, blocks[0]))
 
     def notification(self, timeout: Timeout = None) -> Notification:
         """The next notification, in send order."""
@@ -161,9 +165,10 @@ class Connection:
 
     def send(self, data: Any, tag: int = 0) -> Transfer[None]:
         """Done when the peer holds the message, which above 64 KiB is only once it has posted a receive."""
-        if type(tag) is not int or not 0 <= tag <= _MAX_64:
-            tag = whole_number("tag", tag, 0, _MAX_64)
-        return Transfer(self, self._post(_new(RESULT), _send, pin(data, False), (tag,)))
+        transfer: Transfer[None] | None = self._quick_send(data, tag)
+        if transfer is not None:
+            return transfer
+        return self._post(lib.mrc_send, pin(data, False), (whole_number("tag", tag, 0, _MAX_64),))
 
     @overload
     def recv(self, into: None = None, tag: int = 0) -> Transfer[bytes]: ...
@@ -173,39 +178,35 @@ class Connection:
         """The next message with this tag: its bytes, or with `into` its size."""
         if type(tag) is not int or not 0 <= tag <= _MAX_64:
             tag = whole_number("tag", tag, 0, _MAX_64)
-        memory, result = None if into is None else pin(into, True), _new(RESULT)
-        receive: Receive[Any] = Receive(self, result, memory)  # first, so that an interrupt withdraws it
-        flags = _ALLOCATING if memory is None else _DISPLACED if receive._displaced else _REVOCABLE
-        self._post(result, _recv, memory, (tag, flags))
+        target = None if into is None else pin_target(into)
+        receive: Receive[Any] = Receive(self, target)  # first, so that an interrupt withdraws it
+        flags = _ALLOCATING if target is None else _DISPLACED if receive._displaced else _REVOCABLE
+        if status := self._post_receive(receive, target, tag, flags):
+            raise failure(status)
         return receive
 
-    def _post(
-        self, result: CData, verb: Callable[..., int], memory: CData, arguments: tuple[object, ...]
-    ) -> CData:
+    def _post(self, verb: Callable[..., int], memory: CData, arguments: tuple[object, ...]) -> Transfer[None]:
         """Pins first, so that no interrupt can leave the library with memory that Python may free."""
-        result.status = PENDING
-        pins, size = self._pins, 0 if memory is None else len(memory)
+        transfer: Transfer[None] = Transfer(self)
+        arguments = (self._pointer, memory, len(memory), *arguments, NULL, 0, transfer._result)
         try:
-            pins[result] = memory
-            buffer = NULL if memory is None else memory
-            if status := verb(self._pointer, buffer, size, *arguments, NULL, 0, result):
-                self._retry(status, verb, (self._pointer, buffer, size, *arguments, NULL, 0, result))
+            transfer._hold(memory)
+            if status := verb(*arguments):
+                self._retry(status, verb, arguments)
         except BaseException:
-            if not result.verb:
-                pins.pop(result, None)
+            if not transfer._result.verb:
+                transfer._let_go()
             raise
-        endpoint = self._endpoint
-        endpoint.sweep_credit -= OPERATION_WEIGHT + size
-        if endpoint.sweep_credit < 0:
-            endpoint.sweep_and_wake()
-        return result
+        self._charge(len(memory))
+        return transfer
+
+    def _sweep(self) -> None:
+        self._endpoint.sweep_and_wake()
 
     def _retry(self, status: int, verb: Callable[..., int], arguments: tuple[object, ...]) -> None:
         """A blocking write, read or send waits for room among the pending operations."""
         deadline = time.monotonic() + self._endpoint.peer_timeout
-        while (
-            status == lib.MRC_E_LIMIT and self._blocking and verb is not _recv and time.monotonic() < deadline
-        ):
+        while status == lib.MRC_E_LIMIT and self._blocking and time.monotonic() < deadline:
             time.sleep(_ROOM_PAUSE)
             status = verb(*arguments)
         if status != OK:
@@ -220,9 +221,6 @@ class Connection:
             self._pointer, _new(RESULT, {"status": PENDING, "verb": result.verb}), _new("char **")
         )
         return last_error().removesuffix(" is not done")
-
-    def _not_done(self, result: CData, duration: float) -> TimeoutError:
-        return TimeoutError(f"{self._describe(result)} is not done after {duration:g} s")
 
     def stats(self) -> ConnectionStats:
         return read_connection_stats(self._pointer, self._endpoint.ev_count)

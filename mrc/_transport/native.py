@@ -43,6 +43,10 @@ def owning(pointer: CData, release: Callable[[CData], None]) -> CData:
     return owner
 
 
+def address_of(pointer: CData) -> int:
+    return int(ffi.cast("uintptr_t", pointer))
+
+
 def read_address(address: CData) -> IPAddress:
     full = ipaddress.IPv6Address(ffi.buffer(address.bytes)[:])
     return full.ipv4_mapped or full

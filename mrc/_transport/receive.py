@@ -4,25 +4,23 @@ import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from mrc._transport.native import OK, PENDING, READY, CData, failure, ffi, lib
+from mrc._transport._calls import Pin
+from mrc._transport.native import OK, PENDING, READY, failure, lib
 from mrc._transport.targets import targets
 from mrc._transport.timeouts import Timeout
-from mrc._transport.transfer import T_co, Transfer, wait_for
+from mrc._transport.transfer import T_co, Transfer
 
 if TYPE_CHECKING:
     from mrc._transport.connection import Connection
 
 _LARGEST_SMALL: int = lib.MRC_MAX_EAGER
 _UNCOLLECTED = object()
-_claim, _collect = lib.mrc_claim, lib.mrc_collect
 
 
 class Receive(Transfer[T_co]):
     __slots__ = ("_displaced", "_lock", "_parked", "_seen", "_target", "_value")
 
-    def __init__(self, connection: "Connection", result: CData, target: CData) -> None:
-        self._connection = connection
-        self._result = result
+    def __init__(self, connection: "Connection", target: Pin | None) -> None:
         self._value: Any = _UNCOLLECTED
         self._target = target  # until the value is taken, cancelling may read the message back from it
         self._parked = False  # a wait was given up
@@ -30,29 +28,28 @@ class Receive(Transfer[T_co]):
         self._lock = threading.RLock()
         # Whether its message stays out of the buffer until it is asked for, as that has another use.
         self._displaced = False
-        if target is not None and (targets.starts or len(target) > _LARGEST_SMALL):
-            self._displaced = not self._occupy(insist=False)
+        if target is not None and (targets.starts or target.nbytes > _LARGEST_SMALL):
+            self._displaced = not self._occupy(target, insist=False)
 
-    def _occupy(self, *, insist: bool) -> bool:
-        cleared = not targets.starts or targets.clear(self._target, self, insist=insist)
-        if cleared and len(self._target) > _LARGEST_SMALL:
-            targets.add(self._target, self)
+    def _occupy(self, target: Pin, *, insist: bool) -> bool:
+        cleared = not targets.starts or targets.clear(target, self, insist=insist)
+        if cleared and target.nbytes > _LARGEST_SMALL:
+            targets.add(target, self)
         return cleared
 
     def done(self) -> bool:
-        if self._result.status == READY:
+        if self._status == READY:
             with self._lock:
-                if self._advance(_claim) == READY:
+                self._reoccupy()
+                if self._call(lib.mrc_claim) == READY:
                     self._seen = True
                     return True
-        return self._result.status != READY and super().done()
+        return self._status != READY and super().done()
 
     def wait(self, timeout: Timeout = None) -> T_co:
-        result, connection = self._result, self._connection
         try:
             while self._value is _UNCOLLECTED:
-                if result.status == PENDING:
-                    wait_for(connection, result, timeout)
+                self._block(timeout)
                 self._take_value()
         except BaseException:
             # A traceback that kept this alive would let it take the message from the caller's next receive.
@@ -63,7 +60,7 @@ class Receive(Transfer[T_co]):
 
     def poll(self) -> bool:
         """Takes the value if there is one. Afterwards `wait` does not block."""
-        if self._result.status != PENDING:
+        if self._status != PENDING:
             self._take_value()
         return self._value is not _UNCOLLECTED
 
@@ -72,7 +69,7 @@ class Receive(Transfer[T_co]):
 
         False if the program has already learnt the outcome.
         """
-        if self._result.status < PENDING or self._seen:
+        if self._status < PENDING or self._seen:
             return False
         self._parked = True
         if self._target is not None:
@@ -81,7 +78,7 @@ class Receive(Transfer[T_co]):
 
     def make_way(self, insist: bool) -> bool:
         with self._lock:
-            if self._result.status < PENDING:
+            if self._status < PENDING:
                 return True
             if self._seen:
                 self._take_value()
@@ -92,48 +89,35 @@ class Receive(Transfer[T_co]):
 
     def _call(self, call: Callable[..., int], *arguments: int) -> int:
         status = call(self._result, *arguments)
-        if status < OK and status != self._result.status:
+        if status < OK and status != self._status:
             raise failure(status)
         return status
 
-    def _advance(self, call: Callable[..., int]) -> int:
-        if (self._parked or self._displaced) and self._target is not None and self._result.status == READY:
-            self._displaced = not self._occupy(insist=True)
-        return self._call(call)
+    def _reoccupy(self) -> None:
+        if (self._parked or self._displaced) and self._target is not None and self._status == READY:
+            self._displaced = not self._occupy(self._target, insist=True)
 
     def _take_value(self) -> None:
-        result = self._result
+        """There may turn out to be none: an earlier receive was cancelled, and this is due its message."""
         with self._lock:
             if self._value is not _UNCOLLECTED:
                 return
-            if self._target is None and result.size > _LARGEST_SMALL and self._advance(_claim) == READY:
-                # Copied first, so that an interrupt or a lack of memory leaves the message where it was.
-                value = ffi.buffer(result.data, result.size)[:]
-                _collect(result)
-            elif (status := self._advance(_collect)) == OK:
-                value = ffi.buffer(result.data, result.size)[:] if self._target is None else result.size
-            elif status >= PENDING:  # an earlier receive was cancelled, and this is now due its message
-                return
+            if self._target is None:
+                self._take_message()
             else:
-                self._release()
-                raise self._connection._failure(result)
-            self._value = value
-            self._release()
+                self._reoccupy()
+                self._take_message()
+                if self._status <= OK:
+                    self._release()
+            if self._status < OK:
+                self._let_go()
+                raise self._failure()
 
     def _release(self) -> None:
-        result, target = self._result, self._target
-        self._connection._pins.pop(result, None)
-        self._target = None
-        if target is None:
-            self._free_message()
-        elif len(target) > _LARGEST_SMALL:
+        target, self._target = self._target, None
+        self._let_go()
+        if target is not None and target.nbytes > _LARGEST_SMALL:
             targets.remove(target, self)
-
-    def _free_message(self) -> None:
-        result = self._result
-        data, result.data = result.data, ffi.NULL
-        if data:
-            lib.mrc_free(data)
 
     def cancel(self) -> bool:
         with self._lock:
@@ -146,13 +130,9 @@ class Receive(Transfer[T_co]):
 
     def __del__(self) -> None:
         """A message for a buffer still lands there, unless the wait for it was given up."""
-        result = self._result
-        if self._value is not _UNCOLLECTED or not result.verb:
+        if self._status <= OK or not self._result.verb:
             return
         if self._target is None or (self._parked and not self._seen):
-            lib.mrc_cancel(result)
+            lib.mrc_cancel(self._result)
         else:
-            lib.mrc_set_receive_mode(result, lib.MRC_RECEIVE_DETACHED)
-        if result.status <= OK:
-            self._free_message()
-            self._connection._pins.pop(result, None)
+            lib.mrc_set_receive_mode(self._result, lib.MRC_RECEIVE_DETACHED)

@@ -86,13 +86,13 @@ class Service:
     def _sweep(self) -> None:
         """Releases the buffers of work that nobody waits for: soon after a post, and ever less often."""
         endpoint = self.endpoint
-        posted = endpoint.on_post is None and endpoint.sweep_credit != self._credit_seen
+        posted = endpoint.on_post is None and endpoint.ledger.credit != self._credit_seen
         self._tick = _SHORTEST_TICK if posted else min(2 * self._tick, _LONGEST_TICK)
         endpoint.sweep()
         if not posted:
             endpoint.on_post = self._wake_up
-            endpoint.sweep_credit = 0
-        self._credit_seen = endpoint.sweep_credit
+            endpoint.ledger.credit = 0
+        self._credit_seen = endpoint.ledger.credit
 
     def _close_wake(self) -> None:
         wake, self._wake = self._wake, None
@@ -100,8 +100,9 @@ class Service:
             os.close(wake)
 
     def abandon(self) -> None:
-        """In a forked child, which has no such thread."""
+        """In a forked child, which has no such thread, and whose copies of the buffers are its own."""
         self._close_wake()
+        self.endpoint.ledger.forget()
 
 
 def _abandon_all() -> None:

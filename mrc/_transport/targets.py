@@ -10,7 +10,7 @@ import threading
 import weakref
 from typing import Protocol
 
-from mrc._transport.native import CData, ffi
+from mrc._transport._calls import Pin
 
 _FIRST_PURGE = 64
 
@@ -27,26 +27,26 @@ class Targets:
         self._purge_at = _FIRST_PURGE
         self._lock = threading.RLock()  # a signal handler may post work
 
-    def clear(self, memory: CData, newcomer: Occupant | None, *, insist: bool = False) -> bool:
+    def clear(self, memory: Pin, newcomer: Occupant | None, *, insist: bool = False) -> bool:
         """Asks the other receives in `memory` to make way. Returns whether all have."""
-        start = _address(memory)
+        start = memory.address
         with self._lock:
-            others = [entry() for _, entry in self._entries[self._overlapping(start, start + len(memory))]]
+            others = [entry() for _, entry in self._entries[self._overlapping(start, start + memory.nbytes)]]
         return all(other.make_way(insist) for other in others if other and other is not newcomer)
 
-    def add(self, memory: CData, occupant: Occupant) -> None:
+    def add(self, memory: Pin, occupant: Occupant) -> None:
         """For memory that has been cleared."""
-        start = _address(memory)
+        start = memory.address
         with self._lock:
-            found = self._overlapping(start, start + len(memory))
+            found = self._overlapping(start, start + memory.nbytes)
             self.starts[found] = [start]
-            self._entries[found] = [(start + len(memory), weakref.ref(occupant))]
+            self._entries[found] = [(start + memory.nbytes, weakref.ref(occupant))]
             if len(self.starts) > self._purge_at:
                 self._purge()
 
-    def remove(self, memory: CData, occupant: Occupant) -> None:
+    def remove(self, memory: Pin, occupant: Occupant) -> None:
         with self._lock:
-            index = bisect.bisect_left(self.starts, _address(memory))
+            index = bisect.bisect_left(self.starts, memory.address)
             if index < len(self.starts) and self._entries[index][1]() is occupant:
                 del self.starts[index], self._entries[index]
 
@@ -66,10 +66,6 @@ class Targets:
     def after_fork(self) -> None:
         self._lock = threading.RLock()
         del self.starts[:], self._entries[:]
-
-
-def _address(memory: CData) -> int:
-    return int(ffi.cast("uintptr_t", memory))
 
 
 targets = Targets()

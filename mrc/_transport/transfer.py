@@ -1,11 +1,11 @@
 """Handles for posted work."""
 
-import time
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
+from mrc._transport._calls import Handle, introduce
 from mrc._transport.native import NULL, OK, PENDING, READY, CData, check, failure, ffi, lib
-from mrc._transport.timeouts import SLICE_NS, Timeout, seconds, slices
+from mrc._transport.timeouts import Timeout, seconds, slices
 
 if TYPE_CHECKING:
     from mrc._transport.connection import Connection
@@ -13,50 +13,32 @@ if TYPE_CHECKING:
 T_co = TypeVar("T_co", covariant=True)
 
 RESULT = ffi.typeof("struct mrc_result *")
-_wait = lib.mrc_wait
 
 
-def wait_for(connection: "Connection", result: CData, timeout: Timeout) -> None:
-    """Returns when the operation is no longer pending."""
-    if timeout is None:
-        while (status := _wait(result, SLICE_NS)) == PENDING:
-            pass
-    else:
-        left = duration = seconds(timeout)
-        deadline = time.monotonic() + duration
-        # A signal ends the C wait early, so only the clock says when the time is up.
-        while (status := _wait(result, SLICE_NS if left > 0.05 else int(left * 1e9))) == PENDING:
-            if (left := deadline - time.monotonic()) <= 0:
-                raise connection._not_done(result, duration)
-    if status < OK and status != result.status:
-        raise failure(status)
-
-
-class Transfer(Generic[T_co]):
+class Transfer(Handle, Generic[T_co]):
     """Work under way. It carries on, and keeps its buffers alive, even if this handle is dropped."""
 
-    __slots__ = ("__weakref__", "_connection", "_result")
+    __slots__ = ("__weakref__",)
 
-    def __init__(self, connection: "Connection", result: CData) -> None:
-        self._connection = connection
-        self._result = result
+    if TYPE_CHECKING:
+        _connection: Connection
 
-    def done(self) -> bool:
-        """Whether `wait` would return or raise at once."""
-        if self._result.status == PENDING:
-            return False
-        self._connection._pins.pop(self._result, None)
-        return True
+        def wait(self, timeout: Timeout = None) -> T_co: ...
 
-    def wait(self, timeout: Timeout = None) -> T_co:
-        """The result. A TimeoutError ends the wait, not the work."""
-        result, connection = self._result, self._connection
-        if result.status == PENDING:
-            wait_for(connection, result, timeout)
-        connection._pins.pop(result, None)
-        if result.status:
-            raise connection._failure(result)
-        return None  # type: ignore[return-value]
+    @property
+    def _result(self) -> CData:
+        """Valid only while this handle lives."""
+        return ffi.cast(RESULT, self._address)
+
+    # `Handle` calls the next four.
+    _seconds = staticmethod(seconds)
+    _refusal = staticmethod(failure)
+
+    def _failure(self) -> Exception:
+        return self._connection._failure(self._result)
+
+    def _not_done(self, duration: float) -> TimeoutError:
+        return TimeoutError(f"{self._connection._describe(self._result)} is not done after {duration:g} s")
 
     def cancel(self) -> bool:
         """Withdraws a receive whose result has not been taken; its message stays for the next. Other work
@@ -64,9 +46,12 @@ class Transfer(Generic[T_co]):
         return False
 
     def __repr__(self) -> str:
-        status = self._result.status
+        status = self._status
         state = "pending" if status == PENDING else "failed" if status < OK else "done"
         return f"<mrc.Transfer: {self._connection._describe(self._result)}, {state}>"
+
+
+introduce("transfer", Transfer)
 
 
 class Query(Transfer[T_co]):
@@ -75,29 +60,24 @@ class Query(Transfer[T_co]):
     __slots__ = ("_answer",)
 
     def __init__(self, connection: "Connection", answer: Callable[[CData], T_co]) -> None:
-        super().__init__(connection, ffi.new(RESULT))
         self._answer = answer
 
     def post(self, verb: Callable[..., int], *arguments: object) -> "Query[T_co]":
-        result, pins = self._result, self._connection._pins
-        result.status = PENDING
-        pins[result] = arguments
+        result = self._result
         try:
+            self._hold(arguments)
             check(verb(*arguments, NULL, 0, result))
         finally:
             if not result.verb:
                 result.status = lib.MRC_E_CANCELLED
-                pins.pop(result, None)
         return self
 
     def wait(self, timeout: Timeout = None) -> T_co:
-        result = self._result
-        if result.status == PENDING:
-            wait_for(self._connection, result, timeout)
-        if result.status == READY:
-            lib.mrc_collect(result)
+        self._block(timeout)
+        if self._status == READY:
+            lib.mrc_collect(self._result)
         super().wait()
-        return self._answer(result)
+        return self._answer(self._result)
 
     def wait_or_withdraw(self, timeout: Timeout) -> T_co:
         try:
@@ -107,11 +87,11 @@ class Query(Transfer[T_co]):
             raise
 
     def cancel(self) -> bool:
-        if self._result.status > OK:
+        if self._status > OK:
             lib.mrc_cancel(self._result)
-        if self._result.status <= OK:
-            self._connection._pins.pop(self._result, None)
-        return bool(self._result.status == lib.MRC_E_CANCELLED)
+        if self._status <= OK:
+            self._let_go()
+        return bool(self._status == lib.MRC_E_CANCELLED)
 
     def abort(self) -> None:
         self._connection.abort()
@@ -122,11 +102,11 @@ class Query(Transfer[T_co]):
 
 def is_pending(transfer: Transfer[Any]) -> bool:
     """Unlike `done`, this takes nothing."""
-    return bool(transfer._result.status == PENDING)
+    return transfer._status == PENDING
 
 
 def not_done(transfer: Transfer[Any], duration: float) -> TimeoutError:
-    return transfer._connection._not_done(transfer._result, duration)
+    return transfer._not_done(duration)
 
 
 def wait_any(transfers: Sequence[Transfer[Any]], timeout: Timeout = None) -> None:

@@ -21,13 +21,18 @@ class Interrupt(KeyboardInterrupt):
     pass
 
 
+def _wait(waitable, timeout):
+    """A wait in C has no frame of its own."""
+    return waitable.wait(timeout)
+
+
 def interrupter():
     """A handler that raises once, when the wait is well under way."""
     countdown = 3
 
     def handle(_, frame):
         nonlocal countdown
-        if frame.f_code.co_filename.startswith(_LIBRARY):
+        if frame.f_code.co_filename.startswith(_LIBRARY) or frame.f_code is _wait.__code__:
             countdown -= 1
             if countdown == 0:
                 raise Interrupt
@@ -58,7 +63,7 @@ class Blocking:
         with disturbance:
             start = time.monotonic()
             try:
-                return waitable.wait(timeout)
+                return _wait(waitable, timeout)
             except TimeoutError:
                 assert time.monotonic() - start >= 0.99 * timeout, "a wait timed out early"
                 assert timeout != PATIENCE, "a wait ignored an interrupt"

@@ -3,8 +3,8 @@
 import re
 import sys
 from typing import Any
-from weakref import ref
 
+from mrc._transport._calls import Pin, introduce, quick_pin
 from mrc._transport.memory.aliases import is_mapped_twice as is_mapped_twice
 from mrc._transport.memory.locks import PinRef, guard_arrays, held, release
 from mrc._transport.memory.owners import hold_owners
@@ -16,6 +16,7 @@ _from_buffer, _Buffer = ffi.from_buffer, ffi.buffer
 _FIELD_NAMES = re.compile(r":[^:]*:")
 _POINTER_FORMAT = re.compile(r"[OPz&X]|Z(?![fdge])")
 _ndarray: Any = None  # until the first array, since importing numpy is slow
+introduce("byte view", _Buffer)
 
 
 def pin(buffer: Any, writable: bool, *, lasting: bool = False) -> CData:
@@ -23,34 +24,13 @@ def pin(buffer: Any, writable: bool, *, lasting: bool = False) -> CData:
 
     `lasting` is for a region: its tensor cannot be given other memory, and its pages are checked afresh.
     """
-    kind = type(buffer)
-    if kind is bytearray or (kind is bytes and not writable):
-        return _from_buffer(_BYTES, buffer, writable)
-    # The rest is a shortcut for what most operations pass: views of bytes, plain arrays and `byte_view`s.
-    if kind is _ndarray and not buffer.dtype.hasobject:
-        owner = buffer
-    elif kind is memoryview and buffer.format == "B" and buffer.c_contiguous:
-        owner, buffer = buffer.obj, memoryview(buffer)  # the caller may release their view
-        kind = type(owner)
-    else:
-        return _pin_any(buffer, writable, lasting)
-    try:
-        memory = _from_buffer(_BYTES, buffer, writable)
-    except (ValueError, BufferError):
-        pass  # `_pin_any` names the cause
-    else:
-        if kind is _ndarray:
-            if (base := owner.base) is None:
-                held[PinRef(memory, release)] = ref(owner)  # stops `resize`
-                return memory
-            if type(base) is kind:
-                owner, base = base, base.base
-            if base is None or (type(base) is _Buffer and not lasting):
-                held[PinRef(memory, release)] = owner, ref(owner)
-                return memory
-        elif kind is bytearray or kind is bytes:
-            return memory
-    return _pin_any(buffer, writable, lasting)
+    quick = None if lasting else quick_pin(buffer, writable)
+    return _pin_any(buffer, writable, lasting) if quick is None else _from_buffer(_BYTES, quick)
+
+
+def pin_target(buffer: Any) -> Pin:
+    """As `pin`, for memory that an operation fills."""
+    return quick_pin(buffer, True) or Pin(_Buffer(_pin_any(buffer, True, False)))
 
 
 def byte_view(buffer: Any, writable: bool) -> Any:
@@ -63,6 +43,7 @@ def _pin_any(buffer: Any, writable: bool, lasting: bool) -> CData:
     numpy, torch = sys.modules.get("numpy"), sys.modules.get("torch")
     if numpy is not None and _ndarray is None and hasattr(numpy, "ndarray"):  # else another thread imports it
         guard_arrays(numpy.ndarray)
+        introduce("array", numpy.ndarray)
         _ndarray = numpy.ndarray
     if _ndarray is not None and isinstance(buffer, _ndarray):
         flags = buffer.flags
