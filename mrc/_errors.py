@@ -14,7 +14,13 @@ class PeerLost(Error, ConnectionError):
 
 
 class ConnectionClosed(Error, ConnectionError):
-    """One end closed or aborted the connection."""
+    """One end closed the connection, or if this is a `ConnectionAborted`, broke it off."""
+
+    by_peer = False  # whether it was the other end
+
+
+class ConnectionAborted(ConnectionClosed):
+    """The connection ended out of order, so that what has arrived may not be all that was sent."""
 
 
 class RemoteAccessError(Error):
@@ -24,9 +30,10 @@ class RemoteAccessError(Error):
 class BufferTooSmall(Error, ValueError):
     """The next message does not fit `into`. It is still there, and is `nbytes` long."""
 
-    def __init__(self, message: str, nbytes: int = 0) -> None:
+    def __init__(self, message: str, nbytes: int = 0, tag: int = 0) -> None:
         super().__init__(message)
         self.nbytes = nbytes
+        self.tag = tag
 
 
 def raise_or_note(error: Exception, in_flight: BaseException | None) -> None:

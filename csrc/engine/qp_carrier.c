@@ -44,4 +44,12 @@ static uint64_t progress_at(const struct mrc_carrier *carrier) {
     return requester_of(carrier)->progress_at;
 }
 
-const struct mrc_carrier_ops mrc_qp_carrier = {room, push, pop, peek, progress_at};
+static uint64_t round_trip(const struct mrc_carrier *carrier) {
+    const struct mrc_paths *paths = &MRC_CONN_OF(carrier, carrier)->qp.paths;
+    uint64_t shortest = paths->plane_count ? MRC_NEVER : 0;
+    for (unsigned index = 0; index < paths->plane_count; index++)
+        shortest = mrc_min(shortest, paths->planes[index].base_rtt);
+    return shortest;
+}
+
+const struct mrc_carrier_ops mrc_qp_carrier = {room, push, pop, peek, progress_at, round_trip};

@@ -1,5 +1,5 @@
-/* The calls on receives that outlast their posting, and the copying that those can leave to be done. */
-#include "engine/state.h"
+/* The calls on operations that outlast their posting, and the copying that those can leave to be done. */
+#include "engine/connection.h"
 #include "ops/tagged.h"
 
 #include <stdlib.h>
@@ -16,6 +16,13 @@ int mrc_conn_claim(struct mrc_conn *connection, struct mrc_op *op) {
 
 void mrc_conn_collect(struct mrc_conn *connection, struct mrc_op *op) {
     mrc_tagged_collect(&connection->channel, op);
+}
+
+void mrc_conn_withdraw(struct mrc_conn *connection, struct mrc_op *op) {
+    mrc_conn_mark_dirty(connection);
+    mrc_channel_withdraw(&connection->channel, op);
+    if (connection->channel.failure) /* the copy could not be made */
+        mrc_conn_end(connection, connection->channel.failure, MRC_END_TELLING);
 }
 
 bool mrc_conn_advance(struct mrc_conn *connection, const struct mrc_op *op) {

@@ -38,6 +38,9 @@ struct mrc_carrier_ops {
 
     /* When anything last got through. */
     uint64_t (*progress_at)(const struct mrc_carrier *carrier);
+
+    /* The shortest, without queueing. */
+    uint64_t (*round_trip)(const struct mrc_carrier *carrier);
 };
 
 #endif

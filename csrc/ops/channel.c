@@ -1,7 +1,10 @@
 #include "ops/channel.h"
 
 #include "ops/lookup.h"
+#include "ops/mailbox.h"
 #include "ops/notification.h"
+#include "ops/outbox.h"
+#include "ops/pieces.h"
 #include "ops/read.h"
 #include "ops/send_queue.h"
 #include "ops/tagged.h"
@@ -13,15 +16,27 @@ void mrc_channel_init(struct mrc_channel *channel, struct mrc_channels *shared, 
     channel->shared = shared;
     channel->carrier = carrier;
     channel->stats = stats;
-    channel->tagged.by_tag.salt = salt;
-    mrc_list_init(&channel->pending);
-    mrc_list_init(&channel->lookups);
-    mrc_list_init(&channel->missed_lookups);
-    mrc_list_init(&channel->send_queue.control);
-    mrc_list_init(&channel->send_queue.ordered);
-    mrc_list_init(&channel->send_queue.bulk);
-    mrc_list_init(&channel->tagged.fixed);
-    mrc_list_init(&channel->notifications.waiting);
+    channel->tagged.by_tag.salt = channel->tagged.offers.salt = salt;
+    channel->tagged.oldest = &channel->tagged.arrivals;
+    channel->window.size = channel->window.granted = channel->send_queue.eager_granted = MRC_FIRST_WINDOW;
+    channel->window.segments = channel->outbox.segment_limit = MRC_FIRST_WINDOW / MRC_MAILBOX_SEGMENT;
+    struct mrc_list *lists[] = {&channel->pending,
+                                &channel->lookups,
+                                &channel->missed_lookups,
+                                &channel->send_queue.control,
+                                &channel->send_queue.ordered,
+                                &channel->send_queue.bulk,
+                                &channel->outbox.batched,
+                                &channel->tagged.fixed,
+                                &channel->tagged.arrivals,
+                                &channel->tagged.offered,
+                                &channel->tagged.wildcards,
+                                &channel->tagged.failed,
+                                &channel->tagged.bound,
+                                &channel->tagged.blocked,
+                                &channel->notifications.waiting};
+    for (size_t index = 0; index < sizeof lists / sizeof(struct mrc_list *); index++)
+        mrc_list_init(lists[index]);
 }
 
 static bool is_internal(const struct mrc_op *op) {
@@ -79,6 +94,7 @@ void mrc_channel_end(struct mrc_channel *channel, enum mrc_close_reason reason, 
     channel->close_reason = reason;
     channel->closed_by_peer = by_peer;
     mrc_send_queue_end(channel);
+    mrc_read_end(channel);
     uint32_t broken = mrc_tagged_end(channel);
     /* Otherwise it is their sender that gave them up, and knows. */
     channel->abandoned += channel->closing ? broken : 0;
@@ -97,15 +113,15 @@ void mrc_channel_free(struct mrc_channel *channel) {
     mrc_tagged_free(channel);
     MRC_EACH(link, &channel->pending)
         mrc_channel_finish(channel, MRC_CONTAINER(link, struct mrc_op, pending), MRC_E_CLOSED);
-    mrc_ring_free(&channel->notifications.unread);
+    mrc_notifications_free(channel);
 }
 
 bool mrc_channel_has_work(const struct mrc_channel *channel) {
-    return channel->close_holders || channel->rendezvous.count;
+    return channel->close_holders || channel->rendezvous.count > channel->send_queue.discarding_count;
 }
 
 uint64_t mrc_channel_progress_at(const struct mrc_channel *channel) {
-    return mrc_max(channel->progress_at, channel->send_queue.closing_messages
+    return mrc_max(channel->progress_at, channel->outbox.closing_messages
                                              ? channel->carrier->ops->progress_at(channel->carrier)
                                              : 0);
 }
@@ -119,8 +135,7 @@ void mrc_channel_trim(struct mrc_channel *channel) {
         mrc_hazards_free(&channel->send_queue.writes);
     if (mrc_hazards_empty(&channel->send_queue.reads))
         mrc_hazards_free(&channel->send_queue.reads);
-    free(channel->mailbox);
-    channel->mailbox = NULL;
+    mrc_mailbox_free(channel);
     if (channel->notifications.first == channel->notifications.end)
         mrc_ring_free(&channel->notifications.unread);
 }
@@ -165,6 +180,16 @@ int mrc_channel_cancel(struct mrc_channel *channel, struct mrc_op *op) {
     return MRC_OK;
 }
 
+void mrc_channel_withdraw(struct mrc_channel *channel, struct mrc_op *op) {
+    MRC_ASSERT(mrc_op_moves_data(op));
+    if (op->status != MRC_PENDING)
+        return;
+    mrc_outbox_detach(channel, op, !op->sent_whole);
+    if (op->kind == MRC_OP_READ)
+        mrc_read_withdraw(channel, op);
+    mrc_send_queue_withdraw(channel, op);
+}
+
 bool mrc_channel_open_rendezvous(struct mrc_channel *channel, struct mrc_rendezvous *rendezvous) {
     MRC_ASSERT(!channel->ended && channel->rendezvous.count < MRC_FIRST_REGION_KEY / 2);
     do
@@ -173,108 +198,51 @@ bool mrc_channel_open_rendezvous(struct mrc_channel *channel, struct mrc_rendezv
     return mrc_table_insert(&channel->rendezvous, rendezvous->key, rendezvous);
 }
 
-void mrc_channel_send_credit(struct mrc_channel *channel) {
-    MRC_ASSERT(channel->tagged.eager_read <= channel->tagged.eager_received);
-    struct mrc_tagged *tagged = &channel->tagged;
-    struct mrc_notifications *notifications = &channel->notifications;
-    if (tagged->eager_read - tagged->eager_credited < MRC_MAX_UNREAD_BYTES / 4 &&
-        notifications->read - notifications->credited < MRC_MAX_NOTIFICATIONS / 4)
-        return;
-    tagged->eager_credited = tagged->eager_read;
-    notifications->credited = notifications->read;
-    mrc_send_queue_control(channel, &(struct mrc_record){.type = MRC_RECORD_CREDIT,
-                                                         .subject = notifications->read,
-                                                         .size = tagged->eager_read});
+static bool store(struct mrc_channel *channel, uint8_t *data, const struct mrc_pieces *pieces,
+                  uint64_t offset, const uint8_t *bytes, size_t count) {
+    if (mrc_scatter(channel->shared->copy, data, pieces, offset, bytes, count))
+        return true;
+    mrc_channel_fail(channel, MRC_END_FAULT);
+    return false;
 }
 
 bool mrc_channel_place(struct mrc_channel *channel, uint32_t key, uint64_t va, const uint8_t *bytes,
                        size_t count) {
     MRC_ASSERT(!channel->ended);
-    uint8_t *data;
-    uint64_t size;
     if (key >= MRC_FIRST_REGION_KEY) {
         const struct mrc_region *region = mrc_regions_find(&channel->shared->regions, key, MRC_ACCESS_WRITE);
-        if (!region)
-            return false;
-        data = region->data;
-        size = region->size;
-    } else if (key == MRC_MAILBOX_KEY) {
-        if (!channel->mailbox && !(channel->mailbox = calloc(1, MRC_MAILBOX_SIZE))) {
-            mrc_channel_fail(channel, MRC_END_MEMORY);
-            return false;
-        }
-        data = channel->mailbox;
-        size = MRC_MAILBOX_SIZE;
-    } else {
-        struct mrc_rendezvous *rendezvous = mrc_table_find(&channel->rendezvous, key);
-        if (!rendezvous)
-            return false;
-        bool unmoved = rendezvous->old && va >= rendezvous->old_from && va < rendezvous->old_to;
-        data = unmoved ? rendezvous->old : rendezvous->data;
-        size = rendezvous->size;
-        rendezvous->extent = mrc_clamp(va + count, rendezvous->extent, size);
-        channel->progress_at = *channel->shared->now;
+        return region && mrc_fits(va, count, region->size) &&
+               store(channel, region->data, NULL, va, bytes, count);
     }
-    if (!mrc_fits(va, count, size))
+    if (key == MRC_MAILBOX_KEY) {
+        uint8_t *place = mrc_mailbox_at(channel, va, count);
+        return place && store(channel, place, NULL, 0, bytes, count);
+    }
+    struct mrc_rendezvous *rendezvous = mrc_table_find(&channel->rendezvous, key);
+    if (!rendezvous || !mrc_fits(va, count, rendezvous->size))
         return false;
-    if (count && !channel->shared->copy(data + va, bytes, count)) {
-        mrc_channel_fail(channel, MRC_END_FAULT);
-        return false;
-    }
-    return true;
-}
-
-static void handle_record(struct mrc_channel *channel, const struct mrc_record *record) {
-    switch (record->type) {
-    case MRC_RECORD_EAGER:
-    case MRC_RECORD_RTS:
-        mrc_tagged_arrive(channel, record);
-        break;
-    case MRC_RECORD_CTS:
-        mrc_send_queue_handle_cts(channel, record);
-        break;
-    case MRC_RECORD_CREDIT:
-        channel->send_queue.notifications_credited =
-            mrc_min(record->subject, channel->send_queue.notifications_sent);
-        channel->send_queue.eager_credited = mrc_min(record->size, channel->send_queue.eager_sent);
-        break;
-    case MRC_RECORD_READ:
-        mrc_read_serve(channel, record);
-        break;
-    case MRC_RECORD_LOOKUP:
-    case MRC_RECORD_FOUND:
-    case MRC_RECORD_REGIONS_CHANGED:
-        mrc_lookup_handle(channel, record);
-        break;
-    case MRC_RECORD_NOTIFY_SIZE:
-        channel->notifications.next_size = record->size;
-        break;
-    case MRC_RECORD_RELEASED:
-        channel->peer_released = true;
-        break;
-    default:
-        break; /* from a later release, which must manage without an answer */
-    }
+    if (rendezvous->discards)
+        return true;
+    rendezvous->extent = mrc_max(rendezvous->extent, va + count);
+    channel->progress_at = *channel->shared->now;
+    if (rendezvous->old && va >= rendezvous->old_from && va < rendezvous->old_to)
+        return store(channel, rendezvous->old, rendezvous->old_pieces, va, bytes, count);
+    return store(channel, rendezvous->data, rendezvous->pieces, va, bytes, count);
 }
 
 void mrc_channel_deliver(struct mrc_channel *channel, const struct mrc_immediate *immediate) {
     MRC_ASSERT(!channel->ended && !channel->failure);
     if (immediate->key >= MRC_FIRST_REGION_KEY) {
         mrc_notifications_arrive(channel, immediate->value, immediate->size);
-    } else if (immediate->key != MRC_MAILBOX_KEY) {
+    } else if (immediate->key == MRC_MAILBOX_KEY) {
+        mrc_mailbox_deliver(channel, immediate);
+    } else {
         struct mrc_rendezvous *rendezvous = mrc_table_find(&channel->rendezvous, immediate->key);
         if (!rendezvous || rendezvous->ends_due == 0)
             mrc_channel_fail(channel, MRC_END_PROTOCOL);
-        else if (rendezvous->read)
+        else if (rendezvous->read || rendezvous->discards)
             mrc_read_answered(channel, rendezvous, immediate->value != MRC_RENDEZVOUS_DONE);
         else
             mrc_tagged_placed(channel, rendezvous);
-    } else if (channel->mailbox && immediate->size >= MRC_RECORD_SIZE &&
-               mrc_fits(immediate->va, immediate->size, MRC_MAILBOX_SIZE)) {
-        struct mrc_record record =
-            mrc_record_decode(immediate->value, channel->mailbox + immediate->va, immediate->size);
-        handle_record(channel, &record);
-    } else {
-        mrc_channel_fail(channel, MRC_END_PROTOCOL);
     }
 }

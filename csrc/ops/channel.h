@@ -15,10 +15,21 @@ struct mrc_rendezvous {
     uint64_t size, extent; /* nothing past the extent has been written */
     uint8_t *old;          /* while it is moving, the bytes from `old_from` to `old_to` are still here */
     uint64_t old_from, old_to;
+    const struct mrc_pieces *pieces, *old_pieces;
     uint32_t key;
     uint32_t ends_due;
-    struct mrc_op *read; /* NULL if it is part of a message */
+    struct mrc_op *read; /* NULL if it is part of a message, or `discards` */
     bool refused;
+    bool discards; /* what still comes for a read that has been withdrawn */
+};
+
+/* The records that one channel is gathering for one WriteIMM. */
+struct mrc_batch {
+    struct mrc_record first;
+    struct mrc_op *first_op;
+    uint8_t *bytes; /* NULL while the first is not copied */
+    uint32_t size, count, finishing;
+    bool holds_close;
 };
 
 /* What all channels of an engine share. */
@@ -27,6 +38,8 @@ struct mrc_channels {
     bool (*copy)(void *to, const void *from, size_t size); /* false if the application's pages are gone */
     struct mrc_regions regions;
     struct mrc_list finished;
+    struct mrc_batch batch;
+    uint64_t unread; /* what all receive windows hold */
 
     /* Work left for later, because it grows with a buffer or a queue. */
     struct mrc_list deferred; /* tags with messages to move or match */
@@ -40,28 +53,53 @@ struct mrc_send_queue {
     struct mrc_table offers;
     struct mrc_hazards writes, reads; /* unconfirmed, and unanswered */
     uint64_t notifications_sent, notifications_credited;
-    uint64_t eager_sent, eager_credited;
-    uint32_t mailbox_next, mailbox_used;
-    uint32_t record_count, read_count;
-    uint32_t closing_messages; /* those with the sender that a close waits for */
+    uint64_t eager_sent, eager_granted;
+    uint32_t record_count, read_count, discarding_count;
     bool bulk_turn;
     bool looked_ahead; /* no write can overtake the one that is held back, until something changes */
 };
 
+struct mrc_outbox {
+    struct mrc_list batched; /* operations that finish when their record is confirmed, in order */
+    uint64_t pushed, popped;
+    uint32_t closing_messages; /* those that a close waits for */
+    uint32_t segment, offset, segment_limit;
+    uint16_t segment_used[MRC_MAX_SEGMENTS]; /* unconfirmed WriteIMMs */
+};
+
+struct mrc_window {
+    uint64_t size;
+    uint64_t received, read, granted; /* sums of the costs of eager messages */
+    uint64_t ahead;
+    uint64_t round_began_at, read_in_round;
+    uint32_t segments; /* of the mailbox, that the peer may use */
+};
+
 struct mrc_tagged {
     struct mrc_table by_tag;
-    struct mrc_list fixed; /* messages that have been claimed, and not yet collected */
-    uint64_t serial;
-    uint64_t eager_received, eager_read, eager_credited;
+    struct mrc_table offers;  /* messages that are not whole yet, by the sender's identifier */
+    struct mrc_list fixed;    /* messages that have been claimed, and not yet collected */
+    struct mrc_list arrivals; /* all messages, in order */
+    struct mrc_list *oldest;  /* among those: all before it are matched */
+    struct mrc_list offered;  /* messages that are still with their sender, in order */
+    uint64_t serial, posted;
+    uint64_t handed; /* the latest message that went to a receive which was not revocable */
     uint32_t offer_count;
+
+    /* For receives of any tag. */
+    struct mrc_list wildcards, failed; /* unmatched, as in a tag's queue */
+    struct mrc_list bound;             /* their messages, while the match can be undone; in order */
+    struct mrc_list blocked;           /* tags that must let an older message be matched first */
 };
 
 struct mrc_notifications {
     struct mrc_ring unread;
     struct mrc_list waiting;
     uint64_t first, end;
-    uint64_t read, credited; /* `first` goes back when a notification is put back; `read` does not */
-    uint64_t next_size;      /* from NOTIFY_SIZE, or 0 */
+    uint64_t received, read, credited; /* sums of their weights */
+    uint64_t next_size;                /* from a NOTICE record, or 0 */
+    uint8_t *next_notice;
+    uint32_t next_notice_size;
 };
 
 struct mrc_channel {
@@ -74,9 +112,11 @@ struct mrc_channel {
     uint64_t abandoned;   /* writes, reads and sends that failed because it ended */
     uint32_t close_holders;
     uint32_t pending_count, sending_count, serve_count, last_id;
-    uint8_t *mailbox; /* allocated on first use */
+    uint8_t **mailbox; /* its segments; NULL until first use */
     struct mrc_table rendezvous;
     struct mrc_send_queue send_queue;
+    struct mrc_outbox outbox;
+    struct mrc_window window;
     struct mrc_tagged tagged;
     struct mrc_notifications notifications;
     enum mrc_close_reason failure; /* set when the connection must end */
@@ -93,9 +133,10 @@ void mrc_channel_init(struct mrc_channel *channel, struct mrc_channels *shared, 
 void mrc_channel_end(struct mrc_channel *channel, enum mrc_close_reason reason, bool by_peer);
 void mrc_channel_free(struct mrc_channel *channel);
 
-/* These two are as mrc_conn_post and mrc_conn_cancel. */
+/* These are as mrc_conn_post, mrc_conn_cancel and mrc_conn_withdraw. */
 int mrc_channel_post(struct mrc_channel *channel, struct mrc_op *op);
 int mrc_channel_cancel(struct mrc_channel *channel, struct mrc_op *op);
+void mrc_channel_withdraw(struct mrc_channel *channel, struct mrc_op *op);
 
 /* Fails an operation that was never taken, and returns `status`. */
 int mrc_op_refuse(struct mrc_op *op, int status);
@@ -123,9 +164,6 @@ void mrc_channel_finish(struct mrc_channel *channel, struct mrc_op *op, int stat
 
 /* Gives a rendezvous its key. False if out of memory. */
 bool mrc_channel_open_rendezvous(struct mrc_channel *channel, struct mrc_rendezvous *rendezvous);
-
-/* Tells the peer what the application has read, once that is worth a record. */
-void mrc_channel_send_credit(struct mrc_channel *channel);
 
 static inline void mrc_channel_fail(struct mrc_channel *channel, enum mrc_close_reason ending) {
     if (!channel->failure)

@@ -10,13 +10,22 @@ enum mrc_op_kind {
     MRC_OP_SEND,         /* data, size, tag */
     MRC_OP_RECEIVE,      /* tag; gives `size`, and `data` that the caller frees */
     MRC_OP_RECEIVE_INTO, /* data, size, tag; gives `size` */
-    MRC_OP_NOTIFICATION, /* gives `value` and `size` */
+    MRC_OP_NOTIFICATION, /* gives `value`, `size`, and a `notice` that the caller frees */
     MRC_OP_LOOKUP,       /* the name in data and size; gives `key`, `size` and the access in `value` */
     MRC_OP_OPENED,       /* finishes when the connection can carry data */
     MRC_OP_ENDED,        /* finishes when the connection has no more use for the network */
     MRC_OP_CLOSED,       /* the same, but fails if `size` transfers were abandoned */
     MRC_OP_RECORD,       /* internal: a control record */
     MRC_OP_SERVE         /* internal: the answer to a read */
+};
+
+/* Several buffers that are taken as one. None is empty. */
+struct mrc_pieces {
+    uint64_t count;
+    struct mrc_piece {
+        uint8_t *data;
+        uint64_t end; /* the sum of the sizes so far */
+    } all[];
 };
 
 /* A piece of posted work. The driver provides it zeroed, and keeps it and its data in place until its status
@@ -26,14 +35,19 @@ struct mrc_op {
     uint8_t kind;
     bool notify;
     bool revocable; /* a receive stops at MRC_READY, until it is collected or cancelled */
+    bool any_tag;   /* a receive gives the `tag` of the oldest message that no earlier receive is due */
     uint32_t value, key;
     uint64_t size, offset, tag;
     uint64_t instance; /* of the peer that answered a look-up */
     uint64_t length;   /* of the message that a ready receive has */
     uint8_t *data;
+    const struct mrc_pieces *pieces; /* or NULL; with them, `data` is the first */
+    uint8_t *notice;                 /* bytes that a notification carries */
+    uint32_t notice_size;
     uint64_t user;        /* if not 0, it is listed when it finishes */
     uint8_t close_reason; /* with MRC_E_CLOSED; MRC_OPEN while the connection is only closing */
     bool closed_by_peer;
+    bool cut_short; /* the connection ended while a receive's message was on its way */
 
     /* The rest is the engine's. */
     struct mrc_list queue;
@@ -41,7 +55,8 @@ struct mrc_op {
     uint8_t *blocks;         /* big-endian pairs of source and target offsets, or NULL for a single range */
     uint64_t block_size, block_count;
     uint64_t next_block, next_byte;
-    uint64_t span_from, span_to; /* the remote bytes that it touches lie in this range */
+    uint64_t span_from, span_to;         /* the remote bytes that it touches lie in this range */
+    uint64_t first_message, end_message; /* the outbox's messages that refer to it lie in this range */
     uint64_t posted_at, serial;
     void *partner; /* the message that a receive has matched, or the rendezvous of a read */
     uint32_t id, replies_due;
@@ -50,6 +65,8 @@ struct mrc_op {
     bool independent; /* a write that overlaps nothing queued before it */
     bool vacating;    /* a message is being moved out of this receive's buffer */
     bool cancelling;
+    bool sent_whole; /* the carrier has the last of a write or send, so it can no longer be stopped */
+    bool held;       /* the peer has all of a send, but no receive for it yet */
 };
 
 /* Makes a write or read that is not yet posted move `count` blocks. The caller has checked the indices.

@@ -1,5 +1,6 @@
 #include "ops/read.h"
 
+#include "ops/outbox.h"
 #include "ops/send_queue.h"
 
 #include <stdlib.h>
@@ -7,7 +8,8 @@
 void mrc_read_post(struct mrc_channel *channel, struct mrc_op *op) {
     struct mrc_rendezvous *rendezvous = malloc(sizeof *rendezvous);
     if (rendezvous)
-        *rendezvous = (struct mrc_rendezvous){.data = op->data, .size = op->size, .read = op};
+        *rendezvous =
+            (struct mrc_rendezvous){.data = op->data, .pieces = op->pieces, .size = op->size, .read = op};
     if (!rendezvous || !mrc_channel_open_rendezvous(channel, rendezvous)) {
         free(rendezvous);
         mrc_channel_finish(channel, op, MRC_E_MEMORY);
@@ -82,7 +84,31 @@ void mrc_read_answered(struct mrc_channel *channel, struct mrc_rendezvous *rende
     channel->send_queue.read_count--;
     channel->send_queue.looked_ahead = false;
     mrc_hazards_retire(&channel->send_queue.reads);
-    finish_if_done(channel, rendezvous->read);
+    if (rendezvous->read) {
+        finish_if_done(channel, rendezvous->read);
+    } else if (rendezvous->ends_due == 0) {
+        channel->send_queue.discarding_count--;
+        free(mrc_table_remove(&channel->rendezvous, rendezvous->key));
+    }
+}
+
+void mrc_read_withdraw(struct mrc_channel *channel, struct mrc_op *op) {
+    struct mrc_rendezvous *rendezvous = op->partner;
+    if (rendezvous->ends_due == 0)
+        return;
+    op->partner = rendezvous->read = NULL;
+    rendezvous->discards = true;
+    channel->send_queue.discarding_count++;
+    mrc_send_queue_control(channel,
+                           &(struct mrc_record){.type = MRC_RECORD_STOP_READ, .key = rendezvous->key});
+}
+
+void mrc_read_end(struct mrc_channel *channel) {
+    uint32_t cursor = 0;
+    for (struct mrc_rendezvous *rendezvous; (rendezvous = mrc_table_next(&channel->rendezvous, &cursor));)
+        if (rendezvous->discards)
+            free(rendezvous); /* the table is only taken apart from here on */
+    channel->send_queue.discarding_count = 0;
 }
 
 static void refuse(struct mrc_op *serve) {
@@ -126,6 +152,16 @@ void mrc_read_serve(struct mrc_channel *channel, const struct mrc_record *record
     mrc_link_before(&channel->send_queue.bulk, &serve->queue);
 }
 
+void mrc_read_stop_serving(struct mrc_channel *channel, uint32_t key) {
+    uint32_t unseen = channel->serve_count;
+    for (struct mrc_list *link = channel->send_queue.bulk.next; unseen; link = link->next) {
+        struct mrc_op *op = mrc_queued_op(link);
+        unseen -= op->kind == MRC_OP_SERVE;
+        if (op->kind == MRC_OP_SERVE && op->key == key)
+            refuse(op);
+    }
+}
+
 void mrc_read_forget_region(struct mrc_channel *channel, uint32_t key) {
     MRC_EACH(link, &channel->send_queue.bulk) {
         struct mrc_op *op = mrc_queued_op(link);
@@ -133,18 +169,7 @@ void mrc_read_forget_region(struct mrc_channel *channel, uint32_t key) {
             refuse(op);
     }
     struct mrc_message *message;
-    for (uint64_t index = 0; (message = channel->carrier->ops->peek(channel->carrier, index)); index++) {
-        if (message->source_key != key || message->size == 0)
-            continue;
-        void *copy = malloc(message->size);
-        if (!copy) {
-            mrc_channel_fail(channel, MRC_END_MEMORY);
-            return;
-        }
-        if (!channel->shared->copy(copy, message->body, message->size))
-            mrc_channel_fail(channel, MRC_END_FAULT);
-        message->body = copy;
-        message->owns_body = true;
-        message->source_key = 0;
-    }
+    for (uint64_t index = 0; (message = channel->carrier->ops->peek(channel->carrier, index)); index++)
+        if (message->source_key == key)
+            mrc_outbox_copy_body(channel, message);
 }

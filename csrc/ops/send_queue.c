@@ -1,13 +1,15 @@
 #include "ops/send_queue.h"
 
+#include "ops/outbox.h"
+#include "ops/pieces.h"
 #include "ops/read.h"
 
 #include <stdlib.h>
 
 enum {
     LOOK_AHEAD = 128, /* operations behind one that is held back, among which writes may overtake it */
-    /* One for each look-up and receive that either end can have pending, with some to spare. */
-    MAX_RECORDS = 3 * MRC_MAX_PENDING
+    /* Two for each operation that either end can have pending, with some to spare. */
+    MAX_RECORDS = 5 * MRC_MAX_PENDING
 };
 
 /* A control record, its body and the operation that queues it, in one allocation. */
@@ -19,6 +21,8 @@ struct queued_record {
 
 void mrc_send_queue_post(struct mrc_channel *channel, struct mrc_op *op) {
     MRC_ASSERT(mrc_op_moves_data(op) && !channel->ended);
+    if (op->kind == MRC_OP_SEND)
+        op->key = 0; /* until the peer asks for it */
     if (!op->blocks) {
         op->span_from = op->offset;
         op->span_to = op->offset + op->size;
@@ -46,12 +50,25 @@ void mrc_send_queue_control(struct mrc_channel *channel, const struct mrc_record
         memcpy(queued->body, record->body, record->body_size);
     channel->send_queue.record_count++;
     mrc_channel_adopt(channel, &queued->op);
+    /* Or else the peer would keep the message's place, and hold back the later ones of its tag. */
+    queued->op.holds_close = record->type == MRC_RECORD_WITHDRAW;
+    channel->close_holders += queued->op.holds_close;
     mrc_link_before(&channel->send_queue.control, &queued->op.queue);
 }
 
-void mrc_send_queue_handle_cts(struct mrc_channel *channel, const struct mrc_record *record) {
-    struct mrc_op *op = mrc_table_remove(&channel->send_queue.offers, record->id);
-    if (!op || record->key <= MRC_MAILBOX_KEY || record->key >= MRC_FIRST_REGION_KEY) {
+/* An offer stays in the table until a receive has been posted for it. */
+static bool awaits_receive(const struct mrc_channel *channel, const struct mrc_op *op) {
+    return op->kind == MRC_OP_SEND && op->id && mrc_table_find(&channel->send_queue.offers, op->id) == op;
+}
+
+static void close_offer(struct mrc_channel *channel, struct mrc_op *op) {
+    mrc_table_remove(&channel->send_queue.offers, op->id);
+    if (op->held)
+        mrc_channel_finish(channel, op, MRC_OK);
+}
+
+static void handle_cts(struct mrc_channel *channel, struct mrc_op *op, const struct mrc_record *record) {
+    if (op->key || record->key <= MRC_MAILBOX_KEY || record->key >= MRC_FIRST_REGION_KEY) {
         mrc_channel_fail(channel, MRC_END_PROTOCOL);
         return;
     }
@@ -60,29 +77,60 @@ void mrc_send_queue_handle_cts(struct mrc_channel *channel, const struct mrc_rec
     op->notify = true;
     op->value = MRC_RENDEZVOUS_DONE;
     mrc_link_before(&channel->send_queue.bulk, &op->queue);
+    if (!record->subject)
+        close_offer(channel, op);
 }
 
-static void release(struct mrc_channel *channel, const struct mrc_message *message) {
-    MRC_ASSERT(channel->send_queue.closing_messages >= message->holds_close);
-    MRC_ASSERT(channel->send_queue.mailbox_used >= message->mailbox_bytes);
-    channel->send_queue.mailbox_used -= message->mailbox_bytes;
+void mrc_send_queue_handle(struct mrc_channel *channel, const struct mrc_record *record) {
+    struct mrc_send_queue *send_queue = &channel->send_queue;
+    if (record->type == MRC_RECORD_CREDIT) {
+        send_queue->notifications_credited = mrc_min(record->subject, send_queue->notifications_sent);
+        send_queue->eager_granted = record->size;
+        channel->outbox.segment_limit =
+            (uint32_t)mrc_clamp(record->key, channel->outbox.segment_limit, MRC_MAX_SEGMENTS);
+        return;
+    }
+    struct mrc_op *op = mrc_table_find(&send_queue->offers, record->id); /* unless it was withdrawn */
+    if (op && record->type == MRC_RECORD_CTS)
+        handle_cts(channel, op, record);
+    else if (op && op->key)
+        close_offer(channel, op);
+}
+
+void mrc_send_queue_withdraw(struct mrc_channel *channel, struct mrc_op *op) {
+    bool stops = !op->sent_whole;
+    if (stops && op->kind == MRC_OP_SEND && op->id)
+        mrc_send_queue_control(channel, &(struct mrc_record){.type = MRC_RECORD_WITHDRAW, .id = op->id});
+    if (awaits_receive(channel, op))
+        close_offer(channel, op);
     channel->send_queue.looked_ahead = false;
-    channel->send_queue.closing_messages -= message->holds_close;
-    if (message->holds_close)
-        channel->progress_at = *channel->shared->now;
-    if (message->has_hazard)
-        mrc_hazards_retire(&channel->send_queue.writes);
-    if (message->owns_body)
-        free((void *)message->body);
+    if (stops)
+        mrc_channel_finish(channel, op, MRC_E_CANCELLED);
+}
+
+static void confirmed(struct mrc_channel *channel, struct mrc_op *op) {
+    if (op->kind == MRC_OP_READ) {
+        mrc_read_request_confirmed(channel, op);
+    } else if (awaits_receive(channel, op)) {
+        /* The peer can receive it whatever becomes of the connection, so a close need not wait. */
+        mrc_unlink(&op->queue);
+        op->held = true;
+        channel->close_holders -= op->holds_close;
+        op->holds_close = false;
+    } else {
+        mrc_channel_finish(channel, op, MRC_OK);
+    }
 }
 
 static void retire(struct mrc_channel *channel, enum mrc_pop which) {
-    for (struct mrc_message *message; (message = channel->carrier->ops->pop(channel->carrier, which));) {
-        release(channel, message);
-        if (message->finishes && message->finishes->kind == MRC_OP_READ)
-            mrc_read_request_confirmed(channel, message->finishes);
-        else if (message->finishes)
-            mrc_channel_finish(channel, message->finishes, MRC_OK);
+    for (const struct mrc_message *message; (message = mrc_outbox_pop(channel, which));) {
+        channel->send_queue.looked_ahead = false;
+        if (message->has_hazard)
+            mrc_hazards_retire(&channel->send_queue.writes);
+        if (message->finishes)
+            confirmed(channel, message->finishes);
+        for (uint32_t count = 0; count < message->batched; count++)
+            confirmed(channel, mrc_queued_op(mrc_list_pop(&channel->outbox.batched)));
     }
 }
 
@@ -97,87 +145,43 @@ bool mrc_send_queue_is_idle(const struct mrc_channel *channel) {
 
 void mrc_send_queue_end(struct mrc_channel *channel) {
     retire(channel, MRC_POP_ARRIVED);
-    for (struct mrc_message *message; (message = channel->carrier->ops->pop(channel->carrier, MRC_POP_ANY));)
-        release(channel, message);
+    while (mrc_outbox_pop(channel, MRC_POP_ANY))
+        continue;
+    uint32_t cursor = 0;
+    for (struct mrc_op *op; (op = mrc_table_next(&channel->send_queue.offers, &cursor));)
+        if (op->held)
+            mrc_channel_finish(channel, op, MRC_OK);
     mrc_table_free(&channel->send_queue.offers);
     mrc_hazards_free(&channel->send_queue.writes);
     mrc_hazards_free(&channel->send_queue.reads);
-}
-
-static bool push(struct mrc_channel *channel, const struct mrc_message *message) {
-    struct mrc_range range = {message->va, message->va + message->size, message->key};
-    if ((message->has_hazard && !mrc_hazards_add(&channel->send_queue.writes, range, true)) ||
-        !channel->carrier->ops->push(channel->carrier, message)) {
-        mrc_channel_fail(channel, MRC_END_MEMORY);
-        return false;
-    }
-    channel->send_queue.closing_messages += message->holds_close;
-    return true;
 }
 
 static bool wants_data(const struct mrc_channel *channel) {
     return channel->carrier->ops->room(channel->carrier).wants_data;
 }
 
-/* Whether this many WriteIMMs may go, with a record of `size` among them. It counts the record twice, for
- * the space that wrapping round may waste. */
-static bool has_room(const struct mrc_channel *channel, uint32_t immediates, uint32_t size) {
-    return immediates <= channel->carrier->ops->room(channel->carrier).immediates &&
-           channel->send_queue.mailbox_used + 2 * size <= MRC_MAILBOX_SIZE;
-}
-
-/* The peer consumes a record before it confirms it, so confirmation frees its place in the mailbox. */
-static bool push_record(struct mrc_channel *channel, const struct mrc_record *record, bool inline_body,
-                        struct mrc_op *finishes) {
-    MRC_ASSERT(!inline_body || MRC_RECORD_SIZE + record->body_size <= MRC_MAX_HEAD);
-    struct mrc_send_queue *send_queue = &channel->send_queue;
-    uint32_t size = MRC_RECORD_SIZE + record->body_size, wasted = 0;
-    if (!has_room(channel, 1, size))
-        return false;
-    if (send_queue->mailbox_used == 0)
-        send_queue->mailbox_next = 0; /* stay in the pages that the peer has touched already */
-    if (size > MRC_MAILBOX_SIZE - send_queue->mailbox_next) {
-        wasted = MRC_MAILBOX_SIZE - send_queue->mailbox_next;
-        send_queue->mailbox_next = 0;
-    }
-    struct mrc_message message = {.body = inline_body ? NULL : record->body,
-                                  .va = send_queue->mailbox_next,
-                                  .key = MRC_MAILBOX_KEY,
-                                  .size = size,
-                                  .immediate = record->type,
-                                  .has_immediate = true,
-                                  .head_size = (uint8_t)(inline_body ? size : MRC_RECORD_SIZE),
-                                  .holds_close =
-                                      record->type == MRC_RECORD_RTS || (finishes && finishes->holds_close),
-                                  .mailbox_bytes = wasted + size,
-                                  .finishes = finishes};
-    mrc_record_encode(record, message.head);
-    if (inline_body)
-        memcpy(message.head + MRC_RECORD_SIZE, record->body, record->body_size);
-    send_queue->mailbox_next += size;
-    send_queue->mailbox_used += wasted + size;
-    MRC_ASSERT(send_queue->mailbox_used <= MRC_MAILBOX_SIZE && send_queue->mailbox_next <= MRC_MAILBOX_SIZE);
-    return push(channel, &message);
-}
-
 /* The user's notification reports the whole write, of which this last message may be only a part. */
-static bool announce(struct mrc_channel *channel, uint64_t total, uint32_t last_size) {
+static bool announce(struct mrc_channel *channel, const struct mrc_op *op, uint64_t total,
+                     uint32_t last_size) {
     MRC_ASSERT(last_size <= total);
     struct mrc_send_queue *send_queue = &channel->send_queue;
-    bool partial = total != last_size;
-    if (send_queue->notifications_sent - send_queue->notifications_credited >= MRC_MAX_NOTIFICATIONS ||
-        !has_room(channel, 1 + partial, MRC_RECORD_SIZE))
+    struct mrc_record notice = {
+        .type = MRC_RECORD_NOTICE, .size = total, .body = op->notice, .body_size = op->notice_size};
+    bool needs_record = total != last_size || op->notice_size;
+    uint64_t weight = 1 + op->notice_size / MRC_NOTICE_UNIT;
+    if (send_queue->notifications_sent - send_queue->notifications_credited + weight >
+            MRC_MAX_NOTIFICATIONS ||
+        !mrc_outbox_has_room(channel, 1 + needs_record))
         return false;
-    send_queue->notifications_sent++;
-    return !partial ||
-           push_record(channel, &(struct mrc_record){.type = MRC_RECORD_NOTIFY_SIZE, .size = total}, false,
-                       NULL);
+    send_queue->notifications_sent += weight;
+    return !needs_record || mrc_outbox_push_record(channel, &notice, NULL);
 }
 
 /* The next message of a write, of a large send or of the answer to a read. */
 struct chunk {
     struct mrc_range target;
-    uint64_t source, total;
+    const uint8_t *body;
+    uint64_t total;
     bool ends_block, last;
 };
 
@@ -190,8 +194,10 @@ static struct chunk next_chunk(const struct mrc_op *op) {
         return chunk;
     const uint8_t *pair = op->blocks ? op->blocks + op->next_block * MRC_BLOCK_PAIR_SIZE : NULL;
     MRC_ASSERT(op->next_byte <= block_size);
-    uint64_t size = mrc_min(block_size - op->next_byte, MRC_MAX_MESSAGE);
-    chunk.source = (pair ? mrc_get64(pair) : 0) + op->next_byte;
+    uint64_t size = mrc_min(block_size - op->next_byte, MRC_MAX_MESSAGE - op->next_byte % MRC_MAX_MESSAGE);
+    uint64_t source = (pair ? mrc_get64(pair) : 0) + op->next_byte;
+    MRC_ASSERT(op->kind == MRC_OP_SERVE || mrc_fits(source, size, op->size));
+    chunk.body = size ? mrc_pieces_at(op->data, op->pieces, source, &size) : NULL;
     chunk.target.from = (pair ? mrc_get64(pair + 8) : op->offset) + op->next_byte;
     chunk.target.to = chunk.target.from + size;
     chunk.ends_block = op->next_byte + size == block_size;
@@ -208,10 +214,10 @@ static bool must_wait(const struct mrc_channel *channel, const struct mrc_op *op
 static bool push_chunk(struct mrc_channel *channel, struct mrc_op *op, const struct chunk *chunk) {
     uint32_t size = (uint32_t)(chunk->target.to - chunk->target.from);
     if (chunk->last && op->notify &&
-        !(op->kind == MRC_OP_WRITE ? announce(channel, chunk->total, size) : has_room(channel, 1, 0)))
+        !(op->kind == MRC_OP_WRITE ? announce(channel, op, chunk->total, size)
+                                   : mrc_outbox_has_room(channel, 1)))
         return false;
-    MRC_ASSERT(op->kind == MRC_OP_SERVE || mrc_fits(chunk->source, size, op->size));
-    struct mrc_message message = {.body = size ? op->data + chunk->source : NULL,
+    struct mrc_message message = {.body = chunk->body,
                                   .va = chunk->target.from,
                                   .key = op->key,
                                   .size = size,
@@ -220,14 +226,18 @@ static bool push_chunk(struct mrc_channel *channel, struct mrc_op *op, const str
                                   .holds_close = op->holds_close,
                                   .has_hazard = size && op->kind != MRC_OP_SEND,
                                   .source_key = op->kind == MRC_OP_SERVE ? op->id : 0,
+                                  .source = op,
                                   .finishes = chunk->last ? op : NULL};
     op->next_byte = chunk->ends_block ? 0 : op->next_byte + size;
     op->next_block += chunk->ends_block;
     if (chunk->last) {
+        op->sent_whole = true;
         mrc_unlink(&op->queue);
         channel->serve_count -= op->kind == MRC_OP_SERVE;
     }
-    return push(channel, &message);
+    if (message.has_hazard && !mrc_hazards_add(&channel->send_queue.writes, chunk->target, true))
+        mrc_channel_fail(channel, MRC_END_MEMORY);
+    return mrc_outbox_push(channel, &message);
 }
 
 static struct mrc_range span_of(const struct mrc_op *op) {
@@ -272,29 +282,31 @@ static bool push_write(struct mrc_channel *channel, struct mrc_op *op) {
     return must_wait(channel, op, &chunk) ? overtake(channel, op) : push_chunk(channel, op, &chunk);
 }
 
+static bool push_small(struct mrc_channel *channel, struct mrc_op *op, enum mrc_record_type type,
+                       uint64_t subject) {
+    struct mrc_record record = {
+        .type = type, .subject = subject, .body = op->data, .body_size = (uint32_t)op->size};
+    return mrc_outbox_push_record(channel, &record, op);
+}
+
 /* Without credit even a small message is only offered, so an unread tag holds up no other. */
 static bool push_send(struct mrc_channel *channel, struct mrc_op *op) {
-    MRC_ASSERT(channel->send_queue.eager_credited <= channel->send_queue.eager_sent);
     struct mrc_send_queue *send_queue = &channel->send_queue;
-    struct mrc_record record = {.type = MRC_RECORD_RTS, .subject = op->tag, .size = op->size};
     uint64_t cost = op->size + MRC_EAGER_OVERHEAD;
-    if (op->size <= MRC_MAX_EAGER &&
-        send_queue->eager_sent - send_queue->eager_credited + cost <= MRC_MAX_UNREAD_BYTES) {
-        record.type = MRC_RECORD_EAGER;
-        record.body = op->data;
-        record.body_size = (uint32_t)op->size;
-        if (!push_record(channel, &record, false, op))
+    if (op->size <= MRC_MAX_EAGER && send_queue->eager_sent + cost <= send_queue->eager_granted) {
+        if (!push_small(channel, op, MRC_RECORD_EAGER, op->tag))
             return false;
         send_queue->eager_sent += cost;
-    } else {
-        do
-            record.id = ++channel->last_id;
-        while (mrc_table_find(&send_queue->offers, record.id));
-        if (!push_record(channel, &record, false, NULL))
-            return false;
-        if (!mrc_table_insert(&send_queue->offers, record.id, op))
-            mrc_channel_fail(channel, MRC_END_MEMORY);
+        return true;
     }
+    struct mrc_record record = {.type = MRC_RECORD_RTS, .subject = op->tag, .size = op->size};
+    do
+        record.id = ++channel->last_id;
+    while (!record.id || mrc_table_find(&send_queue->offers, record.id));
+    if (!mrc_outbox_push_record(channel, &record, NULL))
+        return false;
+    if (!mrc_table_insert(&send_queue->offers, op->id = record.id, op))
+        mrc_channel_fail(channel, MRC_END_MEMORY);
     mrc_unlink(&op->queue);
     return true;
 }
@@ -302,7 +314,7 @@ static bool push_send(struct mrc_channel *channel, struct mrc_op *op) {
 static bool push_read(struct mrc_channel *channel, struct mrc_op *op) {
     uint8_t pair[MRC_BLOCK_PAIR_SIZE];
     struct mrc_record record = mrc_read_next_request(op, pair);
-    if (channel->send_queue.read_count >= MRC_MAX_READS || !push_record(channel, &record, !op->blocks, op))
+    if (channel->send_queue.read_count >= MRC_MAX_READS || !mrc_outbox_push_record(channel, &record, op))
         return false;
     mrc_read_requested(channel, op, &record);
     return true;
@@ -312,10 +324,7 @@ static bool push_control(struct mrc_channel *channel) {
     if (mrc_list_empty(&channel->send_queue.control))
         return false;
     struct mrc_op *op = mrc_queued_op(channel->send_queue.control.next);
-    if (!push_record(channel, &MRC_CONTAINER(op, struct queued_record, op)->record, false, op))
-        return false;
-    mrc_unlink(&op->queue);
-    return true;
+    return mrc_outbox_push_record(channel, &MRC_CONTAINER(op, struct queued_record, op)->record, op);
 }
 
 static bool push_ordered(struct mrc_channel *channel) {
@@ -331,6 +340,8 @@ static bool push_bulk(struct mrc_channel *channel) {
     if (mrc_list_empty(&channel->send_queue.bulk))
         return false;
     struct mrc_op *op = mrc_queued_op(channel->send_queue.bulk.next);
+    if (op->kind == MRC_OP_SEND && op->size <= MRC_MAX_EAGER)
+        return push_small(channel, op, MRC_RECORD_PAYLOAD, op->key);
     struct chunk chunk = next_chunk(op);
     return !must_wait(channel, op, &chunk) && push_chunk(channel, op, &chunk);
 }
@@ -344,6 +355,7 @@ void mrc_send_queue_fill(struct mrc_channel *channel) {
         send_queue->bulk_turn = !send_queue->bulk_turn;
         if (!(send_queue->bulk_turn ? push_bulk(channel) || push_ordered(channel)
                                     : push_ordered(channel) || push_bulk(channel)))
-            return;
+            break;
     }
+    mrc_outbox_flush(channel);
 }

@@ -11,8 +11,11 @@ void mrc_send_queue_post(struct mrc_channel *channel, struct mrc_op *op);
 /* Queues a copy of a record ahead of the application's work. */
 void mrc_send_queue_control(struct mrc_channel *channel, const struct mrc_record *record);
 
-/* The peer has posted a receive for a message that we offered. */
-void mrc_send_queue_handle_cts(struct mrc_channel *channel, const struct mrc_record *record);
+/* A CTS, TAKEN or CREDIT record. */
+void mrc_send_queue_handle(struct mrc_channel *channel, const struct mrc_record *record);
+
+/* Cancels a write, read or send, unless it has been sent whole. The outbox has let go of it. */
+void mrc_send_queue_withdraw(struct mrc_channel *channel, struct mrc_op *op);
 
 /* Finishes what the peer has confirmed. */
 void mrc_send_queue_retire(struct mrc_channel *channel);

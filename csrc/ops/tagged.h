@@ -1,12 +1,17 @@
 /* Matches tagged messages with receives: the kth receive of a tag gets its kth message. Cancelling a receive
- * therefore undoes the matches after it, except those that have been claimed. */
+ * therefore undoes the matches after it, except those that have been claimed. A receive of any tag
+ * is due the oldest message that no earlier receive is. */
 #ifndef MRC_OPS_TAGGED_H
 #define MRC_OPS_TAGGED_H
 
 #include "ops/channel.h"
 
-/* An EAGER or OFFER record. */
+/* An EAGER or RTS record. */
 void mrc_tagged_arrive(struct mrc_channel *channel, const struct mrc_record *record);
+
+/* What becomes of an offered message: a small one comes in a record, and a large one is placed. */
+void mrc_tagged_payload(struct mrc_channel *channel, const struct mrc_record *record);
+void mrc_tagged_withdrawn(struct mrc_channel *channel, uint32_t id);
 void mrc_tagged_placed(struct mrc_channel *channel, struct mrc_rendezvous *rendezvous);
 
 /* These are as the calls on receives in engine.h. */

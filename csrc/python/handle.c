@@ -126,6 +126,12 @@ static PyObject *let_go(struct handle *handle, PyObject *unused) {
     Py_RETURN_NONE;
 }
 
+static PyObject *unpin(struct handle *handle, PyObject *unused) {
+    (void)unused;
+    Py_CLEAR(handle->work->held);
+    Py_RETURN_NONE;
+}
+
 /* The bytes are copied first, so that a lack of memory leaves the message where it was. */
 static PyObject *take_message(struct handle *handle, PyObject *unused) {
     struct mrc_result *result = &handle->work->result;
@@ -179,6 +185,7 @@ static PyMethodDef methods[] = {
     {"_block", METHOD(block), METH_O, NULL},
     {"_hold", METHOD(hold), METH_O, NULL},
     {"_let_go", METHOD(let_go), METH_NOARGS, NULL},
+    {"_unpin", METHOD(unpin), METH_NOARGS, NULL},
     {"_take_message", METHOD(take_message), METH_NOARGS, NULL},
     {"_watch", METHOD(watch), METH_O, NULL},
     {0}};

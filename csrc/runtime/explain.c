@@ -195,8 +195,9 @@ static int explain_dial(const struct mrc_dial *dial, const struct mrc_connection
 
 /* An application that has this error knows of the ending, so closing will not report it again. But a wait
  * that its own close has ended says nothing of what that close abandoned. */
-static int explain_ending(mrc_connection *connection, enum mrc_verb verb,
+static int explain_ending(mrc_connection *connection, const struct mrc_result *result,
                           const struct mrc_connection_info *info) {
+    enum mrc_verb verb = result->verb;
     bool moved_data = verb == MRC_WRITE || verb == MRC_READ || verb == MRC_SEND;
     struct mrc_losses losses = {0};
     struct words others = {""};
@@ -204,6 +205,8 @@ static int explain_ending(mrc_connection *connection, enum mrc_verb verb,
         mrc_conn_take_losses(connection->conn, &losses);
         mrc_conn_acknowledge_close(connection->conn);
     }
+    if (result->reason == MRC_END_ABORTED && info->close_reason == MRC_END_CLOSED)
+        mrc_append(others.text, sizeof others.text, " before the message was whole");
     uint64_t abandoned = mrc_sub_sat(losses.operations, moved_data);
     if (abandoned)
         mrc_append(others.text, sizeof others.text, " (also abandoned: %" PRIu64 " unfinished transfer%s)",
@@ -223,7 +226,7 @@ static int explain(mrc_connection *connection, const struct mrc_result *result) 
         return mrc_explain_losses(connection->worker->endpoint, &(struct mrc_losses){info, result->size, 1});
     if (status == MRC_E_CLOSED || (status < MRC_OK && result->reason) ||
         (status == MRC_OK && result->verb == MRC_AWAIT_END))
-        return explain_ending(connection, result->verb, &info);
+        return explain_ending(connection, result, &info);
     if (status == MRC_E_ACCESS)
         return mrc_fail(status, "%s %s failed: the region is closed, or does not allow it", what, info.peer);
     if (status == MRC_E_TOO_SMALL)

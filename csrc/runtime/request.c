@@ -5,7 +5,7 @@
 
 #include <stdlib.h>
 
-int mrc_request_create(struct mrc_endpoint *endpoint, enum mrc_verb verb, size_t name_size,
+int mrc_request_create(struct mrc_endpoint *endpoint, enum mrc_verb verb, size_t extra_size,
                        struct mrc_outlet outlet, struct mrc_request **request) {
     static const enum mrc_op_kind kinds[] = {
         [MRC_CONNECT] = MRC_OP_OPENED,    [MRC_WRITE] = MRC_OP_WRITE,
@@ -13,7 +13,7 @@ int mrc_request_create(struct mrc_endpoint *endpoint, enum mrc_verb verb, size_t
         [MRC_RECV] = MRC_OP_RECEIVE_INTO, [MRC_NOTIFICATION] = MRC_OP_NOTIFICATION,
         [MRC_LOOKUP] = MRC_OP_LOOKUP,     [MRC_CLOSE] = MRC_OP_CLOSED,
         [MRC_AWAIT_END] = MRC_OP_ENDED};
-    struct mrc_request *made = malloc(sizeof *made + name_size);
+    struct mrc_request *made = malloc(sizeof *made + extra_size);
     if (!made)
         return mrc_fail_to(MRC_E_MEMORY, "post work");
     int status = outlet.cq ? mrc_cq_reserve(outlet.cq, endpoint) : MRC_OK;
@@ -27,11 +27,16 @@ int mrc_request_create(struct mrc_endpoint *endpoint, enum mrc_verb verb, size_t
     return MRC_OK;
 }
 
+static void destroy(struct mrc_request *request) {
+    free((void *)request->op.pieces);
+    free(request);
+}
+
 void mrc_request_discard(struct mrc_request *request) {
     if (request->outlet.cq)
         mrc_cq_complete(request->outlet.cq, NULL, false);
     free(request->op.blocks);
-    free(request);
+    destroy(request);
 }
 
 int mrc_request_post(struct mrc_request *request, struct mrc_connection *connection) {
@@ -75,10 +80,14 @@ static struct mrc_result outcome_of(const struct mrc_request *request) {
     }
     if (op->kind == MRC_OP_NOTIFICATION) {
         outcome.value = op->value;
+        outcome.data = request->allocates ? op->notice : NULL;
+        outcome.notice_size = request->allocates ? op->notice_size : 0;
         outcome.status = op->status == MRC_OK && op->revocable ? MRC_READY : op->status;
     }
     if (op->status == MRC_E_CLOSED) {
-        outcome.reason = op->close_reason;
+        bool orderly = op->close_reason == MRC_END_CLOSED;
+        outcome.reason = orderly && op->cut_short ? MRC_END_ABORTED : op->close_reason;
+        outcome.by_peer = op->closed_by_peer;
         outcome.status = request->verb == MRC_CONNECT
                              ? MRC_E_CONNECT
                              : mrc_close_status(op->close_reason, op->closed_by_peer);
@@ -103,15 +112,20 @@ void mrc_request_report(struct mrc_request *request) {
         result->size = outcome.size;
         result->data = outcome.data;
         result->value = outcome.value;
+        result->tag = outcome.tag;
+        result->notice_size = outcome.notice_size;
         result->reason = outcome.reason;
+        result->by_peer = outcome.by_peer;
         result->internal[1] = outcome.status <= MRC_OK ? NULL : request;
         __atomic_store_n(&result->status, outcome.status, __ATOMIC_RELEASE);
     }
     if (cq)
         mrc_cq_complete(cq, &outcome, !result);
     if (outcome.status <= MRC_OK) {
+        if (op->kind == MRC_OP_NOTIFICATION && !request->allocates)
+            free(op->notice);
         mrc_unlink(&request->revocable);
-        free(request);
+        destroy(request);
     }
 }
 

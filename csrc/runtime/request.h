@@ -17,13 +17,14 @@ struct mrc_request {
     struct mrc_outlet outlet;
     struct mrc_conn *conn;
     struct mrc_list revocable;
-    struct mrc_remote *found; /* for a look-up, whose name follows */
+    struct mrc_remote *found; /* for a look-up */
     enum mrc_verb verb;
-    uint8_t name[];
+    bool allocates;
+    uint8_t extra[]; /* a look-up's name, or the bytes of a write's notification */
 };
 
 /* Checks the outlet and reserves its completion. The operation is zeroed but for its kind. */
-int mrc_request_create(struct mrc_endpoint *endpoint, enum mrc_verb verb, size_t name_size,
+int mrc_request_create(struct mrc_endpoint *endpoint, enum mrc_verb verb, size_t extra_size,
                        struct mrc_outlet outlet, struct mrc_request **request);
 
 /* For one that was not posted. */

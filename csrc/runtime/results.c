@@ -122,6 +122,19 @@ int mrc_cancel(struct mrc_result *result) {
     return act_on(result, cancel, NULL);
 }
 
+static int withdraw(struct mrc_worker *worker, struct mrc_result *result, const void *argument) {
+    struct mrc_request *request = result->internal[1];
+    if (!mrc_op_moves_data(&request->op))
+        return cancel(worker, result, argument);
+    mrc_conn_withdraw(request->conn, &request->op);
+    mrc_worker_awaited(worker);
+    return MRC_OK;
+}
+
+int mrc_withdraw(struct mrc_result *result) {
+    return act_on(result, withdraw, NULL);
+}
+
 static int set_mode(struct mrc_worker *worker, struct mrc_result *result, const void *argument) {
     struct mrc_request *request = result->internal[1];
     enum mrc_receive_mode mode = *(const enum mrc_receive_mode *)argument;

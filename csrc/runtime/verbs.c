@@ -1,20 +1,27 @@
 /* The calls that post work: each checks its arguments, describes an operation and hands it to the engine. */
+#include "runtime/buffers.h"
 #include "runtime/explain.h"
 #include "runtime/request.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 
-static int create(mrc_connection *connection, enum mrc_verb verb, const void *data, size_t size,
+/* The application's memory for one operation. */
+struct memory {
+    const struct mrc_buffer *buffers;
+    size_t count;
+};
+
+#define ONE_BUFFER(data, size) ((struct memory){&(struct mrc_buffer){(void *)(data), size}, 1})
+
+static const struct memory NO_MEMORY;
+
+static int create(mrc_connection *connection, enum mrc_verb verb, struct memory memory, size_t extra_size,
                   struct mrc_outlet outlet, struct mrc_request **request) {
-    int status = mrc_check_buffer(data, size);
-    if (status == MRC_OK)
-        status = mrc_request_create(connection->worker->endpoint, verb, verb == MRC_LOOKUP ? size : 0, outlet,
-                                    request);
-    if (status == MRC_OK) {
-        (*request)->op.data = (uint8_t *)data;
-        (*request)->op.size = size;
-    }
+    int status = mrc_request_create(connection->worker->endpoint, verb, extra_size, outlet, request);
+    if (status == MRC_OK &&
+        (status = mrc_set_buffers(&(*request)->op, memory.buffers, memory.count)) != MRC_OK)
+        mrc_request_discard(*request);
     return status;
 }
 
@@ -101,22 +108,27 @@ struct access {
     const struct mrc_remote *remote;
     uint64_t offset;
     const struct mrc_blocks *blocks;
-    int64_t notify;
+    const struct mrc_notice *notice;
 };
 
-static int post_access(mrc_connection *connection, const void *data, size_t size, struct access access,
+static int post_access(mrc_connection *connection, struct memory memory, struct access access,
                        struct mrc_outlet outlet) {
-    if (access.notify < MRC_NO_NOTIFY || access.notify > UINT32_MAX)
-        return mrc_fail(MRC_E_INVALID, "notify is %" PRId64 "; allowed: 0 to %u, or MRC_NO_NOTIFY",
-                        access.notify, UINT32_MAX);
+    struct mrc_notice notice = access.notice ? *access.notice : (struct mrc_notice){0};
+    if (notice.size > MRC_MAX_NOTICE)
+        return mrc_fail(MRC_E_INVALID, "a notification of %zu bytes is too long; allowed: up to %d",
+                        notice.size, MRC_MAX_NOTICE);
     struct mrc_request *request;
-    int status = create(connection, access.verb, data, size, outlet, &request);
-    if (status != MRC_OK)
+    int status = mrc_check_buffer(notice.data, notice.size);
+    if (status != MRC_OK ||
+        (status = create(connection, access.verb, memory, notice.size, outlet, &request)) != MRC_OK)
         return status;
     struct mrc_op *op = &request->op;
     op->key = access.remote->key;
-    op->notify = access.notify != MRC_NO_NOTIFY;
-    op->value = op->notify ? (uint32_t)access.notify : 0;
+    op->notify = access.notice;
+    op->value = notice.value;
+    op->notice_size = (uint32_t)notice.size;
+    if (notice.size)
+        op->notice = memcpy(request->extra, notice.data, notice.size);
     status = access.blocks ? set_blocks(op, access.remote, access.blocks)
                            : set_range(op, access.remote, access.offset);
     if (status == MRC_OK)
@@ -129,7 +141,13 @@ int mrc_write(mrc_connection *connection, const void *source, size_t size, const
               uint64_t offset, int64_t notify, mrc_cq *cq, uint64_t user, struct mrc_result *result) {
     MRC_REQUIRE_CONNECTION(connection);
     MRC_REQUIRE(remote);
-    return post_access(connection, source, size, (struct access){MRC_WRITE, remote, offset, NULL, notify},
+    if (notify < MRC_NO_NOTIFY || notify > UINT32_MAX)
+        return mrc_fail(MRC_E_INVALID, "notify is %" PRId64 "; allowed: 0 to %u, or MRC_NO_NOTIFY", notify,
+                        UINT32_MAX);
+    const struct mrc_notice *notice =
+        notify == MRC_NO_NOTIFY ? NULL : &(struct mrc_notice){.value = (uint32_t)notify};
+    return post_access(connection, ONE_BUFFER(source, size),
+                       (struct access){MRC_WRITE, remote, offset, NULL, notice},
                        (struct mrc_outlet){cq, user, result});
 }
 
@@ -137,17 +155,39 @@ int mrc_read(mrc_connection *connection, void *into, size_t size, const struct m
              uint64_t offset, mrc_cq *cq, uint64_t user, struct mrc_result *result) {
     MRC_REQUIRE_CONNECTION(connection);
     MRC_REQUIRE(remote);
-    return post_access(connection, into, size, (struct access){MRC_READ, remote, offset, NULL, MRC_NO_NOTIFY},
+    return post_access(connection, ONE_BUFFER(into, size),
+                       (struct access){MRC_READ, remote, offset, NULL, NULL},
+                       (struct mrc_outlet){cq, user, result});
+}
+
+int mrc_writev(mrc_connection *connection, const struct mrc_buffer *sources, size_t count,
+               const struct mrc_remote *remote, uint64_t offset, const struct mrc_notice *notice, mrc_cq *cq,
+               uint64_t user, struct mrc_result *result) {
+    MRC_REQUIRE_CONNECTION(connection);
+    MRC_REQUIRE(remote);
+    return post_access(connection, (struct memory){sources, count},
+                       (struct access){MRC_WRITE, remote, offset, NULL, notice},
+                       (struct mrc_outlet){cq, user, result});
+}
+
+int mrc_readv(mrc_connection *connection, const struct mrc_buffer *into, size_t count,
+              const struct mrc_remote *remote, uint64_t offset, mrc_cq *cq, uint64_t user,
+              struct mrc_result *result) {
+    MRC_REQUIRE_CONNECTION(connection);
+    MRC_REQUIRE(remote);
+    return post_access(connection, (struct memory){into, count},
+                       (struct access){MRC_READ, remote, offset, NULL, NULL},
                        (struct mrc_outlet){cq, user, result});
 }
 
 int mrc_write_blocks(mrc_connection *connection, const void *source, size_t size,
-                     const struct mrc_remote *remote, const struct mrc_blocks *blocks, int64_t notify,
-                     mrc_cq *cq, uint64_t user, struct mrc_result *result) {
+                     const struct mrc_remote *remote, const struct mrc_blocks *blocks,
+                     const struct mrc_notice *notice, mrc_cq *cq, uint64_t user, struct mrc_result *result) {
     MRC_REQUIRE_CONNECTION(connection);
     MRC_REQUIRE(remote);
     MRC_REQUIRE(blocks);
-    return post_access(connection, source, size, (struct access){MRC_WRITE, remote, 0, blocks, notify},
+    return post_access(connection, ONE_BUFFER(source, size),
+                       (struct access){MRC_WRITE, remote, 0, blocks, notice},
                        (struct mrc_outlet){cq, user, result});
 }
 
@@ -156,19 +196,30 @@ int mrc_read_blocks(mrc_connection *connection, void *into, size_t size, const s
     MRC_REQUIRE_CONNECTION(connection);
     MRC_REQUIRE(remote);
     MRC_REQUIRE(blocks);
-    return post_access(connection, into, size, (struct access){MRC_READ, remote, 0, blocks, MRC_NO_NOTIFY},
+    return post_access(connection, ONE_BUFFER(into, size), (struct access){MRC_READ, remote, 0, blocks, NULL},
                        (struct mrc_outlet){cq, user, result});
+}
+
+static int post_send(mrc_connection *connection, struct memory memory, uint64_t tag,
+                     struct mrc_outlet outlet) {
+    struct mrc_request *request;
+    int status = create(connection, MRC_SEND, memory, 0, outlet, &request);
+    if (status != MRC_OK)
+        return status;
+    request->op.tag = tag;
+    return post(connection, request, NULL);
 }
 
 int mrc_send(mrc_connection *connection, const void *data, size_t size, uint64_t tag, mrc_cq *cq,
              uint64_t user, struct mrc_result *result) {
     MRC_REQUIRE_CONNECTION(connection);
-    struct mrc_request *request;
-    int status = create(connection, MRC_SEND, data, size, (struct mrc_outlet){cq, user, result}, &request);
-    if (status != MRC_OK)
-        return status;
-    request->op.tag = tag;
-    return post(connection, request, NULL);
+    return post_send(connection, ONE_BUFFER(data, size), tag, (struct mrc_outlet){cq, user, result});
+}
+
+int mrc_sendv(mrc_connection *connection, const struct mrc_buffer *data, size_t count, uint64_t tag,
+              mrc_cq *cq, uint64_t user, struct mrc_result *result) {
+    MRC_REQUIRE_CONNECTION(connection);
+    return post_send(connection, (struct memory){data, count}, tag, (struct mrc_outlet){cq, user, result});
 }
 
 static int check_flags(unsigned flags, unsigned allowed, struct mrc_outlet outlet) {
@@ -184,16 +235,15 @@ static int check_flags(unsigned flags, unsigned allowed, struct mrc_outlet outle
     return MRC_OK;
 }
 
-int mrc_recv(mrc_connection *connection, void *into, size_t size, uint64_t tag, unsigned flags, mrc_cq *cq,
-             uint64_t user, struct mrc_result *result) {
-    MRC_REQUIRE_CONNECTION(connection);
-    struct mrc_outlet outlet = {cq, user, result};
+static int post_receive(mrc_connection *connection, struct memory memory, uint64_t tag, unsigned flags,
+                        struct mrc_outlet outlet) {
     struct mrc_request *request;
-    if (flags & MRC_ALLOCATE && (into || size))
+    if (flags & MRC_ALLOCATE && memory.count)
         return mrc_fail(MRC_E_INVALID, "MRC_ALLOCATE takes no buffer");
-    int status = check_flags(flags, MRC_ALLOCATE | MRC_REVOCABLE | MRC_DISPLACED, outlet);
-    if (status != MRC_OK || (status = create(connection, MRC_RECV, into, size, outlet, &request)) != MRC_OK)
+    int status = check_flags(flags, MRC_ALLOCATE | MRC_REVOCABLE | MRC_DISPLACED | MRC_ANY_TAG, outlet);
+    if (status != MRC_OK || (status = create(connection, MRC_RECV, memory, 0, outlet, &request)) != MRC_OK)
         return status;
+    request->op.any_tag = flags & MRC_ANY_TAG;
     request->op.kind = flags & MRC_ALLOCATE ? MRC_OP_RECEIVE : MRC_OP_RECEIVE_INTO;
     request->op.tag = tag;
     request->op.revocable = flags & MRC_REVOCABLE;
@@ -201,15 +251,30 @@ int mrc_recv(mrc_connection *connection, void *into, size_t size, uint64_t tag, 
     return post(connection, request, NULL);
 }
 
+int mrc_recv(mrc_connection *connection, void *into, size_t size, uint64_t tag, unsigned flags, mrc_cq *cq,
+             uint64_t user, struct mrc_result *result) {
+    MRC_REQUIRE_CONNECTION(connection);
+    return post_receive(connection, into || size ? ONE_BUFFER(into, size) : NO_MEMORY, tag, flags,
+                        (struct mrc_outlet){cq, user, result});
+}
+
+int mrc_recvv(mrc_connection *connection, const struct mrc_buffer *into, size_t count, uint64_t tag,
+              unsigned flags, mrc_cq *cq, uint64_t user, struct mrc_result *result) {
+    MRC_REQUIRE_CONNECTION(connection);
+    return post_receive(connection, (struct memory){into, count}, tag, flags,
+                        (struct mrc_outlet){cq, user, result});
+}
+
 int mrc_notification(mrc_connection *connection, unsigned flags, mrc_cq *cq, uint64_t user,
                      struct mrc_result *result) {
     MRC_REQUIRE_CONNECTION(connection);
     struct mrc_outlet outlet = {cq, user, result};
     struct mrc_request *request;
-    int status = check_flags(flags, MRC_REVOCABLE, outlet);
+    int status = check_flags(flags, MRC_ALLOCATE | MRC_REVOCABLE, outlet);
     if (status != MRC_OK ||
-        (status = create(connection, MRC_NOTIFICATION, NULL, 0, outlet, &request)) != MRC_OK)
+        (status = create(connection, MRC_NOTIFICATION, NO_MEMORY, 0, outlet, &request)) != MRC_OK)
         return status;
+    request->allocates = flags & MRC_ALLOCATE;
     request->op.revocable = flags & MRC_REVOCABLE;
     return post(connection, request, NULL);
 }
@@ -220,17 +285,17 @@ int mrc_lookup(mrc_connection *connection, const void *name, size_t name_size, s
     MRC_REQUIRE(remote);
     struct mrc_request *request;
     int status = mrc_check_name(name, name_size);
-    if (status != MRC_OK || (status = create(connection, MRC_LOOKUP, name, name_size,
+    if (status != MRC_OK || (status = create(connection, MRC_LOOKUP, ONE_BUFFER(name, name_size), name_size,
                                              (struct mrc_outlet){cq, user, result}, &request)) != MRC_OK)
         return status;
-    request->op.data = memcpy(request->name, name, name_size);
+    request->op.data = memcpy(request->extra, name, name_size);
     request->found = remote;
     return post(connection, request, NULL);
 }
 
 static int post_wait(mrc_connection *connection, enum mrc_verb verb, struct mrc_outlet outlet) {
     struct mrc_request *request;
-    int status = create(connection, verb, NULL, 0, outlet, &request);
+    int status = create(connection, verb, NO_MEMORY, 0, outlet, &request);
     if (status != MRC_OK)
         return status;
     /* Unless someone hears the outcome, a loss is left for the endpoint's close to report. */

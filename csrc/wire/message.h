@@ -25,8 +25,9 @@ struct mrc_message {
 
     /* For the layer above, which gets the message back once it is acknowledged. */
     bool owns_body, holds_close, has_hazard;
-    uint32_t source_key, mailbox_bytes;
-    struct mrc_op *finishes;
+    uint32_t source_key;              /* of the region that the body lies in, or 0 */
+    uint32_t batched;                 /* how many of the outbox's operations it finishes */
+    struct mrc_op *source, *finishes; /* whose memory the body is, and whose end this is */
 
     /* The carrier's. */
     uint16_t payload, rqmsn;

@@ -43,7 +43,9 @@ class Handle:
     def _hold(self, borrowed: object, /) -> None:
         """Call it once, just before posting."""
     def _let_go(self) -> None:
-        """Call it only once the library has done with what is held."""
+        """Call it only once the operation has finished."""
+    def _unpin(self) -> None:
+        """For one that goes on without what is held."""
     def _take_message(self) -> None:
         """Collects a receive that has a message, and sets `_value`, with no room for an interrupt."""
     def _watch(self, queue: int, /) -> bool: ...

@@ -5,10 +5,10 @@ import time
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self, overload
 
-from mrc._errors import BufferTooSmall, Error, raise_or_note
-from mrc._transport._calls import Poster
+from mrc._errors import BufferTooSmall, ConnectionAborted, ConnectionClosed, Error, raise_or_note
+from mrc._transport._calls import Pin, Poster
 from mrc._transport.handle import EndpointHandle
-from mrc._transport.memory import pin, pin_target
+from mrc._transport.memory import pin_all, pin_one
 from mrc._transport.native import (
     NULL,
     OK,
@@ -24,7 +24,7 @@ from mrc._transport.native import (
     owning,
 )
 from mrc._transport.options import integer, whole_number
-from mrc._transport.receive import Receive
+from mrc._transport.receive import ANY_TAG, AnyTag, Receive
 from mrc._transport.region import RemoteRegion, encode_name
 from mrc._transport.stats import ConnectionStats, read_connection_stats
 from mrc._transport.targets import targets
@@ -32,17 +32,24 @@ from mrc._transport.timeouts import Timeout, seconds
 from mrc._transport.transfer import RESULT, Query, Transfer
 
 _new = ffi.new
-_NO_NOTIFY, _REVOCABLE = lib.MRC_NO_NOTIFY, lib.MRC_REVOCABLE
+_REVOCABLE, _ANY_TAG = lib.MRC_REVOCABLE, lib.MRC_ANY_TAG
 _ALLOCATING, _DISPLACED = _REVOCABLE | lib.MRC_ALLOCATE, _REVOCABLE | lib.MRC_DISPLACED
 _MAX_32, _MAX_64 = 2**32 - 1, 2**64 - 1
 _ROOM_PAUSE = 0.001
 
 
-class Notification(NamedTuple):
-    """A write with `notify=value` is in place, and so is every write before it."""
-
+class _Notification(NamedTuple):
     value: int
     nbytes: int
+
+
+class Notification(_Notification):
+    """A write with `notify` is in place, and so is every write before it.
+
+    An integer arrives as `value`. Bytes arrive as `data`, which is not in the tuple, with a `value` of 0.
+    """
+
+    data: bytes = b""
 
 
 def _native(remote: object) -> CData:
@@ -58,15 +65,32 @@ def _offset(offset: object) -> int:
     return number
 
 
-def _notify(notify: object) -> int:
-    return _NO_NOTIFY if notify is None else whole_number("notify", notify, 0, _MAX_32)
+def _notice(notify: object) -> tuple[CData, ...]:
+    """The description, and then any bytes that it points to."""
+    if notify is None:
+        return (NULL,)
+    if not isinstance(notify, bytes | bytearray | memoryview):
+        return (_new("struct mrc_notice *", [whole_number("notify", notify, 0, _MAX_32)]),)
+    data = ffi.from_buffer(bytes(notify))
+    return _new("struct mrc_notice *", [0, data, len(data)]), data
 
 
-def _read_target(into: Any) -> CData:
-    memory = pin_target(into)
+def _vacated(memory: list[Pin]) -> list[Pin]:
     if targets.starts:
         targets.clear(memory, None)
-    return ffi.from_buffer(memory)
+    return memory
+
+
+def _listed(memory: list[Pin]) -> tuple[CData, int]:
+    return _new("struct mrc_buffer[]", list(map(_whole, memory))), len(memory)
+
+
+def _size(memory: list[Pin]) -> int:
+    return sum(pin.nbytes for pin in memory)
+
+
+def _whole(pin: Pin) -> tuple[CData, int]:
+    return ffi.cast("void *", pin.address), pin.nbytes
 
 
 def _block_ids(name: str, given: Any) -> CData:
@@ -114,20 +138,23 @@ class Connection(Poster):
             raise no_such_region(self, name, timeout) from None
 
     def write(
-        self, source: Any, remote: RemoteRegion, *, offset: int = 0, notify: int | None = None
+        self, source: Any, remote: RemoteRegion, *, offset: int = 0, notify: int | bytes | None = None
     ) -> Transfer[None]:
-        """Writes `source` at a byte offset of the region. Done when the peer has placed every byte."""
+        """Writes `source` at a byte offset of the region. Done when the peer has placed every byte.
+
+        Here and in `read`, `send` and `recv`, a list of buffers is taken as one.
+        """
         packed = remote._packed if type(remote) is RemoteRegion else b""
         transfer: Transfer[None] | None = self._quick_write(source, packed, offset, notify)
         if transfer is not None:
             return transfer
-        arguments = _native(remote), _offset(offset), _notify(notify)
-        return self._post(lib.mrc_write, pin(source, False), arguments)
+        place, notice, memory = (_native(remote), _offset(offset)), _notice(notify), pin_all(source, False)
+        return self._post(lib.mrc_writev, memory, *_listed(memory), *place, notice[0])
 
     def read(self, remote: RemoteRegion, into: Any, *, offset: int = 0) -> Transfer[None]:
         """Fills `into` from a byte offset of the region."""
-        arguments = _native(remote), _offset(offset)
-        return self._post(lib.mrc_read, _read_target(into), arguments)
+        place, memory = (_native(remote), _offset(offset)), _vacated(pin_all(into, True))
+        return self._post(lib.mrc_readv, memory, *_listed(memory), *place)
 
     def write_blocks(
         self,
@@ -137,27 +164,20 @@ class Connection(Poster):
         target_ids: Any,
         block_size: int,
         *,
-        notify: int | None = None,
+        notify: int | bytes | None = None,
     ) -> Transfer[None]:
         """Writes block `source_ids[i]` of `source` to block `target_ids[i]` of the region, for every i."""
-        memory, native, blocks = (
-            pin(source, False),
-            _native(remote),
-            _blocks(source_ids, target_ids, block_size),
-        )
-        arguments = native, blocks[0], _notify(notify)
-        return self._post(lib.mrc_write_blocks, memory, arguments)
+        pin, native = pin_one(source, False), _native(remote)
+        blocks, notice = _blocks(source_ids, target_ids, block_size), _notice(notify)
+        return self._post(lib.mrc_write_blocks, [pin], *_whole(pin), native, blocks[0], notice[0])
 
     def read_blocks(
         self, remote: RemoteRegion, into: Any, source_ids: Any, target_ids: Any, block_size: int
     ) -> Transfer[None]:
         """Reads block `source_ids[i]` of the region to block `target_ids[i]` of `into`, for every i."""
-        native, memory, blocks = (
-            _native(remote),
-            _read_target(into),
-            _blocks(source_ids, target_ids, block_size),
-        )
-        return self._post(lib.mrc_read_blocks, memory, (native, blocks[0]))
+        native, pin = _native(remote), pin_one(into, True)
+        blocks = _blocks(source_ids, target_ids, block_size)
+        return self._post(lib.mrc_read_blocks, _vacated([pin]), *_whole(pin), native, blocks[0])
 
     def notification(self, timeout: Timeout = None) -> Notification:
         """The next notification, in send order."""
@@ -168,27 +188,49 @@ class Connection(Poster):
         transfer: Transfer[None] | None = self._quick_send(data, tag)
         if transfer is not None:
             return transfer
-        return self._post(lib.mrc_send, pin(data, False), (whole_number("tag", tag, 0, _MAX_64),))
+        tag, memory = whole_number("tag", tag, 0, _MAX_64), pin_all(data, False)
+        return self._post(lib.mrc_sendv, memory, *_listed(memory), tag)
 
     @overload
-    def recv(self, into: None = None, tag: int = 0) -> Transfer[bytes]: ...
+    def recv(self, into: None = None, tag: int | AnyTag = 0) -> Transfer[bytes]: ...
     @overload
-    def recv(self, into: object, tag: int = 0) -> Transfer[int]: ...
-    def recv(self, into: object = None, tag: int = 0) -> Transfer[Any]:
-        """The next message with this tag: its bytes, or with `into` its size."""
-        if type(tag) is not int or not 0 <= tag <= _MAX_64:
+    def recv(self, into: object, tag: int | AnyTag = 0) -> Transfer[int]: ...
+    def recv(self, into: object = None, tag: int | AnyTag = 0) -> Transfer[Any]:
+        """The next message with this tag, or with `mrc.ANY_TAG`: its bytes, or with `into` its size."""
+        flags = 0
+        if tag is ANY_TAG:
+            tag, flags = 0, _ANY_TAG
+        elif type(tag) is not int or not 0 <= tag <= _MAX_64:
             tag = whole_number("tag", tag, 0, _MAX_64)
-        target = None if into is None else pin_target(into)
-        receive: Receive[Any] = Receive(self, target)  # first, so that an interrupt withdraws it
-        flags = _ALLOCATING if target is None else _DISPLACED if receive._displaced else _REVOCABLE
-        if status := self._post_receive(receive, target, tag, flags):
+        receive: Receive[Any]  # made first, so that an interrupt withdraws it
+        if into is None:
+            status = self._post_receive(receive := Receive(self, None, 0), None, tag, flags | _ALLOCATING)
+        else:
+            memory = pin_all(into, True)
+            receive = Receive(self, memory, memory[0].nbytes if len(memory) == 1 else _size(memory))
+            flags |= _DISPLACED if receive._displaced else _REVOCABLE
+            if len(memory) != 1:
+                self._start(receive, lib.mrc_recvv, memory, (*_listed(memory), tag, flags))
+                return receive
+            status = self._post_receive(receive, memory[0], tag, flags)
+        if status:
             raise failure(status)
         return receive
 
-    def _post(self, verb: Callable[..., int], memory: CData, arguments: tuple[object, ...]) -> Transfer[None]:
-        """Pins first, so that no interrupt can leave the library with memory that Python may free."""
+    def _post(self, verb: Callable[..., int], memory: list[Pin], *arguments: object) -> Transfer[None]:
         transfer: Transfer[None] = Transfer(self)
-        arguments = (self._pointer, memory, len(memory), *arguments, NULL, 0, transfer._result)
+        self._start(transfer, verb, memory, arguments)
+        return transfer
+
+    def _start(
+        self,
+        transfer: Transfer[Any],
+        verb: Callable[..., int],
+        memory: list[Pin],
+        arguments: tuple[object, ...],
+    ) -> None:
+        """Pins first, so that no interrupt can leave the library with memory that Python may free."""
+        arguments = (self._pointer, *arguments, NULL, 0, transfer._result)
         try:
             transfer._hold(memory)
             if status := verb(*arguments):
@@ -197,8 +239,7 @@ class Connection(Poster):
             if not transfer._result.verb:
                 transfer._let_go()
             raise
-        self._charge(len(memory))
-        return transfer
+        self._charge(_size(memory))
 
     def _sweep(self) -> None:
         self._endpoint.sweep_and_wake()
@@ -206,7 +247,8 @@ class Connection(Poster):
     def _retry(self, status: int, verb: Callable[..., int], arguments: tuple[object, ...]) -> None:
         """A blocking write, read or send waits for room among the pending operations."""
         deadline = time.monotonic() + self._endpoint.peer_timeout
-        while status == lib.MRC_E_LIMIT and self._blocking and time.monotonic() < deadline:
+        waits = self._blocking and verb is not lib.mrc_recvv
+        while status == lib.MRC_E_LIMIT and waits and time.monotonic() < deadline:
             time.sleep(_ROOM_PAUSE)
             status = verb(*arguments)
         if status != OK:
@@ -214,7 +256,14 @@ class Connection(Poster):
 
     def _failure(self, result: CData) -> Exception:
         status = lib.mrc_explain(self._pointer, result, _new("char **"))
-        return BufferTooSmall(last_error(), result.size) if status == lib.MRC_E_TOO_SMALL else failure(status)
+        if status == lib.MRC_E_TOO_SMALL:
+            return BufferTooSmall(last_error(), result.size, result.tag)
+        if status != lib.MRC_E_CLOSED:
+            return failure(status)
+        orderly = result.reason in (lib.MRC_OPEN, lib.MRC_END_CLOSED)
+        error = (ConnectionClosed if orderly else ConnectionAborted)(last_error())
+        error.by_peer = result.by_peer
+        return error
 
     def _describe(self, result: CData) -> str:
         lib.mrc_explain(
@@ -270,11 +319,14 @@ def no_such_region(connection: Connection, name: str, timeout: Timeout) -> Timeo
 
 
 def _notification_in(result: CData) -> Notification:
-    return Notification(result.value, result.size)
+    notification = Notification(result.value, result.size)
+    if result.notice_size:
+        notification.data = ffi.buffer(result.data, result.notice_size)[:]
+    return notification
 
 
 def start_notification(connection: Connection) -> Query[Notification]:
-    return Query(connection, _notification_in).post(lib.mrc_notification, connection._pointer, _REVOCABLE)
+    return Query(connection, _notification_in).post(lib.mrc_notification, connection._pointer, _ALLOCATING)
 
 
 def start_close(connection: Connection) -> Query[None]:

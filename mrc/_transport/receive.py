@@ -1,11 +1,11 @@
 """The handle of a receive, which can give its message back until the program has taken it."""
 
+import enum
 import threading
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Final
 
 from mrc._transport._calls import Pin
-from mrc._transport.native import OK, PENDING, READY, failure, lib
+from mrc._transport.native import OK, PENDING, READY, lib
 from mrc._transport.targets import targets
 from mrc._transport.timeouts import Timeout
 from mrc._transport.transfer import T_co, Transfer
@@ -17,23 +17,34 @@ _LARGEST_SMALL: int = lib.MRC_MAX_EAGER
 _UNCOLLECTED = object()
 
 
-class Receive(Transfer[T_co]):
-    __slots__ = ("_displaced", "_lock", "_parked", "_seen", "_target", "_value")
+class AnyTag(enum.Enum):
+    ANY_TAG = enum.auto()
 
-    def __init__(self, connection: "Connection", target: Pin | None) -> None:
+    def __repr__(self) -> str:
+        return "mrc.ANY_TAG"
+
+
+ANY_TAG: Final = AnyTag.ANY_TAG
+
+
+class Receive(Transfer[T_co]):
+    __slots__ = ("_displaced", "_large", "_lock", "_parked", "_seen", "_target", "_value")
+
+    def __init__(self, connection: "Connection", target: list[Pin] | None, nbytes: int) -> None:
         self._value: Any = _UNCOLLECTED
         self._target = target  # until the value is taken, cancelling may read the message back from it
+        self._large = nbytes > _LARGEST_SMALL
         self._parked = False  # a wait was given up
         self._seen = False  # `done` has said so
         self._lock = threading.RLock()
         # Whether its message stays out of the buffer until it is asked for, as that has another use.
         self._displaced = False
-        if target is not None and (targets.starts or target.nbytes > _LARGEST_SMALL):
+        if target is not None and (targets.starts or self._large):
             self._displaced = not self._occupy(target, insist=False)
 
-    def _occupy(self, target: Pin, *, insist: bool) -> bool:
+    def _occupy(self, target: list[Pin], *, insist: bool) -> bool:
         cleared = not targets.starts or targets.clear(target, self, insist=insist)
-        if cleared and target.nbytes > _LARGEST_SMALL:
+        if cleared and self._large:
             targets.add(target, self)
         return cleared
 
@@ -87,11 +98,9 @@ class Receive(Transfer[T_co]):
                 self._displaced = True
             return self._seen or self._displaced
 
-    def _call(self, call: Callable[..., int], *arguments: int) -> int:
-        status = call(self._result, *arguments)
-        if status < OK and status != self._status:
-            raise failure(status)
-        return status
+    def _passed_over(self) -> None:
+        if not self._parked:
+            self.park()
 
     def _reoccupy(self) -> None:
         if (self._parked or self._displaced) and self._target is not None and self._status == READY:
@@ -116,7 +125,7 @@ class Receive(Transfer[T_co]):
     def _release(self) -> None:
         target, self._target = self._target, None
         self._let_go()
-        if target is not None and target.nbytes > _LARGEST_SMALL:
+        if target is not None and self._large:
             targets.remove(target, self)
 
     def cancel(self) -> bool:
@@ -127,6 +136,9 @@ class Receive(Transfer[T_co]):
             if status < OK:
                 self._release()
             return bool(status == lib.MRC_E_CANCELLED)
+
+    def withdraw(self) -> bool:
+        return self.cancel()
 
     def __del__(self) -> None:
         """A message for a buffer still lands there, unless the wait for it was given up."""

@@ -1,13 +1,14 @@
 """The large buffers that receives are filling, so that other work notices when it is given the same memory.
 
 A large message lands straight in its buffer, which is then the only copy. The table spans the process, as two
-connections may be polled into one buffer. It has at most two entries for each live receive.
+connections may be polled into one buffer. It has at most two entries for each buffer of a live receive.
 """
 
 import bisect
 import os
 import threading
 import weakref
+from collections.abc import Sequence
 from typing import Protocol
 
 from mrc._transport._calls import Pin
@@ -27,30 +28,31 @@ class Targets:
         self._purge_at = _FIRST_PURGE
         self._lock = threading.RLock()  # a signal handler may post work
 
-    def clear(self, memory: Pin, newcomer: Occupant | None, *, insist: bool = False) -> bool:
+    def clear(self, memory: Sequence[Pin], newcomer: Occupant | None, *, insist: bool = False) -> bool:
         """Asks the other receives in `memory` to make way. Returns whether all have."""
-        start = memory.address
         with self._lock:
-            others = [entry() for _, entry in self._entries[self._overlapping(start, start + memory.nbytes)]]
+            others = {entry() for pin in memory for _, entry in self._entries[self._overlapping(pin)]}
         return all(other.make_way(insist) for other in others if other and other is not newcomer)
 
-    def add(self, memory: Pin, occupant: Occupant) -> None:
+    def add(self, memory: Sequence[Pin], occupant: Occupant) -> None:
         """For memory that has been cleared."""
-        start = memory.address
         with self._lock:
-            found = self._overlapping(start, start + memory.nbytes)
-            self.starts[found] = [start]
-            self._entries[found] = [(start + memory.nbytes, weakref.ref(occupant))]
+            for pin in memory:
+                found = self._overlapping(pin)
+                self.starts[found] = [pin.address]
+                self._entries[found] = [(pin.address + pin.nbytes, weakref.ref(occupant))]
             if len(self.starts) > self._purge_at:
                 self._purge()
 
-    def remove(self, memory: Pin, occupant: Occupant) -> None:
+    def remove(self, memory: Sequence[Pin], occupant: Occupant) -> None:
         with self._lock:
-            index = bisect.bisect_left(self.starts, memory.address)
-            if index < len(self.starts) and self._entries[index][1]() is occupant:
-                del self.starts[index], self._entries[index]
+            for pin in reversed(memory):
+                index = bisect.bisect_left(self.starts, pin.address)
+                if index < len(self.starts) and self._entries[index][1]() is occupant:
+                    del self.starts[index], self._entries[index]
 
-    def _overlapping(self, start: int, end: int) -> slice:
+    def _overlapping(self, pin: Pin) -> slice:
+        start, end = pin.address, pin.address + pin.nbytes
         first = bisect.bisect_right(self.starts, start)
         if first and self._entries[first - 1][0] > start:
             first -= 1

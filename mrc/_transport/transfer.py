@@ -1,11 +1,11 @@
 """Handles for posted work."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from mrc._transport._calls import Handle, introduce
 from mrc._transport.native import NULL, OK, PENDING, READY, CData, check, failure, ffi, lib
-from mrc._transport.timeouts import Timeout, seconds, slices
+from mrc._transport.timeouts import Timeout, seconds
 
 if TYPE_CHECKING:
     from mrc._transport.connection import Connection
@@ -41,9 +41,33 @@ class Transfer(Handle, Generic[T_co]):
         return TimeoutError(f"{self._connection._describe(self._result)} is not done after {duration:g} s")
 
     def cancel(self) -> bool:
-        """Withdraws a receive whose result has not been taken; its message stays for the next. Other work
-        cannot be recalled, so for that this returns False."""
+        """Ends a receive whose result has not been taken; its message stays for the next. Other work goes on,
+        and this returns False; see `withdraw`."""
         return False
+
+    def withdraw(self) -> bool:
+        """Takes the buffer back at once. Returns whether that has stopped the work, which then fails.
+
+        The peer never gets a stopped message or notification, though any part of a write may land. Work that
+        has all left goes on from a copy. For a receive this is `cancel`.
+        """
+        status = self._call(lib.mrc_withdraw)
+        self._unpin()
+        return bool(status == lib.MRC_E_CANCELLED)
+
+    @property
+    def tag(self) -> int:
+        """Of a send or receive. One of `mrc.ANY_TAG` has it once it is done."""
+        return int(self._result.tag)
+
+    def _call(self, call: Callable[..., int], *arguments: int) -> int:
+        status = call(self._result, *arguments)
+        if status < OK and status != self._status:
+            raise failure(status)
+        return status
+
+    def _passed_over(self) -> None:
+        """A wait for this among others has ended."""
 
     def __repr__(self) -> str:
         status = self._status
@@ -107,13 +131,3 @@ def is_pending(transfer: Transfer[Any]) -> bool:
 
 def not_done(transfer: Transfer[Any], duration: float) -> TimeoutError:
     return transfer._not_done(duration)
-
-
-def wait_any(transfers: Sequence[Transfer[Any]], timeout: Timeout = None) -> None:
-    """Returns when one of the transfers, which share an endpoint, is done."""
-    results = ffi.new("struct mrc_result *[]", [transfer._result for transfer in transfers])
-    duration = seconds(timeout)
-    for wait_ns in slices(duration):
-        if check(lib.mrc_wait_any(results, len(results), wait_ns)) == OK:
-            return
-    raise TimeoutError(f"none of {len(transfers)} transfers is done after {duration:g} s")

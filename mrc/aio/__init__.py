@@ -7,5 +7,6 @@ on any event loop, driven by descriptors.
 from mrc.aio._connection import Connection
 from mrc.aio._endpoint import Endpoint
 from mrc.aio._transfer import Transfer
+from mrc.aio._waiting import wait_any
 
-__all__ = ["Connection", "Endpoint", "Transfer"]
+__all__ = ["Connection", "Endpoint", "Transfer", "wait_any"]

@@ -6,6 +6,7 @@ from typing import Any, Self, overload
 from mrc import _transport
 from mrc._errors import Error, raise_or_note
 from mrc._transport import (
+    AnyTag,
     ConnectionStats,
     Notification,
     RemoteRegion,
@@ -40,7 +41,7 @@ class Connection:
         return await within(timeout, answer(self._reactor, start_lookup(self._connection, name)), missing)
 
     def write(
-        self, source: Any, remote: RemoteRegion, *, offset: int = 0, notify: int | None = None
+        self, source: Any, remote: RemoteRegion, *, offset: int = 0, notify: int | bytes | None = None
     ) -> Transfer[None]:
         return Transfer(self._reactor, self._connection.write(source, remote, offset=offset, notify=notify))
 
@@ -55,7 +56,7 @@ class Connection:
         target_ids: Any,
         block_size: int,
         *,
-        notify: int | None = None,
+        notify: int | bytes | None = None,
     ) -> Transfer[None]:
         ids = (source_ids, target_ids, block_size)
         return Transfer(self._reactor, self._connection.write_blocks(source, remote, *ids, notify=notify))
@@ -75,10 +76,10 @@ class Connection:
         return Transfer(self._reactor, self._connection.send(data, tag))
 
     @overload
-    def recv(self, into: None = None, tag: int = 0) -> Transfer[bytes]: ...
+    def recv(self, into: None = None, tag: int | AnyTag = 0) -> Transfer[bytes]: ...
     @overload
-    def recv(self, into: object, tag: int = 0) -> Transfer[int]: ...
-    def recv(self, into: object = None, tag: int = 0) -> Transfer[Any]:
+    def recv(self, into: object, tag: int | AnyTag = 0) -> Transfer[int]: ...
+    def recv(self, into: object = None, tag: int | AnyTag = 0) -> Transfer[Any]:
         return Receive(self._reactor, self._receives, into, tag)
 
     def stats(self) -> ConnectionStats:

@@ -8,13 +8,25 @@ posted or awaited. It then gives its message to that one, and is posted anew if 
 import asyncio
 import itertools
 import weakref
-from typing import Any, cast
+from collections.abc import Mapping
+from typing import Any, TypeAlias, TypeVar, cast
 
 from mrc import _transport
+from mrc._transport import ANY_TAG, AnyTag
 from mrc.aio._reactor import Reactor
 from mrc.aio._transfer import T_co, Transfer
 
+T = TypeVar("T")
+Tag: TypeAlias = int | AnyTag
+
 _serials = itertools.count()
+
+
+def _rivals(by_tag: Mapping[Tag, T], tag: Tag) -> list[T]:
+    """What is filed under the tags that can take the same messages."""
+    if tag is ANY_TAG:
+        return list(by_tag.values())
+    return [found for each in (tag, ANY_TAG) if (found := by_tag.get(each)) is not None]
 
 
 class Receives:
@@ -22,9 +34,9 @@ class Receives:
 
     def __init__(self, connection: _transport.Connection) -> None:
         self.connection = connection
-        self.awaited: dict[int, dict[asyncio.Future[None], int]] = {}
+        self.awaited: dict[Tag, dict[asyncio.Future[None], int]] = {}
         # Each set lasts as long as one of its members holds it.
-        self.unwanted = weakref.WeakValueDictionary[int, weakref.WeakSet[Receive[Any]]]()
+        self.unwanted = weakref.WeakValueDictionary[Tag, weakref.WeakSet[Receive[Any]]]()
         self.has_unwanted = False  # quicker to ask than the dictionary
 
 
@@ -32,11 +44,11 @@ class Receive(Transfer[T_co]):
     __slots__ = ("_among", "_into", "_receives", "_serial", "_tag", "_withdrawn")
     _transfer: _transport.Receive[T_co]
 
-    def __init__(self, reactor: Reactor, receives: Receives, into: object, tag: int) -> None:
+    def __init__(self, reactor: Reactor, receives: Receives, into: object, tag: Tag) -> None:
         self._reactor = reactor
         self._receives = receives
         self._steps = None
-        self._into = into
+        self._into = tuple(into) if isinstance(into, list) else into  # it may be posted again
         self._tag = tag
         self._among: weakref.WeakSet[Receive[Any]] | None = None
         self._post()
@@ -52,7 +64,9 @@ class Receive(Transfer[T_co]):
 
     def _displace_earlier(self) -> None:
         unwanted = self._receives.unwanted
-        earlier = [other for other in unwanted.get(self._tag, ()) if other._serial < self._serial]
+        earlier = [
+            other for among in _rivals(unwanted, self._tag) for other in among if other._serial < self._serial
+        ]
         for other in sorted(earlier, key=lambda other: -other._serial):
             other._withdraw()
         self._receives.has_unwanted = bool(unwanted)
@@ -78,11 +92,15 @@ class Receive(Transfer[T_co]):
             self._resume()
         transfer = self._transfer
         while not transfer.poll():
-            if future := self._reactor.finishing(transfer):
-                self._receives.awaited.setdefault(self._tag, {})[future] = self._serial
+            if future := self._watch():
                 return future
         self._into = None
         return None
+
+    def _watch(self) -> asyncio.Future[None] | None:
+        if future := self._reactor.finishing(self._transfer):
+            self._receives.awaited.setdefault(self._tag, {})[future] = self._serial
+        return future
 
     def _woken(self, future: asyncio.Future[None]) -> bool:
         awaited = self._receives.awaited[self._tag]
@@ -98,7 +116,7 @@ class Receive(Transfer[T_co]):
         if self._withdrawn or not self._transfer.park():
             return
         receives = self._receives
-        waiters = reversed(receives.awaited.get(self._tag, {}).items())
+        waiters = (each for among in _rivals(receives.awaited, self._tag) for each in reversed(among.items()))
         if any(serial > self._serial and not future.cancelled() for future, serial in waiters):
             self._withdraw()
             return
@@ -118,3 +136,6 @@ class Receive(Transfer[T_co]):
         if cancelled:
             self._into = None
         return cancelled
+
+    def withdraw(self) -> bool:
+        return self.cancel()

@@ -57,6 +57,14 @@ class Transfer(Coroutine[Any, Any, T_co]):
         """As `mrc.Transfer.cancel`."""
         return self._transfer.cancel()
 
+    def withdraw(self) -> bool:
+        """As `mrc.Transfer.withdraw`."""
+        return self._transfer.withdraw()
+
+    @property
+    def tag(self) -> int:
+        return self._transfer.tag
+
     async def wait(self, timeout: Timeout = None) -> T_co:
         """The result. A TimeoutError ends the wait, not the work."""
         try:
@@ -93,14 +101,18 @@ class Transfer(Coroutine[Any, Any, T_co]):
 
     def _sleep(self) -> asyncio.Future[None] | None:
         """What to wait on, or None once the result is there."""
-        return self._reactor.finishing(self._transfer) if is_pending(self._transfer) else None
+        return self._watch() if is_pending(self._transfer) else None
+
+    def _watch(self) -> asyncio.Future[None] | None:
+        """The same, but it takes no result."""
+        return self._reactor.finishing(self._transfer)
 
     def _woken(self, future: asyncio.Future[None]) -> bool:
         """Returns whether another task still waits."""
         return self._reactor.forget(self._transfer, future)
 
     def _timed_out(self) -> None:
-        """`wait` is about to raise TimeoutError."""
+        """A wait has ended without this."""
 
     def _given_up(self) -> None:
         """The last task that awaited this was cancelled."""

@@ -18,7 +18,7 @@ class OnGpu:
     ("buffer", "kind", "cause"),
     [
         ("text", TypeError, "not str"),
-        ([1, 2], TypeError, "not list"),
+        ([1, 2], TypeError, "not list|not int"),
         (np.array([None]), TypeError, "Python objects"),
         (np.zeros(2, [("a", "i4"), ("b", "O")]), TypeError, "Python objects"),
         (np.array([None]).data, TypeError, "Python objects"),

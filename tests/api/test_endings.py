@@ -156,3 +156,22 @@ def test_a_dropped_connection_serves_its_peer_until_that_drops_its_end_too(pair)
     assert into == b"kept" and pair.server.stats().connections == 2
     del outgoing
     eventually(lambda: pair.server.stats().connections == pair.client.stats().connections == 1)
+
+
+@pytest.mark.parametrize(("how", "kind"), [("close", mrc.ConnectionClosed), ("abort", mrc.ConnectionAborted)])
+def test_the_error_tells_a_close_from_an_abort_and_whose_it_was(pair, how, kind):
+    waiting = {True: pair.incoming.recv(), False: pair.outgoing.recv()}
+    getattr(pair.outgoing, how)()
+    for by_peer, receive in waiting.items():
+        with pytest.raises(mrc.ConnectionClosed) as ending:
+            receive.wait(PATIENCE)
+        assert (ending.type, ending.value.by_peer) == (kind, by_peer)
+
+
+def test_a_close_that_gave_up_on_a_message_is_no_orderly_end_of_its_tag(open_pair):
+    pair = open_pair(peer_timeout=0.3)
+    pair.outgoing.send(bytes(100_000))
+    with pytest.raises(mrc.ConnectionClosed, match="abandoned"):
+        pair.outgoing.close()
+    with pytest.raises(mrc.ConnectionAborted, match="before the message was whole"):
+        pair.incoming.recv().wait(PATIENCE)

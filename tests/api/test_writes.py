@@ -185,3 +185,28 @@ def test_whole_gro_bursts_are_read_without_truncation(pair):
     assert np.array_equal(target, source)
     assert pair.client.stats().unsegmented_sends == pair.server.stats().truncated_reads == 0
     assert pair.incoming.stats().corrupt_packets == 0
+
+
+def test_a_notification_carries_bytes(pair):
+    remote, notices = (
+        pair.share(bytearray(3 << 20)),
+        [b"", b"\0", bytearray(b"layer 7"), bytes(range(256)) * 16],
+    )
+    for size in 0, 5, 3 << 20:
+        for notice in notices:
+            pair.outgoing.write(bytes(size), remote, notify=notice)
+        pair.outgoing.write_blocks(bytes(8), remote, [0, 1], [5, 3], 4, notify=b"blocks")
+        pair.outgoing.write(b"x", remote, notify=7)
+        got = [pair.incoming.notification(PATIENCE) for _ in range(6)]
+        assert got == [(0, size)] * 4 + [(0, 8), (7, 1)]
+        assert [each.data for each in got] == [*notices, b"blocks", b""]
+    with pytest.raises(ValueError, match="4097 bytes"):
+        pair.outgoing.write(b"x", remote, notify=bytes(4097))
+
+
+def test_unread_bytes_of_notifications_hold_the_writer_back(pair):
+    remote = pair.share(bytearray(1))
+    writes = [pair.outgoing.write(b"", remote, notify=number.to_bytes(4096)) for number in range(1500)]
+    writes[1000].wait(PATIENCE)
+    assert not writes[1024].done()
+    assert [int.from_bytes(pair.incoming.notification(PATIENCE).data) for _ in writes] == list(range(1500))

@@ -173,8 +173,7 @@ static void misuse_verbs(struct pair *pair) {
                  {{(int64_t[]){0}, (int64_t[]){0}, SIZE_MAX, 8}, MRC_E_INVALID, "more than a transfer"}};
     for (size_t index = 0; index < sizeof lists / sizeof *lists; index++)
         FAILS(lists[index].status, lists[index].words,
-              mrc_write_blocks(near, bytes, sizeof bytes, region, &lists[index].blocks, MRC_NO_NOTIFY, NULL,
-                               0, NULL));
+              mrc_write_blocks(near, bytes, sizeof bytes, region, &lists[index].blocks, NULL, NULL, 0, NULL));
     FAILS(MRC_E_INVALID, "flags", mrc_recv(near, bytes, 1, 0, 64, NULL, 0, NULL));
     FAILS(MRC_E_INVALID, "would be lost", mrc_recv(near, NULL, 0, 0, MRC_ALLOCATE, NULL, 0, NULL));
     FAILS(MRC_E_INVALID, "not one that a verb was given", mrc_wait(&result, 0));
@@ -228,6 +227,59 @@ static void read_statistics(struct pair *pair) {
         HOLDS(paths[index].flow_label != 0);
 }
 
+static void use_lists(struct pair *pair) {
+    static char large[2 * MRC_MAX_EAGER];
+    char head[2], tail[4] = "";
+    struct mrc_buffer sources[] = {{"abc", 3}, {NULL, 0}, {"de", 2}}, into[] = {{head, 2}, {tail, 3}};
+    struct mrc_result result, withdrawn;
+    FAILS(MRC_E_INVALID, "list of buffers is NULL", mrc_sendv(pair->near, NULL, 1, 0, NULL, 0, NULL));
+    FAILS(MRC_E_INVALID, "allowed: up to", mrc_sendv(pair->near, sources, SIZE_MAX, 0, NULL, 0, NULL));
+    FAILS(MRC_E_INVALID, "buffer is NULL",
+          mrc_sendv(pair->near, (struct mrc_buffer[]){{head, 1}, {NULL, 1}}, 2, 0, NULL, 0, NULL));
+    FAILS(MRC_E_INVALID, "overlap",
+          mrc_recvv(pair->far, (struct mrc_buffer[]){{head, 2}, {head + 1, 1}}, 2, 0, 0, NULL, 0, NULL));
+    FAILS(MRC_E_INVALID, "too long",
+          mrc_writev(pair->near, sources, 3, &pair->region, 0, &(struct mrc_notice){0, large, sizeof large},
+                     NULL, 0, NULL));
+
+    WORKS(mrc_send(pair->near, large, sizeof large, 8, NULL, 0, &withdrawn));
+    FAILS(MRC_E_CANCELLED, NULL, mrc_withdraw(&withdrawn));
+    WORKS(mrc_sendv(pair->near, sources, 3, 9, NULL, 0, &result));
+    WORKS(outcome(pair->near, &result));
+    WORKS(mrc_recvv(pair->far, into, 2, 0, MRC_ANY_TAG, NULL, 0, &result));
+    WORKS(outcome(pair->far, &result));
+    HOLDS(result.tag == 9 && result.size == 5 && !memcmp(head, "ab", 2) && !strcmp(tail, "cde"));
+
+    for (unsigned flags = 0; flags <= MRC_ALLOCATE; flags++) {
+        WORKS(mrc_writev(pair->near, sources, 3, &pair->region, 1, &(struct mrc_notice){7, "hi", 3}, NULL, 0,
+                         NULL));
+        WORKS(mrc_notification(pair->far, flags, NULL, 0, &result));
+        WORKS(outcome(pair->far, &result));
+        HOLDS(result.value == 7 && result.size == 5 && !memcmp(pair->memory + 1, "abcde", 5));
+        HOLDS(flags ? result.notice_size == 3 && !strcmp(result.data, "hi") : !result.data);
+        mrc_free(result.data);
+    }
+}
+
+/* The first receive cannot take the third message once the second has had its own. */
+static void withdraw_when_overtaken(struct pair *pair) {
+    enum {
+        VAST = 1 << 28
+    };
+    char *source = calloc(1, VAST), *into = malloc(VAST), small;
+    struct mrc_result send, first, second;
+    WORKS(mrc_send(pair->near, source, VAST, 4, NULL, 0, &send));
+    WORKS(mrc_send(pair->near, "x", 1, 4, NULL, 0, &second));
+    WORKS(outcome(pair->near, &second));
+    WORKS(mrc_recv(pair->far, into, VAST, 4, 0, NULL, 0, &first));
+    WORKS(mrc_recv(pair->far, &small, 1, 4, 0, NULL, 0, &second));
+    WORKS(outcome(pair->far, &second));
+    FAILS(MRC_E_CANCELLED, NULL, mrc_withdraw(&send));
+    free(source);
+    FAILS(MRC_E_CANCELLED, "cancelled", outcome(pair->far, &first));
+    free(into);
+}
+
 static void use_after_fork(struct pair *pair) {
     int status;
     if (fork() == 0)
@@ -247,8 +299,9 @@ static void lose_work(struct pair *pair) {
 
 int main(void) {
     static struct pair pair;
-    void (*const misuses[])(struct pair *) = {misuse_dialling, misuse_regions,  misuse_verbs,
-                                              use_a_queue,     read_statistics, use_after_fork};
+    void (*const misuses[])(struct pair *) = {
+        misuse_dialling, misuse_regions,          misuse_verbs,  use_a_queue, read_statistics,
+        use_lists,       withdraw_when_overtaken, use_after_fork};
     alarm(WATCHDOG_SECONDS);
     misuse_options();
     join(&pair);

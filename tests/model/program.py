@@ -53,6 +53,15 @@ def pick(candidates, index):
     return candidates[-1 - index % len(candidates)] if candidates else None
 
 
+def maybe_list(memory, serial):
+    """For every third operation, the same memory in pieces."""
+    return memory if memory is None or serial % 3 else np.split(memory, [1, 1, 5000, 70_001])
+
+
+def notice_of(work):
+    return work.serial if work.serial % 2 else payload(work.serial, work.serial * 97 % 4097).tobytes()
+
+
 class Program(contextlib.ExitStack):
     """Two endpoints and two connections between them. Steps act on one direction of one, the `lane`."""
 
@@ -80,7 +89,7 @@ class Program(contextlib.ExitStack):
                 self.lanes += [out, back]
             for lane in self.lanes:
                 self._register(lane)
-            self.lane = self.lanes[0]
+            self.lane, self.lanes[2].any_tag = self.lanes[0], True
             self.enter_context(self.network.weather())
             undo.pop_all()
         return self
@@ -130,7 +139,7 @@ class Program(contextlib.ExitStack):
         if not notify:
             return None
         self.lane.notifications.append((work, nbytes))
-        return work.serial
+        return notice_of(work)
 
     def _buffer(self, into):
         """`into` is "own", or an offset in the shared buffer, which is used only when the manual allows."""
@@ -150,20 +159,24 @@ class Program(contextlib.ExitStack):
         lane, work = self.lane, self._work("write", size)
         lane.apply(work.serial, offset, work.data)
         value = self._notify(work, notify, size)
-        work.handle = lane.near.write(work.source, lane.remote, offset=offset, notify=value)
+        work.post = lambda source: lane.near.write(
+            maybe_list(source, work.serial), lane.remote, offset=offset, notify=value
+        )
+        work.handle = work.post(work.source)
 
     def write_blocks(self, pairs, size, notify):
         lane, work = self.lane, self._work("write", BLOCKS * size)
         for source, target in pairs:
             lane.apply(work.serial, target * size, work.data[source * size :][:size])
         value = self._notify(work, notify, len(pairs) * size)
-        ids = zip(*pairs, strict=True)
-        work.handle = lane.near.write_blocks(work.source, lane.remote, *ids, size, notify=value)
+        ids = list(zip(*pairs, strict=True))
+        work.post = lambda source: lane.near.write_blocks(source, lane.remote, *ids, size, notify=value)
+        work.handle = work.post(work.source)
 
     def read(self, offset, size, into):
         lane, work = self.lane, self._reading(size, into)
         work.data = lane.expected[offset:][:size].copy()
-        work.handle = lane.near.read(lane.remote, work.into, offset=offset)
+        work.handle = lane.near.read(lane.remote, maybe_list(work.into, work.serial), offset=offset)
 
     def read_blocks(self, pairs, size):
         lane, work = self.lane, self._reading(BLOCKS * size, "own")
@@ -174,10 +187,10 @@ class Program(contextlib.ExitStack):
 
     def send(self, tag, size):
         work = self._work("send", size)
-        work.tag = self.lane.tags[tag]
+        work.tag, work.number = self.lane.queue(tag), tag
         work.tag.messages.append(work)
         work.tag.match()
-        work.handle = self.lane.near.send(work.source, tag)
+        work.handle = self.lane.near.send(maybe_list(work.source, work.serial), tag)
 
     def _held_work(self, index):
         return pick([work for work in self.lane.work if work.handle], index)
@@ -217,6 +230,33 @@ class Program(contextlib.ExitStack):
             assert not work.handle.cancel(), "only a receive can be cancelled"
             work.handle = work.source = None
 
+    def withdraw(self, index):
+        lane, work = self.lane, self._held_work(index)
+        if not work or (work.kind == "write" and work is not lane.work[-1]):
+            return
+        if work.kind == "send" and not all(receive.handle for receive in work.tag.receives):
+            return  # the message of a dropped receive would depend on timing
+        stopped = work.handle.withdraw()
+        assert not (stopped and work.succeeded), f"a {work.kind} was stopped after it had arrived"
+        if work.kind == "read" and not stopped:
+            self.await_work(lane, work, "instant")
+        elif work.kind == "read":
+            work.buffer.take_back(work)
+            lane.work.remove(work)
+        else:
+            work.source.fill(POISON)
+        if stopped and work.kind == "write":  # any part of it may land, so it is made good
+            work.source = work.data.copy()
+            work.handle = work.post(work.source)
+        elif stopped and work.kind == "send":
+            assert work not in (receive.kept for receive in work.tag.receives), "a receive had the message"
+            work.tag.messages.remove(work)
+            work.tag.match()
+            lane.work.remove(work)
+            self._fence()
+        elif work.kind == "send":  # it has all left, perhaps ahead of its receive
+            work.matched = True
+
     def notification(self, way):
         self.await_notification(self.lane, way)
 
@@ -225,7 +265,9 @@ class Program(contextlib.ExitStack):
         result = self.wait_on(SimpleNamespace(wait=lane.far.notification), way, due, due)
         if result is not UNFINISHED:
             work, nbytes = lane.notifications.popleft()
-            assert result == (work.serial, nbytes), "a notification is out of order"
+            notice = notice_of(work)
+            sent = (notice, nbytes, b"") if isinstance(notice, int) else (0, nbytes, notice)
+            assert (*result, result.data) == sent, "a notification is out of order"
             lane.confirm(work)
 
     def _fence(self):
@@ -269,12 +311,14 @@ class Program(contextlib.ExitStack):
         self.post_receive(self.lane, tag, into)
 
     def post_receive(self, lane, tag, into=None):
-        receive = Receive(lane, lane.tags[tag], None)
+        receive = Receive(lane, lane.queue(tag), None)
         if into is not None:
             receive.buffer, receive.into = self._buffer(into)
             receive.buffer.lend(receive)
         receive.tag.want(receive)
-        receive.handle = lane.far.recv(receive.into, tag)
+        receive.handle = lane.far.recv(
+            maybe_list(receive.into, next(self.serials)), mrc.ANY_TAG if lane.any_tag else tag
+        )
         return receive
 
     def poll(self, tag, into, way):
@@ -282,17 +326,17 @@ class Program(contextlib.ExitStack):
         self.await_receive(self.post_again(self.lane, tag, into), way)
 
     def post_again(self, lane, tag, into):
-        stale = [other for other in lane.receives() if other.tag is lane.tags[tag] and other.timed_out]
+        stale = [other for other in lane.receives() if other.tag is lane.queue(tag) and other.timed_out]
         receive = self.post_receive(lane, tag, into)
         if stale:
             self.forget(stale[-1])
         return receive
 
     def recv_too_small(self, tag):
-        queue = self.lane.tags[tag]
+        queue = self.lane.queue(tag)
         if not queue.receives and queue.messages and (size := len(queue.messages[0].data)):
             with pytest.raises(mrc.BufferTooSmall) as refusal:
-                self.wait_on(self.lane.far.recv(bytearray(size - 1), tag), "patient")
+                self.wait_on(self.lane.far.recv(bytearray(size - 1), queue.messages[0].number), "patient")
             assert refusal.value.nbytes == size
 
     def _held_receive(self, index):
@@ -320,6 +364,7 @@ class Program(contextlib.ExitStack):
         got = result if receive.into is None else receive.into[:result].tobytes()
         if got != message.data.tobytes():  # not an assert, which would have pytest compare every byte
             raise AssertionError("a receive returned the wrong message")
+        assert receive.handle.tag == message.number, "a receive has the wrong tag"
         assert not receive.handle.cancel(), "a receive was cancelled after it returned its message"
         self._consume(receive, message)
 

@@ -55,6 +55,8 @@ class Work:
     buffer: Buffer | None = None
     into: np.ndarray | None = None
     tag: "Tag | None" = None
+    number: int = 0  # of its tag
+    post: Any = None  # posts a write, given its source
     matched: bool = False  # a receive has been due this message, if only for a moment
     may_fail: bool = False
     may_be_refused: bool = False  # a read of a region that closed, which only its own wait reports
@@ -144,8 +146,12 @@ class Lane:
         self.work = []
         self.notifications = deque()
         self.tags = defaultdict(Tag)
+        self.any_tag = False  # all its receives take any tag, so its messages are one queue
         self.aborted = False  # by `near`, which therefore cannot know what arrived
         self.told = False  # an error has told `near` that the connection ended
+
+    def queue(self, tag):
+        return self.tags[0 if self.any_tag else tag]
 
     def receives(self):
         return [receive for tag in self.tags.values() for receive in tag.receives + tag.withdrawn]

@@ -39,7 +39,7 @@ def steps(style):
     """Each step's arguments. None depends on an outcome, so that timing never changes the program."""
     ways = st.sampled_from(style.WAYS) | st.just("patient")
     return {
-        "turn_to": {"lane": st.sampled_from([0, 0, 1, 2, 3])},
+        "turn_to": {"lane": st.sampled_from([0, 0, 1, 2, 2, 3])},
         "write": {"offset": offsets, "size": sizes, "notify": st.booleans()},
         "write_blocks": {**blocks, "notify": st.booleans()},
         "read": {"offset": offsets, "size": sizes, "into": targets},
@@ -47,6 +47,7 @@ def steps(style):
         "send": {"tag": tags, "size": sizes},
         "wait_work": {"index": indices, "way": ways},
         "drop_work": {"index": indices},
+        "withdraw": {"index": indices},
         "notification": {"way": ways},
         "settle": {},
         "replace_region": {},

@@ -97,8 +97,8 @@ static void write_region(const struct step *step) {
     struct loan loan;
     if (lend(step, &loan, 0, MRC_ACCESS_WRITE)) {
         if (step->size && step->size % 2 == 0 && below(step, 2))
-            CHECK(mrc_write_blocks(step->near, source, step->size, &loan.remote, &halves, notify, NULL, 0,
-                                   &result) == MRC_OK);
+            CHECK(mrc_write_blocks(step->near, source, step->size, &loan.remote, &halves,
+                                   notify ? NULL : &(struct mrc_notice){0}, NULL, 0, &result) == MRC_OK);
         else
             CHECK(mrc_write(step->near, source, step->size, &loan.remote, 0, notify, NULL, 0, &result) ==
                   MRC_OK);

@@ -56,6 +56,8 @@ enum mrc_limit {
     MRC_MAX_COMPLETIONS = 1048576,   /* per completion queue, pending or not yet taken */
     MRC_MAX_EAGER = 65536,           /* a larger message waits for a receive */
     MRC_MAX_ALLOCATION = 1073741824, /* for a receive with MRC_ALLOCATE */
+    MRC_MAX_BUFFERS = 1048576,       /* in one operation's list */
+    MRC_MAX_NOTICE = 4096,           /* bytes that a notification carries */
     MRC_MAX_EVENTS = 1024,
     MRC_MAX_LISTED_PATHS = 256 /* connections whose paths one snapshot may list */
 };
@@ -222,19 +224,36 @@ enum mrc_verb {
 struct mrc_result {
     int32_t status; /* stored last, so another thread may poll it with an acquiring load */
     uint8_t verb;
-    uint8_t reason; /* why the connection ended, if that is what failed it */
+    uint8_t reason; /* why the connection ended, if that failed it; only MRC_END_CLOSED is an orderly end */
+    bool by_peer;   /* with a `reason`: the peer ended it */
     uint32_t value; /* of a notification; for a receive, MRC_ALLOCATE if it had that flag */
+    uint32_t notice_size; /* of a notification's `data` */
     uint64_t user;
     uint64_t size; /* of a message or a notified write; or how many transfers a close abandoned */
-    uint64_t tag;
-    void *data; /* a message received with MRC_ALLOCATE; mrc_free it once the status is MRC_OK */
+    uint64_t tag;  /* with MRC_ANY_TAG, the message's; also for MRC_E_TOO_SMALL */
+    void *data;    /* what MRC_ALLOCATE asked for; mrc_free it once the status is MRC_OK */
     void *internal[2];
 };
 
 enum mrc_flag {
-    MRC_ALLOCATE = 1,  /* the library allocates for the message; pass no buffer */
+    MRC_ALLOCATE =
+        1, /* the library allocates for the message, so pass no buffer; or for a notification's bytes */
     MRC_REVOCABLE = 2, /* see mrc_collect; it needs a `result` */
-    MRC_DISPLACED = 4  /* a revocable receive starts in MRC_RECEIVE_DISPLACED */
+    MRC_DISPLACED = 4, /* a revocable receive starts in MRC_RECEIVE_DISPLACED */
+    MRC_ANY_TAG = 8    /* a receive takes the oldest message that no earlier receive is due */
+};
+
+/* One of a list that an operation takes as a single buffer. Those that it fills must not overlap. */
+struct mrc_buffer {
+    void *data;
+    size_t size;
+};
+
+/* A notification, with up to MRC_MAX_NOTICE bytes. They are copied. */
+struct mrc_notice {
+    uint32_t value;
+    const void *data;
+    size_t size;
 };
 
 /* Dials "host", "host:port", "[v6]:port" or an endpoint's address, until it answers or the timeout. The
@@ -265,16 +284,24 @@ int mrc_write(mrc_connection *connection, const void *source, size_t size, const
 int mrc_read(mrc_connection *connection, void *into, size_t size, const struct mrc_remote *remote,
              uint64_t offset, mrc_cq *cq, uint64_t user, struct mrc_result *result);
 
+/* As mrc_write and mrc_read, between a list of buffers and one range of the region. `notice` may be NULL. */
+int mrc_writev(mrc_connection *connection, const struct mrc_buffer *sources, size_t count,
+               const struct mrc_remote *remote, uint64_t offset, const struct mrc_notice *notice, mrc_cq *cq,
+               uint64_t user, struct mrc_result *result);
+int mrc_readv(mrc_connection *connection, const struct mrc_buffer *into, size_t count,
+              const struct mrc_remote *remote, uint64_t offset, mrc_cq *cq, uint64_t user,
+              struct mrc_result *result);
+
 /* Block source_ids[i] of the source goes to block target_ids[i] of the target, for each i below `count`. */
 struct mrc_blocks {
     const int64_t *source_ids, *target_ids;
     size_t count, block_size;
 };
 
-/* As mrc_write and mrc_read. `size` is that of the whole local buffer. */
+/* As mrc_writev and mrc_read. `size` is that of the whole local buffer. */
 int mrc_write_blocks(mrc_connection *connection, const void *source, size_t size,
-                     const struct mrc_remote *remote, const struct mrc_blocks *blocks, int64_t notify,
-                     mrc_cq *cq, uint64_t user, struct mrc_result *result);
+                     const struct mrc_remote *remote, const struct mrc_blocks *blocks,
+                     const struct mrc_notice *notice, mrc_cq *cq, uint64_t user, struct mrc_result *result);
 int mrc_read_blocks(mrc_connection *connection, void *into, size_t size, const struct mrc_remote *remote,
                     const struct mrc_blocks *blocks, mrc_cq *cq, uint64_t user, struct mrc_result *result);
 
@@ -287,7 +314,15 @@ int mrc_send(mrc_connection *connection, const void *data, size_t size, uint64_t
 int mrc_recv(mrc_connection *connection, void *into, size_t size, uint64_t tag, unsigned flags, mrc_cq *cq,
              uint64_t user, struct mrc_result *result);
 
-/* The next notification, in the result's `value` and `size`. The only flag is MRC_REVOCABLE. */
+/* As mrc_send and mrc_recv: one message, from or into a list of buffers. The two ends' lists are unrelated.
+ */
+int mrc_sendv(mrc_connection *connection, const struct mrc_buffer *data, size_t count, uint64_t tag,
+              mrc_cq *cq, uint64_t user, struct mrc_result *result);
+int mrc_recvv(mrc_connection *connection, const struct mrc_buffer *into, size_t count, uint64_t tag,
+              unsigned flags, mrc_cq *cq, uint64_t user, struct mrc_result *result);
+
+/* The next notification, in the result's `value` and `size`. With MRC_ALLOCATE any bytes that it carries are
+ * in `data` and `notice_size`; without, they are dropped. It also takes MRC_REVOCABLE. */
 int mrc_notification(mrc_connection *connection, unsigned flags, mrc_cq *cq, uint64_t user,
                      struct mrc_result *result);
 
@@ -318,9 +353,18 @@ int mrc_wait(struct mrc_result *result, int64_t timeout_ns);
 /* MRC_OK once any of one endpoint's operations is no longer pending, or else MRC_PENDING. */
 int mrc_wait_any(struct mrc_result *const *results, size_t count, int64_t timeout_ns);
 
-/* Withdraws anything but a write, read or send, and returns the status that the operation then has. With
+/* Cancels anything but a write, read or send, and returns the status that the operation then has. With
  * MRC_E_CANCELLED its buffer is free, and what it had taken goes to the next in line. */
 int mrc_cancel(struct mrc_result *result);
+
+/* As mrc_cancel, but for a write, read or send too. When it returns, the library has done with the buffer.
+ *
+ *   MRC_E_CANCELLED  The peer gets neither the message nor the notification. Any part of a write may land.
+ *   MRC_PENDING      All of it had left, so it goes on from a copy, and has its outcome as usual.
+ *
+ * A receive that was waiting for a withdrawn message gets the next. But if it is not revocable and a later
+ * one has already finished, it fails with MRC_E_CANCELLED, since that would be out of order. */
+int mrc_withdraw(struct mrc_result *result);
 
 /* Says why an operation of this connection failed, in words that last as mrc_last_error's do. For an
  * mrc_await_end that is done, it says how the connection ended. Returns the status that the words describe.

@@ -28,9 +28,16 @@ def pin(buffer: Any, writable: bool, *, lasting: bool = False) -> CData:
     return _pin_any(buffer, writable, lasting) if quick is None else _from_buffer(_BYTES, quick)
 
 
-def pin_target(buffer: Any) -> Pin:
-    """As `pin`, for memory that an operation fills."""
-    return quick_pin(buffer, True) or Pin(_Buffer(_pin_any(buffer, True, False)))
+def pin_one(buffer: Any, writable: bool) -> Pin:
+    """As `pin`, for an operation."""
+    return quick_pin(buffer, writable) or Pin(_Buffer(_pin_any(buffer, writable, False)))
+
+
+def pin_all(buffers: Any, writable: bool) -> list[Pin]:
+    """For one buffer, or a list or tuple of them, whose empty ones it leaves out."""
+    if not isinstance(buffers, list | tuple):
+        return [pin_one(buffers, writable)]
+    return [pin for buffer in buffers if (pin := pin_one(buffer, writable)).nbytes]
 
 
 def byte_view(buffer: Any, writable: bool) -> Any:

@@ -1,0 +1,86 @@
+#include "ops/mailbox.h"
+
+#include "ops/lookup.h"
+#include "ops/notification.h"
+#include "ops/read.h"
+#include "ops/send_queue.h"
+#include "ops/tagged.h"
+
+#include <stdlib.h>
+
+uint8_t *mrc_mailbox_at(struct mrc_channel *channel, uint64_t va, uint64_t size) {
+    uint64_t segment = va / MRC_MAILBOX_SEGMENT, offset = va % MRC_MAILBOX_SEGMENT;
+    if (segment >= channel->window.segments || !mrc_fits(offset, size, MRC_MAILBOX_SEGMENT))
+        return NULL;
+    if ((!channel->mailbox && !(channel->mailbox = calloc(MRC_MAX_SEGMENTS, sizeof *channel->mailbox))) ||
+        (!channel->mailbox[segment] && !(channel->mailbox[segment] = calloc(1, MRC_MAILBOX_SEGMENT)))) {
+        mrc_channel_fail(channel, MRC_END_MEMORY);
+        return NULL;
+    }
+    return channel->mailbox[segment] + offset;
+}
+
+void mrc_mailbox_free(struct mrc_channel *channel) {
+    for (unsigned segment = 0; channel->mailbox && segment < MRC_MAX_SEGMENTS; segment++)
+        free(channel->mailbox[segment]);
+    free(channel->mailbox);
+    channel->mailbox = NULL;
+}
+
+static void handle_record(struct mrc_channel *channel, const struct mrc_record *record) {
+    switch (record->type) {
+    case MRC_RECORD_EAGER:
+    case MRC_RECORD_RTS:
+        mrc_tagged_arrive(channel, record);
+        break;
+    case MRC_RECORD_PAYLOAD:
+        mrc_tagged_payload(channel, record);
+        break;
+    case MRC_RECORD_WITHDRAW:
+        mrc_tagged_withdrawn(channel, record->id);
+        break;
+    case MRC_RECORD_CTS:
+    case MRC_RECORD_TAKEN:
+    case MRC_RECORD_CREDIT:
+        mrc_send_queue_handle(channel, record);
+        break;
+    case MRC_RECORD_READ:
+        mrc_read_serve(channel, record);
+        break;
+    case MRC_RECORD_STOP_READ:
+        mrc_read_stop_serving(channel, record->key);
+        break;
+    case MRC_RECORD_LOOKUP:
+    case MRC_RECORD_FOUND:
+    case MRC_RECORD_REGIONS_CHANGED:
+        mrc_lookup_handle(channel, record);
+        break;
+    case MRC_RECORD_NOTICE:
+        mrc_notifications_expect(channel, record);
+        break;
+    case MRC_RECORD_RELEASED:
+        channel->peer_released = true;
+        break;
+    default:
+        break; /* from a later release, which must manage without an answer */
+    }
+}
+
+void mrc_mailbox_deliver(struct mrc_channel *channel, const struct mrc_immediate *immediate) {
+    const uint8_t *bytes = immediate->size >= MRC_RECORD_SIZE && immediate->size <= MRC_MAX_RECORD
+                               ? mrc_mailbox_at(channel, immediate->va, immediate->size)
+                               : NULL;
+    if (!bytes) {
+        mrc_channel_fail(channel, MRC_END_PROTOCOL);
+        return;
+    }
+    struct mrc_record record = mrc_record_decode(immediate->value, bytes, immediate->size), entry;
+    if (record.type != MRC_RECORD_BATCH)
+        handle_record(channel, &record);
+    while (record.type == MRC_RECORD_BATCH && record.body_size && !channel->failure) {
+        if (mrc_entry_take(&record, &entry))
+            handle_record(channel, &entry);
+        else
+            mrc_channel_fail(channel, MRC_END_PROTOCOL);
+    }
+}
