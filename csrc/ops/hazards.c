@@ -1,5 +1,6 @@
 /* A range is filed by the cell in which it starts, on the first of several grids whose cells are as long as
- * it is. Chains run from new to old and stop at the first retired entry, so retiring touches no chain. */
+ * it is. Chains run from new to old and stop at the first retired entry, so retiring touches no chain.
+ * Work that goes through a region in order needs no index, so filing waits for the first other look-up. */
 #include "ops/hazards.h"
 
 #include "wire/message.h"
@@ -54,9 +55,13 @@ static bool grow(struct mrc_hazards *hazards) {
     MRC_ASSERT(hazards->entries.capacity == capacity);
     free(hazards->buckets);
     hazards->buckets = buckets;
-    for (uint64_t number = hazards->first; number < hazards->end; number++)
-        file(hazards, number);
+    hazards->filed = 0;
     return true;
+}
+
+static bool continues_rise(const struct mrc_hazards *hazards, struct mrc_range range) {
+    struct mrc_range last = at(hazards, hazards->end - 1)->range;
+    return range.key == last.key && range.from >= last.to && range.to >= range.from;
 }
 
 bool mrc_hazards_add(struct mrc_hazards *hazards, struct mrc_range range, bool ends_group) {
@@ -64,8 +69,9 @@ bool mrc_hazards_add(struct mrc_hazards *hazards, struct mrc_range range, bool e
         return false;
     if (mrc_hazards_empty(hazards) || at(hazards, hazards->end - 1)->range.key != range.key)
         hazards->same_key_from = hazards->end;
-    *at(hazards, hazards->end) = (struct hazard){.range = range, .ends_group = ends_group};
-    file(hazards, hazards->end++);
+    if (mrc_hazards_empty(hazards) || !continues_rise(hazards, range))
+        hazards->rising_from = hazards->end;
+    *at(hazards, hazards->end++) = (struct hazard){.range = range, .ends_group = ends_group};
     hazards->counts[level_of(range)]++;
     hazards->aliased += range.key >= MRC_KEY_ALIASED;
     return true;
@@ -103,13 +109,18 @@ static bool search_chain(const struct mrc_hazards *hazards, uint64_t newest, str
     return false;
 }
 
-bool mrc_hazards_conflict(const struct mrc_hazards *hazards, struct mrc_range range) {
+bool mrc_hazards_conflict(struct mrc_hazards *hazards, struct mrc_range range) {
     if (mrc_hazards_empty(hazards) || range.from >= range.to)
+        return false;
+    if (hazards->rising_from <= hazards->first && continues_rise(hazards, range))
         return false;
     if (range.key < MRC_KEY_ALIASED ? hazards->aliased > 0
                                     : hazards->same_key_from > hazards->first ||
                                           at(hazards, hazards->end - 1)->range.key != range.key)
         return true;
+    for (hazards->filed = mrc_max(hazards->filed, hazards->first); hazards->filed < hazards->end;
+         hazards->filed++)
+        file(hazards, hazards->filed);
     for (unsigned level = 0; level < MRC_HAZARD_LEVELS; level++) {
         if (!hazards->counts[level])
             continue;

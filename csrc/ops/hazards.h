@@ -18,6 +18,8 @@ struct mrc_hazards {
     struct mrc_ring entries;
     uint64_t *buckets; /* one more than the number of each chain's newest entry */
     uint64_t first, end;
+    uint64_t filed;         /* the index has the entries before this */
+    uint64_t rising_from;   /* from here on, each entry lies beyond the one before it, in one region */
     uint64_t same_key_from; /* the entries from here on have one key */
     uint32_t aliased, counts[MRC_HAZARD_LEVELS];
 };
@@ -26,7 +28,7 @@ struct mrc_hazards {
 bool mrc_hazards_add(struct mrc_hazards *hazards, struct mrc_range range, bool ends_group);
 void mrc_hazards_retire(struct mrc_hazards *hazards);
 
-bool mrc_hazards_conflict(const struct mrc_hazards *hazards, struct mrc_range range);
+bool mrc_hazards_conflict(struct mrc_hazards *hazards, struct mrc_range range);
 bool mrc_ranges_conflict(struct mrc_range a, struct mrc_range b);
 
 void mrc_hazards_free(struct mrc_hazards *hazards);

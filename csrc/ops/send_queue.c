@@ -205,7 +205,7 @@ static struct chunk next_chunk(const struct mrc_op *op) {
     return chunk;
 }
 
-static bool must_wait(const struct mrc_channel *channel, const struct mrc_op *op, const struct chunk *chunk) {
+static bool must_wait(struct mrc_channel *channel, const struct mrc_op *op, const struct chunk *chunk) {
     return op->kind != MRC_OP_SEND &&
            (mrc_hazards_conflict(&channel->send_queue.writes, chunk->target) ||
             (op->kind == MRC_OP_WRITE && mrc_hazards_conflict(&channel->send_queue.reads, chunk->target)));

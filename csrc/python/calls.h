@@ -12,7 +12,8 @@
 /* Bytes that stay alive and in place for as long as this does. */
 struct pin {
     PyObject base;
-    Py_buffer view;
+    Py_buffer view; /* an export, or only where they lie */
+    PyObject *owner;
     PyObject *lock; /* a weak reference to the array that owns them, which stops `resize`; or NULL */
 };
 
@@ -49,7 +50,22 @@ extern PyTypeObject *pin_type, *ledger_type, *poster_type, *handle_type;
 /* Python's classes. Each is NULL until it has been introduced. */
 extern PyTypeObject *array_type, *byte_view_type, *transfer_type;
 
-bool pins_init(void);
+enum name {
+    NAME_SOURCE, /* the arguments of `write` come first */
+    NAME_REMOTE,
+    NAME_OFFSET,
+    NAME_NOTIFY,
+    NAME_BASE,
+    NAME_DTYPE,
+    NAME_HASOBJECT,
+    NAME_OBJ,
+    NAME_PACKED,
+    NAME_VALUE,
+    NAME_COUNT
+};
+
+/* Interned strings. */
+extern PyObject *names[NAME_COUNT];
 
 /* NULL, with no exception, unless the buffer is of a common kind and fit for the use. */
 struct pin *pin_quickly(PyObject *buffer, bool writable);

@@ -147,7 +147,7 @@ static PyObject *take_message(struct handle *handle, PyObject *unused) {
     PyObject *value = result->value == MRC_ALLOCATE
                           ? PyBytes_FromStringAndSize(result->data, (Py_ssize_t)result->size)
                           : PyLong_FromUnsignedLongLong(result->size);
-    if (!value || PyObject_SetAttrString(&handle->base, "_value", value)) {
+    if (!value || PyObject_SetAttr(&handle->base, names[NAME_VALUE], value)) {
         Py_XDECREF(value);
         return NULL;
     }

@@ -6,6 +6,7 @@ enum {
 
 PyTypeObject *pin_type, *ledger_type, *poster_type, *handle_type;
 PyTypeObject *array_type, *byte_view_type, *transfer_type;
+PyObject *names[NAME_COUNT];
 
 static PyObject *introduce(PyObject *module, PyObject *arguments) {
     const char *role;
@@ -54,6 +55,15 @@ static PyMethodDef functions[] = {{"introduce", introduce, METH_VARARGS, NULL},
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "mrc._transport._calls", .m_size = -1,
                                  .m_methods = functions};
 
+static bool intern_names(void) {
+    static const char *const texts[NAME_COUNT] = {"source", "remote",    "offset", "notify",  "base",
+                                                  "dtype",  "hasobject", "obj",    "_packed", "_value"};
+    for (unsigned name = 0; name < NAME_COUNT; name++)
+        if (!(names[name] = PyUnicode_InternFromString(texts[name])))
+            return false;
+    return true;
+}
+
 static bool add_type(PyObject *module, PyType_Spec *spec, PyTypeObject **type) {
     return (*type = (PyTypeObject *)PyType_FromSpec(spec)) && !PyModule_AddType(module, *type);
 }
@@ -61,7 +71,7 @@ static bool add_type(PyObject *module, PyType_Spec *spec, PyTypeObject **type) {
 PyMODINIT_FUNC PyInit__calls(void) { // NOLINT(readability-identifier-naming)
     PyObject *module = PyModule_Create(&definition);
     if (module &&
-        !(pins_init() && add_type(module, &pin_spec, &pin_type) &&
+        !(intern_names() && add_type(module, &pin_spec, &pin_type) &&
           add_type(module, &ledger_spec, &ledger_type) && add_type(module, &poster_spec, &poster_type) &&
           add_type(module, &handle_spec, &handle_type)))
         Py_CLEAR(module);

@@ -2,15 +2,6 @@
  * mrc._transport.memory deals with every other kind, and words the refusals. */
 #include "calls.h"
 
-static PyObject *name_base, *name_dtype, *name_hasobject, *name_obj;
-
-bool pins_init(void) {
-    return (name_base = PyUnicode_InternFromString("base")) &&
-           (name_dtype = PyUnicode_InternFromString("dtype")) &&
-           (name_hasobject = PyUnicode_InternFromString("hasobject")) &&
-           (name_obj = PyUnicode_InternFromString("obj"));
-}
-
 /* A borrowed reference, for an attribute that its object keeps. */
 static PyObject *attribute(PyObject *object, PyObject *name) {
     PyObject *value = object ? PyObject_GetAttr(object, name) : NULL;
@@ -19,21 +10,29 @@ static PyObject *attribute(PyObject *object, PyObject *name) {
 }
 
 static bool lock_array(struct pin *pin, PyObject *array) {
-    PyObject *base = attribute(array, name_base);
+    PyObject *base = attribute(array, names[NAME_BASE]);
     if (base && Py_IS_TYPE(base, array_type))
-        base = attribute(array = base, name_base);
+        base = attribute(array = base, names[NAME_BASE]);
     return base && (base == Py_None || Py_IS_TYPE(base, byte_view_type)) &&
            (pin->lock = PyWeakref_NewRef(array, NULL));
 }
 
-/* Through a view of our own, since the caller may release theirs. */
+/* It holds the view's owner, since the caller may release the view. */
 static bool hold_view(struct pin *pin, PyObject *view, int flags) {
-    PyObject *own = PyMemoryView_FromObject(view);
-    bool exported = own && !PyObject_GetBuffer(own, &pin->view, flags | PyBUF_FORMAT | PyBUF_C_CONTIGUOUS);
-    Py_XDECREF(own);
-    PyObject *owner = exported && !strcmp(pin->view.format, "B") ? attribute(own, name_obj) : NULL;
-    return owner && (PyBytes_CheckExact(owner) || PyByteArray_CheckExact(owner) ||
-                     (Py_IS_TYPE(owner, array_type) && lock_array(pin, owner)));
+    Py_buffer part;
+    if (PyObject_GetBuffer(view, &part, flags | PyBUF_FORMAT | PyBUF_C_CONTIGUOUS))
+        return false;
+    PyObject *owner = strcmp(part.format, "B") ? NULL : attribute(view, names[NAME_OBJ]);
+    bool held = owner && (Py_IS_TYPE(owner, array_type)
+                              ? lock_array(pin, owner)
+                              : (PyBytes_CheckExact(owner) || PyByteArray_CheckExact(owner)) &&
+                                    !PyObject_GetBuffer(owner, &pin->view, PyBUF_SIMPLE));
+    pin->owner = Py_XNewRef(owner);
+    pin->view.buf = part.buf;
+    pin->view.len = part.len;
+    pin->view.readonly = part.readonly;
+    PyBuffer_Release(&part);
+    return held;
 }
 
 static bool hold(struct pin *pin, PyObject *buffer, int flags) {
@@ -42,7 +41,7 @@ static bool hold(struct pin *pin, PyObject *buffer, int flags) {
     if (PyMemoryView_Check(buffer))
         return hold_view(pin, buffer, flags);
     return Py_IS_TYPE(buffer, array_type) &&
-           attribute(attribute(buffer, name_dtype), name_hasobject) == Py_False &&
+           attribute(attribute(buffer, names[NAME_DTYPE]), names[NAME_HASOBJECT]) == Py_False &&
            !PyObject_GetBuffer(buffer, &pin->view, flags) && lock_array(pin, buffer);
 }
 
@@ -69,6 +68,7 @@ static PyObject *pin_new(PyTypeObject *type, PyObject *arguments, PyObject *keyw
 static void pin_dealloc(struct pin *pin) {
     Py_XDECREF(pin->lock);
     PyBuffer_Release(&pin->view);
+    Py_XDECREF(pin->owner);
     free_object(&pin->base);
 }
 

@@ -53,18 +53,57 @@ static bool read_number(PyObject *object, uint64_t *number) {
     return false;
 }
 
-static PyObject *quick_write(struct poster *poster, PyObject *const *arguments, Py_ssize_t count) {
-    if (!has_arguments(count, 4))
-        return NULL;
+/* `offset` and `notify` may be NULL. */
+static PyObject *quick_write(struct poster *poster, PyObject *const *given) {
     struct mrc_remote remote;
-    uint64_t offset, notify = 0;
-    bool notifies = arguments[3] != Py_None;
-    if (!PyBytes_CheckExact(arguments[1]) || PyBytes_Size(arguments[1]) != sizeof remote ||
-        !read_number(arguments[2], &offset) ||
-        (notifies && (!read_number(arguments[3], &notify) || notify > UINT32_MAX)))
+    uint64_t offset = 0, notify = 0;
+    bool notifies = given[NAME_NOTIFY] && given[NAME_NOTIFY] != Py_None;
+    PyObject *packed = PyObject_GetAttr(given[NAME_REMOTE], names[NAME_PACKED]);
+    bool has_remote = packed && PyBytes_CheckExact(packed) && PyBytes_Size(packed) == sizeof remote;
+    if (has_remote)
+        memcpy(&remote, PyBytes_AsString(packed), sizeof remote);
+    else
+        PyErr_Clear();
+    Py_XDECREF(packed);
+    if (!has_remote || (given[NAME_OFFSET] && !read_number(given[NAME_OFFSET], &offset)) ||
+        (notifies && (!read_number(given[NAME_NOTIFY], &notify) || notify > UINT32_MAX)))
         Py_RETURN_NONE;
-    memcpy(&remote, PyBytes_AsString(arguments[1]), sizeof remote);
-    return post(poster, arguments[0], &remote, offset, notifies ? (int64_t)notify : MRC_NO_NOTIFY);
+    return post(poster, given[NAME_SOURCE], &remote, offset, notifies ? (int64_t)notify : MRC_NO_NOTIFY);
+}
+
+/* Repeats a call as one of the Python method `_write`. */
+static PyObject *write_generally(struct poster *poster, PyObject *const *arguments, Py_ssize_t count,
+                                 PyObject *keywords) {
+    PyObject *method = PyObject_GetAttrString(&poster->base, "_write");
+    PyObject *listed = method ? PyTuple_New(count) : NULL, *named = listed ? PyDict_New() : NULL;
+    for (Py_ssize_t index = 0; named && index < count; index++)
+        PyTuple_SetItem(listed, index, Py_NewRef(arguments[index]));
+    for (Py_ssize_t index = 0; named && keywords && index < PyTuple_Size(keywords); index++)
+        if (PyDict_SetItem(named, PyTuple_GetItem(keywords, index), arguments[count + index]))
+            Py_CLEAR(named);
+    PyObject *transfer = named ? PyObject_Call(method, listed, named) : NULL;
+    Py_XDECREF(method);
+    Py_XDECREF(listed);
+    Py_XDECREF(named);
+    return transfer;
+}
+
+static PyObject *poster_write(struct poster *poster, PyObject *const *arguments, Py_ssize_t count,
+                              PyObject *keywords) {
+    if (count != 2)
+        return write_generally(poster, arguments, count, keywords);
+    PyObject *given[NAME_NOTIFY + 1] = {arguments[0], arguments[1]};
+    for (Py_ssize_t index = keywords ? PyTuple_Size(keywords) : 0; index-- > 0;) {
+        PyObject *keyword = PyTuple_GetItem(keywords, index);
+        if (keyword != names[NAME_OFFSET] && keyword != names[NAME_NOTIFY])
+            return write_generally(poster, arguments, count, keywords);
+        given[keyword == names[NAME_OFFSET] ? NAME_OFFSET : NAME_NOTIFY] = arguments[count + index];
+    }
+    PyObject *transfer = quick_write(poster, given);
+    if (transfer != Py_None)
+        return transfer;
+    Py_DECREF(transfer);
+    return write_generally(poster, arguments, count, keywords);
 }
 
 static PyObject *quick_send(struct poster *poster, PyObject *const *arguments, Py_ssize_t count) {
@@ -110,11 +149,15 @@ static void poster_dealloc(struct poster *poster) {
     free_object(&poster->base);
 }
 
-static PyMethodDef methods[] = {{"_quick_write", METHOD(quick_write), METH_FASTCALL, NULL},
-                                {"_quick_send", METHOD(quick_send), METH_FASTCALL, NULL},
-                                {"_post_receive", METHOD(post_receive), METH_FASTCALL, NULL},
-                                {"_charge", METHOD(charge_for), METH_O, NULL},
-                                {0}};
+static PyMethodDef methods[] = {
+    {"write", METHOD(poster_write), METH_FASTCALL | METH_KEYWORDS,
+     "write($self, /, source, remote, *, offset=0, notify=None)\n--\n\n"
+     "Writes `source` at a byte offset of the region. Done when the peer has placed every byte.\n\n"
+     "Here and in `read`, `send` and `recv`, a list of buffers is taken as one."},
+    {"_quick_send", METHOD(quick_send), METH_FASTCALL, NULL},
+    {"_post_receive", METHOD(post_receive), METH_FASTCALL, NULL},
+    {"_charge", METHOD(charge_for), METH_O, NULL},
+    {0}};
 
 static PyMemberDef members[] = {{"_address", T_ULONG, offsetof(struct poster, connection), 0, NULL}, {0}};
 

@@ -2,7 +2,9 @@
 
 from typing import Any, Literal, Self
 
+from mrc._transport.region import RemoteRegion
 from mrc._transport.timeouts import Timeout
+from mrc._transport.transfer import Transfer
 
 class Pin:
     """Bytes that stay in place while this lives. `exporter` must see to that itself."""
@@ -24,9 +26,12 @@ class Ledger:
 class Poster:
     _address: int
     def __init__(self, ledger: Ledger, /) -> None: ...
-    def _quick_write(self, source: object, remote: bytes, offset: object, notify: object, /) -> Any:
-        """A transfer; or None, with nothing changed, if anything is unusual or wrong."""
-    def _quick_send(self, data: object, tag: object, /) -> Any: ...
+    def write(
+        self, source: Any, remote: RemoteRegion, *, offset: int = 0, notify: int | bytes | None = None
+    ) -> Transfer[None]:
+        """If anything is unusual or wrong, it leaves the call to the subclass's `_write`."""
+    def _quick_send(self, data: object, tag: object, /) -> Transfer[None] | None:
+        """None, with nothing changed, if anything is unusual or wrong."""
     def _post_receive(self, handle: Handle, into: Pin | None, tag: int, flags: int, /) -> int: ...
     def _charge(self, nbytes: int, /) -> None:
         """For work that was posted in another way."""

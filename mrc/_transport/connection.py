@@ -137,17 +137,10 @@ class Connection(Poster):
         except TimeoutError:
             raise no_such_region(self, name, timeout) from None
 
-    def write(
+    def _write(
         self, source: Any, remote: RemoteRegion, *, offset: int = 0, notify: int | bytes | None = None
     ) -> Transfer[None]:
-        """Writes `source` at a byte offset of the region. Done when the peer has placed every byte.
-
-        Here and in `read`, `send` and `recv`, a list of buffers is taken as one.
-        """
-        packed = remote._packed if type(remote) is RemoteRegion else b""
-        transfer: Transfer[None] | None = self._quick_write(source, packed, offset, notify)
-        if transfer is not None:
-            return transfer
+        """What `write`, which is in C, does for any call but the commonest."""
         place, notice, memory = (_native(remote), _offset(offset)), _notice(notify), pin_all(source, False)
         return self._post(lib.mrc_writev, memory, *_listed(memory), *place, notice[0])
 
@@ -185,8 +178,7 @@ class Connection(Poster):
 
     def send(self, data: Any, tag: int = 0) -> Transfer[None]:
         """Done when the peer holds the message, which above 64 KiB is only once it has posted a receive."""
-        transfer: Transfer[None] | None = self._quick_send(data, tag)
-        if transfer is not None:
+        if (transfer := self._quick_send(data, tag)) is not None:
             return transfer
         tag, memory = whole_number("tag", tag, 0, _MAX_64), pin_all(data, False)
         return self._post(lib.mrc_sendv, memory, *_listed(memory), tag)
