@@ -52,4 +52,4 @@ static uint64_t round_trip(const struct mrc_carrier *carrier) {
     return shortest;
 }
 
-const struct mrc_carrier_ops mrc_qp_carrier = {room, push, pop, peek, progress_at, round_trip};
+const struct mrc_carrier_ops mrc_qp_carrier = {room, push, pop, peek, progress_at, round_trip, NULL};

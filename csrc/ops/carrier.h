@@ -41,6 +41,9 @@ struct mrc_carrier_ops {
 
     /* The shortest, without queueing. */
     uint64_t (*round_trip)(const struct mrc_carrier *carrier);
+
+    /* Ends a run of pushes, which may be empty. It may be NULL. */
+    void (*flush)(struct mrc_carrier *carrier);
 };
 
 #endif

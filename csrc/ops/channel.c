@@ -6,6 +6,7 @@
 #include "ops/outbox.h"
 #include "ops/pieces.h"
 #include "ops/read.h"
+#include "ops/ring_carrier.h"
 #include "ops/send_queue.h"
 #include "ops/tagged.h"
 
@@ -95,6 +96,8 @@ void mrc_channel_end(struct mrc_channel *channel, enum mrc_close_reason reason, 
     channel->closed_by_peer = by_peer;
     mrc_send_queue_end(channel);
     mrc_read_end(channel);
+    if (channel->ring)
+        mrc_ring_carrier_destroy(channel->ring);
     uint32_t broken = mrc_tagged_end(channel);
     /* Otherwise it is their sender that gave them up, and knows. */
     channel->abandoned += channel->closing ? broken : 0;
@@ -131,6 +134,8 @@ bool mrc_channel_has_unread(const struct mrc_channel *channel) {
 }
 
 void mrc_channel_trim(struct mrc_channel *channel) {
+    if (channel->ring && (channel->ring->in_message || mrc_linked(&channel->ring->polled)))
+        return;
     if (mrc_hazards_empty(&channel->send_queue.writes))
         mrc_hazards_free(&channel->send_queue.writes);
     if (mrc_hazards_empty(&channel->send_queue.reads))
@@ -213,6 +218,10 @@ bool mrc_channel_place(struct mrc_channel *channel, uint32_t key, uint64_t va, c
         const struct mrc_region *region = mrc_regions_find(&channel->shared->regions, key, MRC_ACCESS_WRITE);
         return region && mrc_fits(va, count, region->size) &&
                store(channel, region->data, NULL, va, bytes, count);
+    }
+    if (key == MRC_DOORBELL_KEY && channel->ring && !count) {
+        mrc_ring_carrier_wake(channel->ring);
+        return true;
     }
     if (key == MRC_MAILBOX_KEY) {
         uint8_t *place = mrc_mailbox_at(channel, va, count);

@@ -8,6 +8,9 @@
 #include "ops/op.h"
 #include "ops/region.h"
 #include "wire/record.h"
+#include "wire/shared.h"
+
+struct mrc_channel;
 
 /* Memory that the peer may write for the length of one large message or read. */
 struct mrc_rendezvous {
@@ -32,6 +35,18 @@ struct mrc_batch {
     bool holds_close;
 };
 
+/* An engine's ring carriers. */
+struct mrc_local {
+    struct mrc_sharing *sharing; /* NULL if there are to be none */
+    void (*handle)(struct mrc_channel *channel, const struct mrc_record *local); /* NULL in a simulation */
+    struct mrc_table rings;                                                      /* by token */
+    struct mrc_list polled;   /* those that were lately active; the rest wait for their doorbell */
+    struct mrc_list offering; /* in order; the first few have been offered */
+    uint64_t ticked_at;
+    uint32_t awake_count; /* whose peers will not ring, so that the driver must not sleep */
+    bool introduced;      /* some peer knows the doorbell */
+};
+
 /* What all channels of an engine share. */
 struct mrc_channels {
     const uint64_t *now;
@@ -39,6 +54,7 @@ struct mrc_channels {
     struct mrc_regions regions;
     struct mrc_list finished;
     struct mrc_batch batch;
+    struct mrc_local local;
     uint64_t unread; /* what all receive windows hold */
 
     /* Work left for later, because it grows with a buffer or a queue. */
@@ -105,6 +121,7 @@ struct mrc_notifications {
 struct mrc_channel {
     struct mrc_channels *shared;
     struct mrc_carrier *carrier;
+    struct mrc_ring_carrier *ring; /* or NULL */
     struct mrc_connection_stats *stats;
     struct mrc_list pending, lookups, missed_lookups;
     uint64_t peer_instance;
@@ -122,7 +139,7 @@ struct mrc_channel {
     enum mrc_close_reason failure; /* set when the connection must end */
     enum mrc_close_reason close_reason;
     bool closed_by_peer;
-    bool closing, ended, peer_awaits_name, peer_released;
+    bool closing, ended, peer_awaits_name, peer_released, was_offered_ring;
 };
 
 /* `channel` is zeroed. */

@@ -58,6 +58,10 @@ static void handle_record(struct mrc_channel *channel, const struct mrc_record *
     case MRC_RECORD_NOTICE:
         mrc_notifications_expect(channel, record);
         break;
+    case MRC_RECORD_LOCAL:
+        if (channel->shared->local.handle)
+            channel->shared->local.handle(channel, record);
+        break;
     case MRC_RECORD_RELEASED:
         channel->peer_released = true;
         break;

@@ -358,4 +358,6 @@ void mrc_send_queue_fill(struct mrc_channel *channel) {
             break;
     }
     mrc_outbox_flush(channel);
+    if (channel->carrier->ops->flush)
+        channel->carrier->ops->flush(channel->carrier);
 }

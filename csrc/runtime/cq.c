@@ -24,13 +24,22 @@ struct mrc_cq {
     int readable;    /* an epoll set of the signal and the endpoint's socket, made on first use; or -1 */
     unsigned takers; /* they are about to look, so the signal would be a waste of two system calls */
     bool signalled, released;
+    bool watched; /* it counts among the endpoint's `watched_queues` */
 };
 
 static struct entry *at(const mrc_cq *cq, uint64_t number) {
     return mrc_ring_at(&cq->entries, sizeof(struct entry), number);
 }
 
+static void update_watched(mrc_cq *cq) {
+    bool watched = cq->readable >= 0 && cq->reserved;
+    if (watched != cq->watched)
+        cq->endpoint->watched_queues += watched ? 1 : -1;
+    cq->watched = watched;
+}
+
 static void update_signal(mrc_cq *cq) {
+    update_watched(cq);
     bool listened_to = cq->readable >= 0 || cq->endpoint->worker_count > 1;
     bool wanted = cq->first != cq->end && listened_to && (!cq->takers || cq->signalled);
     if (wanted && !cq->signalled)
@@ -84,6 +93,7 @@ void mrc_cq_release(mrc_cq *cq) {
     cq->released = true;
     mrc_close_descriptor(&cq->signal);
     mrc_close_descriptor(&cq->readable);
+    update_watched(cq);
     unlock(cq);
     mrc_endpoint_unreference(endpoint);
 }
@@ -97,6 +107,7 @@ int mrc_cq_reserve(mrc_cq *cq, const struct mrc_endpoint *endpoint) {
                  : mrc_ring_reserve(&cq->entries, sizeof(struct entry), cq->end, span) ? MRC_OK
                                                                                        : MRC_E_MEMORY;
     cq->reserved += status == MRC_OK;
+    update_watched(cq);
     pthread_mutex_unlock(&cq->lock);
     if (status == MRC_E_LIMIT)
         return mrc_fail(status, "the completion queue is full with %d operations; poll it",

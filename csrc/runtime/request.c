@@ -61,6 +61,8 @@ int mrc_request_post(struct mrc_request *request, struct mrc_connection *connect
         mrc_link_before(&connection->revocable, &request->revocable);
     if (status == MRC_E_CLOSED)
         mrc_request_report(request);
+    if (sends && size > MRC_MAX_EAGER)
+        worker->bulk_at = worker->now; /* which, in shared memory, no burst would show */
     mrc_worker_posted(worker, sends, size);
     if (worker->closed)
         mrc_worker_finish_deferred(worker);

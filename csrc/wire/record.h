@@ -19,10 +19,12 @@ enum mrc_record_type {
     MRC_RECORD_PAYLOAD = 12,
     MRC_RECORD_TAKEN = 13,
     MRC_RECORD_WITHDRAW = 14,
-    MRC_RECORD_STOP_READ = 15
+    MRC_RECORD_STOP_READ = 15,
+    MRC_RECORD_LOCAL = 16
 };
 
 enum {
+    MRC_DOORBELL_KEY = 0, /* an empty write has the peer look at shared memory */
     MRC_MAILBOX_KEY = 1,
     MRC_FIRST_WINDOW = 4 << 20,
     MRC_MAX_WINDOW = 32 << 20,

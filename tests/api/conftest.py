@@ -30,6 +30,11 @@ def pair(open_pair):
     return open_pair()
 
 
+@pytest.fixture(params=["1", "0"], ids=["shared memory", "network"])
+def either_carrier(request, monkeypatch):
+    monkeypatch.setenv("MRC_SHARED_MEMORY", request.param)
+
+
 @pytest.fixture(params=[asyncio.run, uvloop.run], ids=["asyncio", "uvloop"])
 def run(request):
     return lambda coroutine: request.param(asyncio.wait_for(coroutine, PATIENCE))

@@ -24,7 +24,8 @@ def run(example, *words):
     return subprocess.run(command, capture_output=True, text=True, check=True, timeout=PATIENCE).stdout
 
 
-def test_write_array():
+def test_write_array(monkeypatch):
+    monkeypatch.setenv("MRC_SHARED_MEMORY", "0")
     with serving("write_array.py", "receive") as (receiver, address):
         assert run("write_array.py", "send", address).startswith("lo carried 16777")
         assert finish(receiver) == "step 7: 16777216 bytes, ending in 4194303\n"

@@ -6,6 +6,8 @@ import pytest
 import mrc
 from tests.api.peers import PATIENCE, eventually, noise
 
+pytestmark = pytest.mark.usefixtures("either_carrier")
+
 SIZES = [0, 1, 4072, 4073, 65536, 65537, (3 << 20) + 1]
 
 

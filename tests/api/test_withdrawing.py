@@ -8,22 +8,27 @@ import numpy as np
 import pytest
 
 import mrc
-from tests.api.peers import PATIENCE, connected, eventually, finish, noise, script
+from tests.api.peers import PATIENCE, connected, eventually, finish, script
+
+pytestmark = pytest.mark.usefixtures("either_carrier")
 
 LARGE = 48 << 20
 
 
 @pytest.mark.parametrize("receive", ["none", "bytes", "into"])
 def test_a_withdrawn_message_is_skipped(pair, receive):
-    source, into = bytearray(noise(LARGE) | 1), np.zeros(LARGE, np.uint8)
-    send = pair.outgoing.send(source)
-    pair.outgoing.send(b"second"), pair.outgoing.send(b"third").wait(PATIENCE)
-    receives = [] if receive == "none" else [pair.incoming.recv(into if receive == "into" else None)]
-    receives += [pair.incoming.recv() for _ in receives]
-    while receives and pair.incoming.stats().bytes_received < 100_000:
-        pass
-    if not send.withdraw():
-        pytest.fail("all of it left at once")
+    source, into = bytearray(b"\1") * LARGE, np.zeros(LARGE, np.uint8)
+    for _ in range(20):  # until it is caught on its way
+        send, before = pair.outgoing.send(source), pair.incoming.stats().bytes_received
+        pair.outgoing.send(b"second"), pair.outgoing.send(b"third").wait(PATIENCE)
+        receives = [] if receive == "none" else [pair.incoming.recv(into if receive == "into" else None)]
+        receives += [pair.incoming.recv() for _ in receives]
+        while receives and pair.incoming.stats().bytes_received < before + 100_000:
+            pass
+        if send.withdraw():
+            break
+        for each in *receives, pair.incoming.recv():
+            each.wait(PATIENCE)
     source.clear()  # BufferError while it is pinned
     pair.outgoing.close()  # nothing was abandoned
     got = [each.wait(PATIENCE) for each in receives or (pair.incoming.recv(), pair.incoming.recv())]
@@ -74,13 +79,17 @@ def test_a_frozen_peer_cannot_hold_on_to_any_buffer():
 
 def test_a_withdrawn_read_stops_its_answer_and_fills_nothing_more(pair):
     remote, into = pair.share(np.ones(LARGE, np.uint8)), np.zeros(LARGE, np.uint8)
-    read = pair.outgoing.read(remote, into)
-    while not into[0]:
-        pass
-    assert read.withdraw()
-    into[:] = 0
-    pair.outgoing.read(remote, last := bytearray(1)).wait(PATIENCE)
-    assert last == b"\1" and not into.any() and pair.outgoing.stats().bytes_received < LARGE
+    for _ in range(20):  # until it is caught early
+        read, before = pair.outgoing.read(remote, into), pair.outgoing.stats().bytes_received
+        while not into[0]:
+            pass
+        stopped = read.withdraw()
+        into[:] = 0
+        pair.outgoing.read(remote, last := bytearray(1)).wait(PATIENCE)
+        assert last == b"\1" and not into.any()
+        if stopped and pair.outgoing.stats().bytes_received < before + LARGE / 2:
+            return
+    pytest.fail("the whole answer came each time")
 
 
 def test_finished_work_is_left_as_it_is(pair):

@@ -44,7 +44,7 @@ def test_options_carry_data_both_ways_on_several_connections(open_pair, options)
 
 
 def test_a_write_is_sprayed_over_planes_and_ports(open_pair):
-    pair = open_pair(interfaces="127.0.0.1,127.0.0.2,127.0.0.3,127.0.0.4")
+    pair = open_pair(interfaces="127.0.0.1,127.0.0.2,127.0.0.3,127.0.0.4", shared_memory=False)
     pair.outgoing.write(noise(32 << 20), pair.share(bytearray(32 << 20))).wait(PATIENCE)
     stats = pair.outgoing.stats()
     assert sorted(plane.local for plane in stats.planes) == [f"127.0.0.{n}" for n in (1, 2, 3, 4)]
