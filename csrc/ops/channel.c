@@ -203,21 +203,21 @@ bool mrc_channel_open_rendezvous(struct mrc_channel *channel, struct mrc_rendezv
     return mrc_table_insert(&channel->rendezvous, rendezvous->key, rendezvous);
 }
 
-static bool store(struct mrc_channel *channel, uint8_t *data, const struct mrc_pieces *pieces,
-                  uint64_t offset, const uint8_t *bytes, size_t count) {
-    if (mrc_scatter(channel->shared->copy, data, pieces, offset, bytes, count))
+static bool store(struct mrc_channel *channel, mrc_copier *copy, uint8_t *data,
+                  const struct mrc_pieces *pieces, uint64_t offset, const uint8_t *bytes, size_t count) {
+    if (mrc_scatter(copy, data, pieces, offset, bytes, count))
         return true;
     mrc_channel_fail(channel, MRC_END_FAULT);
     return false;
 }
 
-bool mrc_channel_place(struct mrc_channel *channel, uint32_t key, uint64_t va, const uint8_t *bytes,
-                       size_t count) {
+bool mrc_channel_place_by(struct mrc_channel *channel, mrc_copier *copy, uint32_t key, uint64_t va,
+                          const uint8_t *bytes, size_t count) {
     MRC_ASSERT(!channel->ended);
     if (key >= MRC_FIRST_REGION_KEY) {
         const struct mrc_region *region = mrc_regions_find(&channel->shared->regions, key, MRC_ACCESS_WRITE);
         return region && mrc_fits(va, count, region->size) &&
-               store(channel, region->data, NULL, va, bytes, count);
+               store(channel, copy, region->data, NULL, va, bytes, count);
     }
     if (key == MRC_DOORBELL_KEY && channel->ring && !count) {
         mrc_ring_carrier_wake(channel->ring);
@@ -225,7 +225,7 @@ bool mrc_channel_place(struct mrc_channel *channel, uint32_t key, uint64_t va, c
     }
     if (key == MRC_MAILBOX_KEY) {
         uint8_t *place = mrc_mailbox_at(channel, va, count);
-        return place && store(channel, place, NULL, 0, bytes, count);
+        return place && store(channel, copy, place, NULL, 0, bytes, count);
     }
     struct mrc_rendezvous *rendezvous = mrc_table_find(&channel->rendezvous, key);
     if (!rendezvous || !mrc_fits(va, count, rendezvous->size))
@@ -235,8 +235,8 @@ bool mrc_channel_place(struct mrc_channel *channel, uint32_t key, uint64_t va, c
     rendezvous->extent = mrc_max(rendezvous->extent, va + count);
     channel->progress_at = *channel->shared->now;
     if (rendezvous->old && va >= rendezvous->old_from && va < rendezvous->old_to)
-        return store(channel, rendezvous->old, rendezvous->old_pieces, va, bytes, count);
-    return store(channel, rendezvous->data, rendezvous->pieces, va, bytes, count);
+        return store(channel, copy, rendezvous->old, rendezvous->old_pieces, va, bytes, count);
+    return store(channel, copy, rendezvous->data, rendezvous->pieces, va, bytes, count);
 }
 
 void mrc_channel_deliver(struct mrc_channel *channel, const struct mrc_immediate *immediate) {

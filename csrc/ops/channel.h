@@ -6,6 +6,7 @@
 #include "ops/carrier.h"
 #include "ops/hazards.h"
 #include "ops/op.h"
+#include "ops/pieces.h"
 #include "ops/region.h"
 #include "wire/record.h"
 #include "wire/shared.h"
@@ -50,7 +51,7 @@ struct mrc_local {
 /* What all channels of an engine share. */
 struct mrc_channels {
     const uint64_t *now;
-    bool (*copy)(void *to, const void *from, size_t size); /* false if the application's pages are gone */
+    mrc_copier *copy; /* false if the application's pages are gone */
     struct mrc_regions regions;
     struct mrc_list finished;
     struct mrc_batch batch;
@@ -159,8 +160,13 @@ void mrc_channel_withdraw(struct mrc_channel *channel, struct mrc_op *op);
 int mrc_op_refuse(struct mrc_op *op, int status);
 
 /* Stores part of a message. False if the key or the bounds forbid it, or the channel has failed. */
-bool mrc_channel_place(struct mrc_channel *channel, uint32_t key, uint64_t va, const uint8_t *bytes,
-                       size_t count);
+bool mrc_channel_place_by(struct mrc_channel *channel, mrc_copier *copy, uint32_t key, uint64_t va,
+                          const uint8_t *bytes, size_t count);
+
+static inline bool mrc_channel_place(struct mrc_channel *channel, uint32_t key, uint64_t va,
+                                     const uint8_t *bytes, size_t count) {
+    return mrc_channel_place_by(channel, channel->shared->copy, key, va, bytes, count);
+}
 
 /* Acts on a WriteIMM once it and all before it are placed. */
 void mrc_channel_deliver(struct mrc_channel *channel, const struct mrc_immediate *immediate);

@@ -57,6 +57,9 @@ struct mrc_sharing {
     /* The next token at our doorbell, with any memory that came and cannot shrink. False if there is none. */
     bool (*answer)(struct mrc_sharing *sharing, uint64_t *token, struct mrc_shared **memory);
 
+    /* As the engine's `copy`, for more than the caches should keep. */
+    bool (*stream)(void *to, const void *from, size_t size);
+
     void (*free_pages)(uint8_t *ring);
     void (*unmap)(struct mrc_shared *memory);
 };
