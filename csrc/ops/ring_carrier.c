@@ -110,15 +110,15 @@ static void announce(struct mrc_ring_carrier *ring) {
         ring_by_network(ring);
 }
 
-static bool copy_in(const struct mrc_ring_carrier *ring, const struct mrc_message *message, uint8_t *to,
+static bool copy_in(struct mrc_ring_carrier *ring, const struct mrc_message *message, uint8_t *to,
                     uint32_t size) {
     uint32_t from_head = (uint32_t)mrc_min(mrc_sub_sat(message->head_size, ring->copied), size);
     if (from_head)
         memcpy(to, message->head + ring->copied, from_head);
     return size == from_head ||
-           ring->channel->shared->copy(to + from_head,
-                                       message->body + (ring->copied + from_head - message->head_size),
-                                       size - from_head);
+           local_of(ring)->sharing->fill(&ring->costs, to + from_head,
+                                         message->body + (ring->copied + from_head - message->head_size),
+                                         size - from_head);
 }
 
 /* False if there is no room for a frame. */

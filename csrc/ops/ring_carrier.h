@@ -30,6 +30,7 @@ struct mrc_ring_carrier {
     uint64_t produced, announced, confirmed, consumed;
     uint64_t freed; /* `produced`, when the ring's pages were last given back */
     uint64_t active_at, progress_at, stalled_for;
+    struct mrc_fill_costs costs;
     uint32_t network_bells;
     bool awake, owes_bell, in_message;
 };

@@ -1,6 +1,6 @@
 #include "os/shm.h"
 
-#include "os/guard.h"
+#include "os/stream.h"
 #include "os/system.h"
 #include "util/bytes.h"
 
@@ -15,10 +15,6 @@
 #include <sys/stat.h>
 #include <sys/un.h>
 #include <sys/vfs.h>
-
-#ifdef __x86_64__
-#include <emmintrin.h>
-#endif
 
 /* A doorbell is the socket's name, which anyone can list, and then a password. */
 enum {
@@ -125,35 +121,6 @@ static bool answer(struct mrc_sharing *sharing, uint64_t *token, struct mrc_shar
     return true;
 }
 
-struct streaming {
-    uint8_t *to;
-    const uint8_t *from;
-    size_t size;
-};
-
-/* An ordinary store first fetches the line that it is about to replace. Arm's cores avoid that unasked. */
-static void run_stream(void *argument) {
-    struct streaming job = *(struct streaming *)argument;
-    size_t at = 0;
-#ifdef __x86_64__
-    enum {
-        LINE = 64
-    };
-    at = mrc_min(-(uintptr_t)job.to % LINE, job.size);
-    memcpy(job.to, job.from, at);
-    for (; at + LINE <= job.size; at += LINE)
-#pragma GCC unroll 4
-        for (size_t part = at; part < at + LINE; part += sizeof(__m128i))
-            _mm_stream_si128((__m128i *)(job.to + part), _mm_loadu_si128((const __m128i *)(job.from + part)));
-    _mm_sfence();
-#endif
-    memcpy(job.to + at, job.from + at, job.size - at);
-}
-
-static bool stream(void *to, const void *from, size_t size) {
-    return mrc_guard_run(run_stream, &(struct streaming){to, from, size});
-}
-
 static void free_pages(uint8_t *pages) {
     madvise(pages, MRC_SHARED_RING, MADV_REMOVE);
 }
@@ -187,7 +154,8 @@ struct mrc_sharing *mrc_shm_open(struct mrc_shm *shm) {
     *sharing = (struct mrc_sharing){.create = create,
                                     .ring = ring,
                                     .answer = answer,
-                                    .stream = stream,
+                                    .stream = mrc_stream,
+                                    .fill = mrc_stream_if_quicker,
                                     .free_pages = free_pages,
                                     .unmap = unmap};
     shm->socket = socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);

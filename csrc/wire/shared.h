@@ -43,6 +43,11 @@ struct mrc_shared {
     uint8_t rings[2][MRC_SHARED_RING];
 };
 
+/* What each way of copying a frame into one ring has lately taken. It starts zeroed, and is the driver's. */
+struct mrc_fill_costs {
+    uint64_t cached, streamed, count;
+};
+
 /* A doorbell is an address at which only those who were told it reach an engine. */
 struct mrc_sharing {
     uint8_t host[MRC_HOST_ID_SIZE]; /* equal where doorbells mean the same */
@@ -57,8 +62,9 @@ struct mrc_sharing {
     /* The next token at our doorbell, with any memory that came and cannot shrink. False if there is none. */
     bool (*answer)(struct mrc_sharing *sharing, uint64_t *token, struct mrc_shared **memory);
 
-    /* As the engine's `copy`, for more than the caches should keep. */
+    /* As the engine's `copy`, out of a ring for more than the caches should keep, and into one. */
     bool (*stream)(void *to, const void *from, size_t size);
+    bool (*fill)(struct mrc_fill_costs *costs, void *to, const void *from, size_t size);
 
     void (*free_pages)(uint8_t *ring);
     void (*unmap)(struct mrc_shared *memory);
