@@ -130,7 +130,7 @@ struct mrc_channel {
     uint64_t abandoned;   /* writes, reads and sends that failed because it ended */
     uint32_t close_holders;
     uint32_t pending_count, sending_count, serve_count, last_id;
-    uint8_t **mailbox; /* its segments; NULL until first use */
+    struct mrc_segment *mailbox; /* its segments; NULL until first use */
     struct mrc_table rendezvous;
     struct mrc_send_queue send_queue;
     struct mrc_outbox outbox;

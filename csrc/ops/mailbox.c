@@ -8,21 +8,44 @@
 
 #include <stdlib.h>
 
+enum {
+    LITTLE = 1024 /* of a segment, which is all that a quiet connection uses */
+};
+
+struct mrc_segment {
+    uint8_t *bytes;
+    uint32_t size;
+};
+
+static bool grow(struct mrc_segment *segment, uint64_t needed) {
+    uint32_t size = needed <= LITTLE ? LITTLE : MRC_MAILBOX_SEGMENT;
+    uint8_t *bytes = calloc(1, size);
+    if (!bytes)
+        return false;
+    if (segment->bytes)
+        memcpy(bytes, segment->bytes, segment->size);
+    free(segment->bytes);
+    *segment = (struct mrc_segment){bytes, size};
+    return true;
+}
+
 uint8_t *mrc_mailbox_at(struct mrc_channel *channel, uint64_t va, uint64_t size) {
-    uint64_t segment = va / MRC_MAILBOX_SEGMENT, offset = va % MRC_MAILBOX_SEGMENT;
-    if (segment >= channel->window.segments || !mrc_fits(offset, size, MRC_MAILBOX_SEGMENT))
+    uint64_t index = va / MRC_MAILBOX_SEGMENT, offset = va % MRC_MAILBOX_SEGMENT;
+    if (index >= channel->window.segments || !mrc_fits(offset, size, MRC_MAILBOX_SEGMENT))
         return NULL;
-    if ((!channel->mailbox && !(channel->mailbox = calloc(MRC_MAX_SEGMENTS, sizeof *channel->mailbox))) ||
-        (!channel->mailbox[segment] && !(channel->mailbox[segment] = calloc(1, MRC_MAILBOX_SEGMENT)))) {
+    if (!channel->mailbox)
+        channel->mailbox = calloc(MRC_MAX_SEGMENTS, sizeof *channel->mailbox);
+    struct mrc_segment *segment = channel->mailbox ? &channel->mailbox[index] : NULL;
+    if (!segment || ((!segment->bytes || offset + size > segment->size) && !grow(segment, offset + size))) {
         mrc_channel_fail(channel, MRC_END_MEMORY);
         return NULL;
     }
-    return channel->mailbox[segment] + offset;
+    return segment->bytes + offset;
 }
 
 void mrc_mailbox_free(struct mrc_channel *channel) {
-    for (unsigned segment = 0; channel->mailbox && segment < MRC_MAX_SEGMENTS; segment++)
-        free(channel->mailbox[segment]);
+    for (unsigned index = 0; channel->mailbox && index < MRC_MAX_SEGMENTS; index++)
+        free(channel->mailbox[index].bytes);
     free(channel->mailbox);
     channel->mailbox = NULL;
 }

@@ -9,6 +9,7 @@
 #include <linux/filter.h>
 #include <linux/magic.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
@@ -20,6 +21,8 @@
 enum {
     NAME_SIZE = 8,
     BOOT_ID_SIZE = 36,
+    MAX_MAPPINGS = 16384, /* a quarter of what Linux allows a process */
+    SPACE_SHARE = 16,
     SEALS = F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL
 };
 
@@ -32,6 +35,8 @@ union rights {
     struct cmsghdr header;
     uint8_t bytes[CMSG_SPACE(sizeof(int))];
 };
+
+static atomic_uint mappings; /* of this process */
 
 static int socket_of(const struct mrc_sharing *sharing) {
     return MRC_CONTAINER(sharing, struct mrc_shm, sharing)->socket;
@@ -66,13 +71,32 @@ static bool ring(struct mrc_sharing *sharing, const uint8_t *doorbell, uint64_t 
 
 static void unmap(struct mrc_shared *memory) {
     munmap(memory, sizeof *memory);
+    mappings--;
+}
+
+/* Connections work without rings, so under `ulimit -v` those get only a small share of what is free. */
+static bool may_map(void) {
+    struct rlimit limit;
+    size_t count = mappings + 1, wanted = SPACE_SHARE * count * sizeof(struct mrc_shared);
+    if (count > MAX_MAPPINGS || getrlimit(RLIMIT_AS, &limit))
+        return false;
+    if (limit.rlim_cur == RLIM_INFINITY)
+        return true;
+    char pages[32] = "";
+    int file = open("/proc/self/statm", O_RDONLY | O_CLOEXEC);
+    bool known = read(file, pages, sizeof pages - 1) > 0;
+    mrc_close_descriptor(&file);
+    return known && strtoull(pages, NULL, 10) * (size_t)getpagesize() + wanted <= limit.rlim_cur;
 }
 
 static struct mrc_shared *map(int descriptor) {
-    void *memory = mmap(NULL, sizeof(struct mrc_shared), PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
+    size_t size = sizeof(struct mrc_shared);
+    void *memory =
+        may_map() ? mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0) : MAP_FAILED;
     if (memory == MAP_FAILED)
         return NULL;
-    madvise(memory, sizeof(struct mrc_shared), MADV_DONTFORK);
+    madvise(memory, size, MADV_DONTFORK);
+    mappings++;
     return memory;
 }
 

@@ -79,7 +79,7 @@ int main(int count, char **arguments) {
     singly = strcmp(arguments[2], "singly") == 0;
     refuses_segments = strcmp(arguments[2], "always") != 0;
     alarm(WATCHDOG_SECONDS);
-    struct host hosts[] = {open_host("1", "10"), open_host("1", "10")};
+    struct host hosts[] = {open_host("1", "10", false), open_host("1", "10", false)};
     mrc_connection *ends[2];
     connect_hosts(&hosts[0], &hosts[1], ends);
     for (uint32_t round = 0; round < WRITES; round++)

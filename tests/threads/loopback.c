@@ -1,11 +1,12 @@
 #include "loopback.h"
 
-struct host open_host(const char *threads, const char *peer_timeout) {
+struct host open_host(const char *threads, const char *peer_timeout, bool shared_memory) {
     const char *values[][2] = {{"port", "0"},
                                {"interfaces", "127.0.0.1,127.0.0.2"},
                                {"paths", "8"},
                                {"threads", threads},
-                               {"peer_timeout", peer_timeout}};
+                               {"peer_timeout", peer_timeout},
+                               {"shared_memory", shared_memory ? "1" : "0"}};
     mrc_options *options;
     struct host host;
     CHECK(mrc_options_create(&options) == MRC_OK);

@@ -14,7 +14,7 @@ struct host {
     char address[MRC_ADDRESS_SIZE];
 };
 
-struct host open_host(const char *threads, const char *peer_timeout);
+struct host open_host(const char *threads, const char *peer_timeout, bool shared_memory);
 
 /* Fills `ends` with the dialler's and the listener's. Nobody else may be dialling. */
 void connect_hosts(const struct host *from, const struct host *to, mrc_connection **ends);

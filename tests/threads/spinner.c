@@ -20,7 +20,7 @@ enum {
 // clang-format off
 #define TALLIES(X) \
     X(writes) X(reads) X(messages) X(lookups) X(notifications) X(cancels) X(refused_reads) X(cut_short) \
-    X(dials) X(closes) X(endpoint_closes)
+    X(withdrawals) X(dials) X(closes) X(endpoint_closes)
 // clang-format on
 #define AS_FIELD(name) atomic_uint name;
 #define AS_JSON(name) printf(", \"" #name "\": %u", tally.name);
@@ -156,6 +156,18 @@ static void send_message(const struct step *step) {
         tally.cancels++;
         into = post_receive(step, &receive);
     }
+    if (below(step, 4) == 0) {
+        mrc_wait(&send, (int64_t)below(step, 300 * MRC_MICROSECOND));
+        if (mrc_withdraw(&send) == MRC_E_CANCELLED) {
+            tally.withdrawals++;
+            free(source);
+            source = make_pattern(step->size, ~step->serial);
+            CHECK(mrc_send(step->near, source, step->size, step->serial, NULL, 0, &send) == MRC_OK);
+        } else {
+            free(source);
+            source = make_pattern(step->size, step->serial);
+        }
+    }
     bool sent = succeeded(await(step, step->own, &send));
     int status = await(step, step->other, &receive);
     bool received = succeeded(status == MRC_READY ? mrc_collect(&receive) : status);
@@ -259,9 +271,10 @@ static void *work(void *random) {
 static void play_round(uint64_t seed, const char *engine_threads) {
     pthread_t workers[WORKERS];
     uint64_t randoms[WORKERS];
+    bool shared_memory = mrc_random_next(&seed) % 2;
     alarm(WATCHDOG_SECONDS);
     for (unsigned side = 0; side < 2; side++) {
-        hosts[side] = open_host(engine_threads, "1");
+        hosts[side] = open_host(engine_threads, "1", shared_memory);
         CHECK(mrc_cq_create(hosts[side].endpoint, &queues[side]) == MRC_OK && mrc_cq_fd(queues[side]) >= 0);
     }
     for (unsigned pair = 0; pair < PAIRS; pair++)

@@ -24,7 +24,7 @@ def pin(buffer: Any, writable: bool, *, lasting: bool = False) -> CData:
 
     `lasting` is for a region: its tensor cannot be given other memory, and its pages are checked afresh.
     """
-    quick = None if lasting else quick_pin(buffer, writable)
+    quick = None if lasting and type(buffer) not in (bytes, bytearray) else quick_pin(buffer, writable)
     return _pin_any(buffer, writable, lasting) if quick is None else _from_buffer(_BYTES, quick)
 
 
