@@ -139,6 +139,8 @@ static int create_readable(mrc_cq *cq, const struct mrc_worker *worker) {
     if (!error && cq->endpoint->worker_count == 1 && !worker->closed &&
         !(error = mrc_epoll_add(readable, worker->socket, EPOLLIN)))
         error = mrc_epoll_add(readable, worker->others, EPOLLIN);
+    if (!error && cq->endpoint->worker_count == 1 && !worker->closed && worker->shm.socket >= 0)
+        error = mrc_epoll_add(readable, worker->shm.socket, EPOLLIN);
     if (error)
         mrc_close_descriptor(&readable);
     cq->readable = readable;

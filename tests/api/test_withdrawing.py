@@ -52,6 +52,7 @@ def test_a_frozen_peer_cannot_hold_on_to_any_buffer():
     with script(FROZEN) as peer, mrc.Endpoint() as endpoint:
         connection = endpoint.connect(("127.0.0.1", int(peer.stdout.readline())))
         remote = connection.region("memory")
+        eventually(lambda: connection.stats().shared_memory == (os.environ["MRC_SHARED_MEMORY"] == "1"))
         peer.send_signal(signal.SIGSTOP)
         os.waitpid(peer.pid, os.WUNTRACED)
         small, into, large, queued = (
