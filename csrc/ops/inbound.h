@@ -23,6 +23,7 @@ struct mrc_inbound {
     uint32_t id;
     uint32_t credit, ahead; /* what it takes of the receive window, until it is read */
     enum mrc_inbound_state state;
+    bool claimed; /* its match is undone only by cancelling its own receive */
     bool damaged; /* a buffer's pages went missing under it */
 };
 

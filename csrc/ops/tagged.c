@@ -138,6 +138,7 @@ static void fix_match(struct mrc_channel *channel, struct mrc_inbound *message) 
     mrc_unlink(&message->link);
     mrc_unlink(&message->bound);
     mrc_link_before(&channel->tagged.fixed, &message->link);
+    message->claimed = true;
 }
 
 static void reopen(struct mrc_channel *channel, struct mrc_op *op) {
@@ -361,6 +362,7 @@ static void put_back(struct tag_queue *queue, struct mrc_inbound *message) {
     if (message->receive->kind == MRC_OP_RECEIVE)
         message->receive->data = NULL;
     message->receive = NULL;
+    message->claimed = false;
 }
 
 /* Puts a receive that has lost its message at the front of its line. */
@@ -381,23 +383,38 @@ static bool unmatch_in_tag(struct tag_queue *queue, struct mrc_inbound *first) {
     return true;
 }
 
-/* Undoes the match of `first`, and those after it that would have gone otherwise without it. False if memory
- * ran out before it came to `first`. */
-static bool unmatch_from(struct tag_queue *queue, struct mrc_inbound *first) {
-    struct mrc_channel *channel = queue->channel;
-    struct mrc_list *bound = &channel->tagged.bound;
-    retry(channel, &channel->tagged.failed, &channel->tagged.wildcards);
-    while (!mrc_list_empty(bound)) {
-        struct mrc_inbound *message = MRC_CONTAINER(bound->previous, struct mrc_inbound, bound);
-        if (message->serial <= first->serial)
-            break;
-        struct tag_queue *other = find_queue(channel, message->tag);
-        bool unmatched = unmatch_in_tag(other, message);
-        if (other != queue)
-            leave(other);
-        if (!unmatched)
+/* For a later message than one of `queue`, which is left to the caller. */
+static bool unmatch_later(struct tag_queue *queue, struct mrc_inbound *message) {
+    struct tag_queue *own = find_queue(queue->channel, message->tag);
+    bool unmatched = unmatch_in_tag(own, message);
+    if (own != queue)
+        leave(own);
+    return unmatched;
+}
+
+/* The last message that a receive of any tag has, if that is `first` or later; or NULL. */
+static struct mrc_inbound *last_bound(struct mrc_tagged *tagged, const struct mrc_inbound *first) {
+    if (mrc_list_empty(&tagged->bound))
+        return NULL;
+    struct mrc_inbound *last = MRC_CONTAINER(tagged->bound.previous, struct mrc_inbound, bound);
+    return last->serial >= first->serial ? last : NULL;
+}
+
+/* Undoes the match of `first`, and those after it that would have gone otherwise without it. When receives
+ * move up, a tag is concerned only if one of any tag frees a message of it. When they move `down`, one of any
+ * tag may take from every other. False if memory ran out before it came to `first`. */
+static bool unmatch_from(struct tag_queue *queue, struct mrc_inbound *first, bool down) {
+    struct mrc_tagged *tagged = &queue->channel->tagged;
+    retry(queue->channel, &tagged->failed, &tagged->wildcards);
+    if (down && last_bound(tagged, first))
+        for (struct mrc_list *link = tagged->arrivals.previous; link != &first->arrival;
+             link = link->previous)
+            if (arrival_of(link)->receive && !arrival_of(link)->claimed &&
+                !unmatch_later(queue, arrival_of(link)))
+                return false;
+    for (struct mrc_inbound *last; (last = last_bound(tagged, first)) && last != first;)
+        if (!unmatch_later(queue, last))
             return false;
-    }
     return unmatch_in_tag(queue, first);
 }
 
@@ -415,7 +432,7 @@ void mrc_tagged_withdrawn(struct mrc_channel *channel, uint32_t id) {
         /* A later receive has finished, so whatever this one took next would be out of order. */
         put_back(queue, message);
         mrc_channel_finish(channel, op, MRC_E_CANCELLED);
-    } else if (op && !unmatch_from(queue, message)) {
+    } else if (op && !unmatch_from(queue, message, true)) {
         mrc_channel_fail(channel, MRC_END_MEMORY);
         leave(queue);
         return;
@@ -431,7 +448,7 @@ int mrc_tagged_cancel(struct mrc_channel *channel, struct mrc_op *op) {
     struct tag_queue *queue = queue_for(channel, op->tag);
     if (!queue)
         return MRC_E_MEMORY;
-    bool unmatched = !op->partner || unmatch_from(queue, op->partner);
+    bool unmatched = !op->partner || unmatch_from(queue, op->partner, false);
     if (unmatched) {
         reopen(channel, op);
         mrc_unlink(&op->queue);

@@ -110,7 +110,7 @@ def _close(program, lanes, close, closing):
             program.await_work(lane, work, ended=True)
             assert not work.failed, f"close raised nothing, but abandoned a {work.kind}"
         elif not (work.succeeded or work.may_be_refused):
-            program.check_success(lane, work)
+            program.check_success(lane, work, ended=True)
     return []
 
 

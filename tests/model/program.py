@@ -201,7 +201,7 @@ class Program(contextlib.ExitStack):
 
     def await_work(self, lane, work, way="patient", ended=False):
         try:
-            result = self.wait_on(work.handle, way, work.can_finish(), ended or work.will_finish())
+            result = self.wait_on(work.handle, way, work.can_finish(ended), ended or work.will_finish())
         except mrc.Error as error:
             assert work.may_fail, f"a {work.kind} failed: {error}"
             assert lane.aborted or not work.succeeded, f"a {work.kind} that had arrived failed: {error}"
@@ -210,15 +210,15 @@ class Program(contextlib.ExitStack):
         else:
             if result is UNFINISHED:
                 return
-            self.check_success(lane, work)
+            self.check_success(lane, work, ended)
         if work.source is not None:
             work.source.fill(POISON)  # it is the program's again
         if work.buffer:
             work.buffer.take_back(work)
         work.handle = work.source = None
 
-    def check_success(self, lane, work):
-        assert work.can_finish(), "a large send succeeded without a receive"
+    def check_success(self, lane, work, ended):
+        assert work.can_finish(ended), "a large send succeeded without a receive"
         if work.kind == "write":
             assert lane.holds(lane.writers == work.serial), "a write is done, but the region has other bytes"
         elif work.kind == "read":

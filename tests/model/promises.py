@@ -66,8 +66,9 @@ class Work:
     def needs_a_receive(self):
         return self.kind == "send" and len(self.data) > EAGER
 
-    def can_finish(self):
-        return self.matched or not self.needs_a_receive()
+    def can_finish(self, ended=False):
+        """A message that was fetched ahead of its receive is done when the connection ends."""
+        return self.matched or not self.needs_a_receive() or (ended and self.tag.was_read)
 
     def will_finish(self):
         return self.succeeded or not self.needs_a_receive() or self in self.tag.pairs().values()
@@ -98,6 +99,7 @@ class Tag:
     def __init__(self):
         self.messages, self.receives = [], []
         self.withdrawn = []  # receives that gave way, and have no place until they are awaited again
+        self.was_read = False
 
     def want(self, receive):
         """`receive` is posted or awaited, so the unwanted ones before it give way."""
@@ -130,7 +132,7 @@ class Tag:
 
     def match(self):
         for message in self.pairs().values():
-            message.matched = True
+            message.matched = self.was_read = True
 
 
 class Lane:
