@@ -201,6 +201,8 @@ uint64_t mrc_engine_poll_local(struct mrc_engine *engine) {
     send_offers(local, engine->context.now);
     if (engine->context.now - local->ticked_at > TICK)
         tick(engine);
+    if (!mrc_list_empty(&local->polled))
+        mrc_engine_fence(engine); /* a record in a ring may free what a packet is being copied to */
     MRC_EACH(link, &local->polled) {
         if (bytes >= BYTES_PER_POLL) { /* the next poll starts here */
             mrc_unlink(&local->polled);

@@ -20,6 +20,7 @@ void mrc_conn_collect(struct mrc_conn *connection, struct mrc_op *op) {
 
 void mrc_conn_withdraw(struct mrc_conn *connection, struct mrc_op *op) {
     mrc_conn_mark_dirty(connection);
+    mrc_engine_fence(connection->engine);
     mrc_channel_withdraw(&connection->channel, op);
     if (connection->channel.failure) /* the copy could not be made */
         mrc_conn_end(connection, connection->channel.failure, MRC_END_TELLING);

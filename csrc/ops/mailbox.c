@@ -9,7 +9,9 @@
 #include <stdlib.h>
 
 enum {
-    LITTLE = 1024 /* of a segment, which is all that a quiet connection uses */
+    /* Of a segment, which is all that a quiet connection uses. Growing moves it, so it must stay below the
+     * size of a copy that a driver may put off. */
+    LITTLE = 256
 };
 
 struct mrc_segment {

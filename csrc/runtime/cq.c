@@ -222,5 +222,10 @@ int mrc_cq_poll(mrc_cq *cq, struct mrc_result *results, size_t capacity, size_t 
     cq->takers -= drives;
     update_signal(cq);
     pthread_mutex_unlock(&cq->lock);
-    return (int)count;
+    if (count || timeout_ns >= 0)
+        return (int)count;
+    bool closed = true;
+    MRC_EACH_WORKER(worker, cq->endpoint)
+    closed &= worker->closed;
+    return closed && !has_completion(NULL, cq) ? mrc_fail_to(MRC_E_CLOSED, "wait") : 0;
 }

@@ -22,8 +22,16 @@ static bool any_is_done(const struct mrc_worker *worker, const void *subject) {
     return false;
 }
 
+/* Returns an operation's status, with words for the caller if that is an error. */
+static int tell(int status) {
+    if (status >= MRC_OK)
+        return status;
+    return mrc_fail(status, "the operation failed: %s; mrc_explain gives the cause", mrc_strerror(status));
+}
+
 static int check(const struct mrc_result *result) {
-    MRC_REQUIRE(result);
+    if (!result)
+        return mrc_fail(MRC_E_INVALID, "result is NULL");
     int status = status_of(result);
     if (result->verb < MRC_CONNECT || result->verb > MRC_AWAIT_END || status > MRC_READY ||
         (status > MRC_OK && !result->internal[0]))
@@ -49,14 +57,16 @@ static void leave(struct mrc_worker *worker) {
 static int act_on(struct mrc_result *result,
                   int (*act)(struct mrc_worker *, struct mrc_result *, const void *), const void *argument) {
     int status = check(result);
-    if (status != MRC_OK || (status = status_of(result)) <= MRC_OK)
+    if (status != MRC_OK)
         return status;
+    if ((status = status_of(result)) <= MRC_OK)
+        return tell(status);
     struct mrc_worker *worker = enter(result);
     status = result->status > MRC_OK ? act(worker, result, argument) : MRC_OK;
     if (worker->closed)
         mrc_worker_finish_deferred(worker);
     mrc_requests_report(worker);
-    status = status < MRC_OK ? status : result->status;
+    status = status < MRC_OK ? status : tell(result->status);
     leave(worker);
     return status;
 }

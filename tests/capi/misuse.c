@@ -296,8 +296,13 @@ static void lose_work(struct pair *pair) {
     static char large[2 * MRC_MAX_EAGER];
     struct mrc_result result;
     WORKS(mrc_send(pair->near, large, sizeof large, 99, NULL, 0, NULL));
+    mrc_cq *cq;
+    WORKS(mrc_cq_create(pair->client, &cq));
     FAILS(MRC_E_CLOSED, "abandoned", mrc_endpoint_abort(pair->client));
+    FAILS(MRC_E_CLOSED, "closed", mrc_cq_poll(cq, &result, 1, sizeof result, MRC_FOREVER));
+    mrc_cq_release(cq);
     WORKS(mrc_send(pair->near, "x", 1, 0, NULL, 0, &result));
+    FAILS(MRC_E_CLOSED, "mrc_explain gives the cause", mrc_wait(&result, 0));
     FAILS(MRC_E_CLOSED, "abort", outcome(pair->near, &result));
     FAILS(MRC_E_CLOSED, "closed", mrc_accept(pair->client, 0, &(mrc_connection *){NULL}));
 }
