@@ -92,7 +92,7 @@ static bool has_work(struct tag_queue *queue) {
 /* For the connection's end. That is not final while an earlier receive can still give its message back. A
  * receive of any tag needs no `queue`. */
 static void fail(struct mrc_channel *channel, struct tag_queue *queue, struct mrc_op *op, bool cut_short) {
-    MRC_ASSERT(channel->ended && !op->partner);
+    MRC_ASSERT(channel->ended && !op->partner && (queue || op->any_tag));
     struct mrc_tagged *tagged = &channel->tagged;
     bool final =
         !op->revocable || (op->any_tag ? mrc_list_empty(&tagged->arrivals)

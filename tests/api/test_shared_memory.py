@@ -122,9 +122,11 @@ def test_a_peer_that_dies_or_freezes_is_lost(fate, cause):
 
 
 def test_the_network_stands_in_for_a_full_doorbell():
+    # Where the queue is long, the sender's buffer fills first.
+    count = min(int(Path("/proc/sys/net/unix/max_dgram_qlen").read_text()), 300) + 20
     with script(SERVER) as peer, mrc.Endpoint() as endpoint:
         address = "127.0.0.1", int(peer.stdout.readline())
-        connections = [endpoint.connect(address) for _ in range(600)]
+        connections = [endpoint.connect(address) for _ in range(count)]
         remote = connections[0].region("memory")
         settled(*connections)
         time.sleep(0.05)  # until the peer has stopped polling
@@ -135,7 +137,7 @@ def test_the_network_stands_in_for_a_full_doorbell():
         peer.send_signal(signal.SIGCONT)
         for write in writes:
             write.wait(PATIENCE)
-        assert finish(peer) == "600\n"
+        assert finish(peer) == f"{count}\n"
 
 
 def test_a_thousand_connections_take_no_descriptors_and_little_memory():
