@@ -6,7 +6,8 @@ PYTEST_FLAGS ?=
 C_FILES := $(shell find csrc mrc/lab tests benchmarks examples -name '*.[ch]')
 LIBRARY_SOURCES := $(filter csrc/%.c,$(C_FILES))
 BUILD_INPUTS := pyproject.toml setup.py mrc/_transport/build.py $(filter csrc/%,$(C_FILES))
-C_FLAGS := -std=gnu11 -D_GNU_SOURCE -Icsrc -Icsrc/include -DMRC_VERSION='\"0\"'
+PYTHON_INCLUDE := $(shell $(PYTHON) -c 'import sysconfig; print(sysconfig.get_path("include"))')
+C_FLAGS := -std=gnu11 -D_GNU_SOURCE -Icsrc -Icsrc/include -isystem $(PYTHON_INCLUDE) -DMRC_VERSION='\"0\"'
 
 .PHONY: demo test lint benchmarks clean
 

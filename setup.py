@@ -73,4 +73,8 @@ class BuildWithLibrary(build_ext):
         shutil.copy(source, target)
 
 
-setup(cffi_modules=[f"{BUILD}:binding", f"{BUILD}:simulator"], cmdclass={"build_ext": BuildWithLibrary})
+setup(
+    ext_modules=[runpy.run_path(BUILD)["calls"]()],
+    cffi_modules=[f"{BUILD}:binding", f"{BUILD}:simulator"],
+    cmdclass={"build_ext": BuildWithLibrary},
+)

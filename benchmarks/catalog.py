@@ -6,6 +6,7 @@ from benchmarks import (
     collectives,
     fabric,
     failures,
+    messages,
     scaling,
     simulator,
     speed,
@@ -21,6 +22,7 @@ CASES: list[Case] = [
     *scaling.CASES,
     *bare_loops.CASES,
     *applications.CASES,
+    *messages.CASES,
     *simulator.CASES,
     *collectives.CASES,
 ]

@@ -8,8 +8,7 @@ enum {
     MRC_MAX_TUNNELS = 256,
     MRC_MAX_BURST = 63, /* what every kernel with UDP GSO accepts */
     MRC_MAX_BACKLOG = 1024,
-    MRC_MAX_NOTIFICATIONS = 65536, /* unread, per connection, like the next */
-    MRC_MAX_UNREAD_BYTES = 4194304
+    MRC_MAX_NOTIFICATIONS = 65536 /* unread, per connection */
 };
 
 /* One address of one local device. */

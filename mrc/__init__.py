@@ -3,8 +3,17 @@
 import logging as _logging
 import typing as _typing
 
-from mrc._errors import BufferTooSmall, ConnectError, ConnectionClosed, Error, PeerLost, RemoteAccessError
+from mrc._errors import (
+    BufferTooSmall,
+    ConnectError,
+    ConnectionAborted,
+    ConnectionClosed,
+    Error,
+    PeerLost,
+    RemoteAccessError,
+)
 from mrc._transport import (
+    ANY_TAG,
     Connection,
     ConnectionStats,
     Endpoint,
@@ -18,6 +27,7 @@ from mrc._transport import (
     RemoteRegion,
     Transfer,
 )
+from mrc._transport import first_done as wait_any
 
 if _typing.TYPE_CHECKING:
     from mrc import aio as aio
@@ -38,9 +48,11 @@ else:
 
 
 __all__ = [
+    "ANY_TAG",
     "BufferTooSmall",
     "ConnectError",
     "Connection",
+    "ConnectionAborted",
     "ConnectionClosed",
     "ConnectionStats",
     "Endpoint",
@@ -57,6 +69,7 @@ __all__ = [
     "RemoteAccessError",
     "RemoteRegion",
     "Transfer",
+    "wait_any",
 ]
 
 _logging.getLogger("mrc").addHandler(_logging.NullHandler())

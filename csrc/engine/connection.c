@@ -5,6 +5,7 @@
 #include "engine/discovery.h"
 #include "engine/fragments.h"
 #include "engine/liveness.h"
+#include "engine/local_peers.h"
 #include "engine/qp_carrier.h"
 #include "engine/scheduler.h"
 #include "engine/totals.h"
@@ -170,6 +171,7 @@ void mrc_conn_establish(struct mrc_conn *connection) {
     connection->phase = MRC_ESTABLISHED;
     connection->established = true;
     connection->liveness.ticked_at = mrc_conn_now(connection);
+    mrc_local_offer(connection);
     wake_waiters(connection);
 }
 

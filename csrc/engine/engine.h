@@ -11,6 +11,7 @@
 #include "path/events.h"
 #include "wire/burst.h"
 #include "wire/opener.h"
+#include "wire/shared.h"
 
 struct mrc_engine;
 struct mrc_conn;
@@ -130,6 +131,15 @@ uint32_t mrc_engine_receive(struct mrc_engine *engine, const struct mrc_datagram
 /* An ICMP error, as an errno, that quotes `size` bytes of our UDP payload. Returns shards as above. */
 uint32_t mrc_engine_icmp_error(struct mrc_engine *engine, int error, const uint8_t *quoted, size_t size);
 
+/* Before any connection. Those with peers on this host then move to `sharing`'s memory, unless it is NULL. */
+void mrc_engine_share_memory(struct mrc_engine *engine, struct mrc_sharing *sharing);
+
+/* As mrc_engine_receive, for those peers. Returns about how many bytes came or were confirmed. */
+uint64_t mrc_engine_poll_local(struct mrc_engine *engine);
+
+/* Has them ring the doorbell from now until the next poll. Until this returns true, the deadline is now. */
+bool mrc_engine_rest(struct mrc_engine *engine);
+
 /* Handles a bounded number of due timers. */
 void mrc_engine_run_timers(struct mrc_engine *engine);
 
@@ -231,6 +241,9 @@ int mrc_conn_post(struct mrc_conn *connection, struct mrc_op *op);
  * Writes, reads and sends carry on. A receive stays pending until its buffer is free. MRC_OK or MRC_E_MEMORY.
  */
 int mrc_conn_cancel(struct mrc_conn *connection, struct mrc_op *op);
+
+/* Lets go of the memory of a write, read or send. It is cancelled, unless all of it has left. */
+void mrc_conn_withdraw(struct mrc_conn *connection, struct mrc_op *op);
 
 /* For a revocable receive. A displaced one's buffer is free once it is not `vacating`. MRC_OK or
  * MRC_E_MEMORY. */

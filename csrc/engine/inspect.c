@@ -37,8 +37,6 @@ const char *mrc_conn_audit(const struct mrc_conn *connection) {
         placed += (uint32_t)__builtin_popcountll(responder->placed[word]);
     if (placed != responder->out_of_order)
         return "the packets held out of order";
-    if (connection->channel.send_queue.mailbox_used > MRC_MAILBOX_SIZE)
-        return "the space in the peer's mailbox";
     return mrc_requester_audit(&connection->requester);
 }
 

@@ -210,6 +210,6 @@ void mrc_engine_run_timers(struct mrc_engine *engine) {
 uint64_t mrc_engine_deadline(const struct mrc_engine *engine) {
     bool has_work = !mrc_list_empty(&engine->dirty) || !mrc_list_empty(&engine->datagrams) ||
                     !mrc_list_empty(&engine->answering) || !mrc_list_empty(&engine->ready_peers) ||
-                    !mrc_list_empty(&engine->channels.deferred);
+                    !mrc_list_empty(&engine->channels.deferred) || engine->channels.local.awake_count;
     return has_work ? engine->context.now : mrc_timers_next(&engine->timers);
 }

@@ -15,6 +15,7 @@ struct mrc_port_range {
 struct mrc_settings {
     /* A port or source port of 0 is picked by the kernel, and filled in. */
     struct mrc_config config;
+    uint8_t shared_memory;
     uint32_t socket_buffer;
 
     struct mrc_selection selection; /* with `config.restricted` */

@@ -36,6 +36,7 @@ static void close_descriptors(struct mrc_endpoint *endpoint) {
     for (unsigned index = 0; index < endpoint->worker_count; index++) {
         mrc_close_descriptor(&endpoint->workers[index]->kick);
         mrc_close_descriptor(&endpoint->workers[index]->timer);
+        mrc_close_descriptor(&endpoint->workers[index]->shm.socket);
     }
 }
 

@@ -28,6 +28,7 @@ struct mrc_endpoint {
     int backlog_signal, log_signal;
     int watcher; /* of the links, or -1 */
     atomic_uint references, next_worker;
+    atomic_int watched_queues; /* with work pending, and a descriptor on which a loop may sleep */
     atomic_bool shutting_down;
     atomic_bool ev_busy[MRC_MAX_EVS]; /* a thread is sending on that socket */
     unsigned cpu_count;

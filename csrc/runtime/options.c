@@ -172,6 +172,7 @@ static const struct key keys[] = {
     {"threads", set_count, CONFIG(shard_count), 1, MRC_MAX_THREADS},
     {.name = "cpus", .set = set_cpus},
     {"receive_buffer", set_count, FIELD(settings.socket_buffer), 4096, 1 << 30},
+    {"shared_memory", set_switch, FIELD(settings.shared_memory), 0, 1},
     {.name = "log_level", .set = set_log_level},
     {"interruptible", set_count, FIELD(interruptible), 0, 1},
     {.name = "denied", .set = set_denied},
@@ -202,6 +203,7 @@ static size_t find_key(const char *name) {
 
 static void choose_defaults(struct mrc_choices *choices) {
     *choices = (struct mrc_choices){.settings.socket_buffer = DEFAULT_SOCKET_BUFFER,
+                                    .settings.shared_memory = 1,
                                     .encrypts = true,
                                     .allows_aegis = true,
                                     .splices = true,

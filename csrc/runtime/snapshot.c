@@ -128,6 +128,7 @@ static bool write_connection(struct reading *reading, uint32_t id, struct mrc_li
     mrc_json_string(json, "peer", info.peer);
     write_counters(json, &stats);
     COUNT(json, &stats, payload);
+    mrc_json_literal(json, "shared_memory", stats.shared_memory ? "true" : "false");
     mrc_json_open(json, "planes", '[');
     for (unsigned index = 0; index < stats.plane_count; index++)
         write_plane(reading, &reading->planes[index]);

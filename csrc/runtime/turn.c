@@ -9,6 +9,11 @@ bool mrc_turn(struct mrc_worker *worker) {
     bool more = mrc_turn_receive(worker, worker->lane);
     if (worker->closed)
         return false;
+    uint64_t shared = mrc_engine_poll_local(worker->engine);
+    if (shared)
+        worker->heard_at = mrc_worker_tick(worker);
+    if (shared >= MRC_BULK_SIZE)
+        worker->bulk_at = worker->now;
     /* What is still in the socket may be the very answer that a timer is waiting for. */
     uint64_t now = worker->now;
     if ((!more && !worker->lane->sending) || now - worker->timers_ran_at > LONGEST_TIMER_DELAY) {

@@ -125,6 +125,8 @@ void mrc_worker_publish(struct mrc_worker *worker) {
 
 void mrc_worker_leave(struct mrc_worker *worker) {
     publish(worker);
+    if (worker->endpoint->watched_queues && !worker->caller_drives && !mrc_engine_rest(worker->engine))
+        worker->lease_until = 0; /* no doorbell will wake the loop, so the thread takes over at once */
     if (!worker->closed && worker->caller_drives)
         wake_caller(worker);
     else if (!worker->closed)
@@ -240,11 +242,13 @@ static bool coalesce(struct mrc_worker *worker) {
 static bool sleep_as_caller(struct mrc_worker *worker, uint64_t until) {
     struct pollfd watched[] = {{.fd = worker->socket, .events = POLLIN},
                                {.fd = worker->kick, .events = POLLIN},
-                               {.fd = worker->others, .events = POLLIN}};
+                               {.fd = worker->others, .events = POLLIN},
+                               {.fd = worker->shm.socket, .events = POLLIN}};
+    mrc_engine_rest(worker->engine);
     worker->caller_sleeps_until = until = mrc_min(until, mrc_engine_deadline(worker->engine));
     struct timespec timeout = mrc_to_timespec(mrc_sub_sat(until, worker->now));
     unlock(worker);
-    int ready = ppoll(watched, 3, &timeout, NULL);
+    int ready = ppoll(watched, 4, &timeout, NULL);
     lock(worker);
     worker->caller_sleeps_until = 0;
     worker->others_polled_at = watched[2].revents ? 0 : mrc_worker_tick(worker);
@@ -330,10 +334,11 @@ static void sleep_as_thread(struct mrc_worker *worker, bool listens, bool dozes)
     struct pollfd watched[] = {{.fd = worker->timer, .events = POLLIN},
                                {.fd = worker->others, .events = POLLIN},
                                {.fd = worker->socket, .events = POLLIN},
-                               {.fd = worker->kick, .events = POLLIN}};
+                               {.fd = worker->kick, .events = POLLIN},
+                               {.fd = worker->shm.socket, .events = POLLIN}};
     worker->thread_listens = listens;
     unlock(worker);
-    poll(watched, listens ? 4 : 1, dozes ? -1 : 0);
+    poll(watched, listens ? 5 : 1, dozes ? -1 : 0);
     mrc_worker_enter(worker);
     worker->thread_listens = true;
     if (watched[0].revents) {
@@ -377,6 +382,7 @@ static void *run_thread(void *argument) {
             if (busy && worker->now - slept_at < LEASE)
                 continue;
         }
+        busy = busy || (!leased && !mrc_engine_rest(worker->engine));
         if (!busy && !worker->caller_drives)
             wake_thread_by(worker, leased ? worker->lease_until : mrc_engine_deadline(worker->engine));
         if (worker->spare_lane && worker->now - worker->helped_at > MRC_SECOND)
@@ -432,7 +438,9 @@ int mrc_worker_create(struct mrc_endpoint *endpoint) {
     pthread_mutex_init(&worker->lock, NULL);
     mrc_list_init(&worker->forwarded);
     mrc_list_init(&worker->followers);
-    worker->timer = -1;
+    worker->timer = worker->shm.socket = -1;
+    mrc_engine_share_memory(worker->engine,
+                            endpoint->settings.shared_memory ? mrc_shm_open(&worker->shm) : NULL);
     if ((worker->kick = mrc_signal_create()) < 0 ||
         (worker->timer = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK)) < 0)
         return errno;

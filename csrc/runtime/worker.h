@@ -5,6 +5,7 @@
 #define MRC_RUNTIME_WORKER_H
 
 #include "engine/engine.h"
+#include "os/shm.h"
 #include "os/system.h"
 #include "os/udp.h"
 #include "runtime/endpoint.h"
@@ -29,6 +30,7 @@ struct mrc_worker {
     int others; /* an epoll set of the sockets that seldom receive */
     int kick;   /* wakes whoever is driving */
     int timer;  /* wakes the worker's thread */
+    struct mrc_shm shm;
     pthread_t thread;
     bool has_thread;
 

@@ -17,18 +17,21 @@ from mrc._transport.handle import MOST_CONNECTIONS, MOST_WITH_PATHS, EndpointHan
 from mrc._transport.keys import export_key, generate_key, import_key, key_fingerprint, key_path
 from mrc._transport.memory import byte_view
 from mrc._transport.options import whole_number
-from mrc._transport.receive import Receive
+from mrc._transport.receive import ANY_TAG, AnyTag, Receive
 from mrc._transport.region import Region, RemoteRegion
 from mrc._transport.stats import PATH_STATES, ConnectionStats, EndpointStats, Histogram, PathStats, PlaneStats
 from mrc._transport.timeouts import SLICE_NS, Timeout, seconds
-from mrc._transport.transfer import Transfer, is_pending, not_done, wait_any
+from mrc._transport.transfer import Transfer, is_pending, not_done
+from mrc._transport.waiting import first_done, list_transfers, none_done, wait_any
 
 __all__ = [
+    "ANY_TAG",
     "MOST_CONNECTIONS",
     "MOST_WITH_PATHS",
     "PATH_STATES",
     "SLICE_NS",
     "Address",
+    "AnyTag",
     "BaseEndpoint",
     "CompletionQueue",
     "Connection",
@@ -52,13 +55,16 @@ __all__ = [
     "default_port",
     "endpoint_options",
     "export_key",
+    "first_done",
     "generate_key",
     "handle_of",
     "import_key",
     "is_pending",
     "key_fingerprint",
     "key_path",
+    "list_transfers",
     "no_such_region",
+    "none_done",
     "not_done",
     "seconds",
     "start_close",

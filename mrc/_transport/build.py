@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 from cffi import FFI
+from setuptools import Extension
 
 CSRC = Path("csrc")  # setuptools runs this from the top of the tree, and wants relative paths
 HEADER = CSRC / "include" / "mrc" / "transport.h"
@@ -34,6 +35,20 @@ def binding() -> FFI:
         runtime_library_dirs=["$ORIGIN/../lib"],
     )
     return ffi
+
+
+def calls() -> Extension:
+    """The calls that are too frequent for cffi. It too sees nothing but the public header."""
+    return Extension(
+        "mrc._transport._calls",
+        sources("python"),
+        include_dirs=[str(HEADER.parents[1])],
+        depends=[str(HEADER), str(CSRC / "python" / "calls.h")],
+        libraries=["mrc-transport"],
+        runtime_library_dirs=["$ORIGIN/../lib"],
+        extra_compile_args=FLAGS,
+        py_limited_api=True,
+    )
 
 
 def simulator() -> FFI:

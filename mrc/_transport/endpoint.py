@@ -73,6 +73,7 @@ class BaseEndpoint:
         threads: int = 1,
         cpus: Iterable[int] | None = None,
         receive_buffer: int | None = None,
+        shared_memory: bool | None = None,
         environment: bool = True,
     ) -> None:
         numbers = {"port": port, "paths": paths, "burst": burst, "receive_buffer": receive_buffer}
@@ -86,6 +87,7 @@ class BaseEndpoint:
             "environment": switch("environment", environment),
             "peer_timeout": None if peer_timeout is DEFAULT else seconds(peer_timeout),
             "cpus": None if cpus is None else joined(integer("a CPU", cpu) for cpu in cpus),
+            "shared_memory": switch("shared_memory", shared_memory),
             "interruptible": 1,  # so that Python's signal handlers run at once
             "profile": "",  # These two are Python's to obey.
             "log_level": "off",

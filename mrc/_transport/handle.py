@@ -9,10 +9,10 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+from mrc._transport._calls import Ledger
 from mrc._transport.environment import nobody_logs
 from mrc._transport.native import (
     NULL,
-    OK,
     PENDING,
     CData,
     IPAddress,
@@ -37,8 +37,7 @@ Record: TypeAlias = dict[str, Any]
 
 MOST_CONNECTIONS: int = lib.MRC_MAX_CONNECTIONS * lib.MRC_MAX_THREADS
 MOST_WITH_PATHS: int = lib.MRC_MAX_LISTED_PATHS
-# A sweep looks at every pin, so one is due only after posts of as much weight: their bytes, and this each.
-OPERATION_WEIGHT = 1 << 16
+_OPERATION_WEIGHT = 1 << 16  # what a post takes of the ledger's credit, besides its bytes
 _LEAST_SWEEP = 64
 _SMALL_BUFFER = 1 << 20
 _MISTAKES = ("peer refused", "nothing excluded")  # of set-up, which nothing else would tell of
@@ -66,9 +65,9 @@ class EndpointHandle:
         self.peer_timeout: float = info.peer_timeout_ns / 1e9
         self.pid = os.getpid()
         self.closing = False
-        self.pins: dict[CData, object] = {}  # by result, from before it is posted until it has finished
+        self.ledger = Ledger()
+        self._unfinished = 0  # at the latest sweep
         self.regions: dict[CData, CData] = {}
-        self.sweep_credit = 0
         self.on_post: Callable[[], None] | None = None  # called once, at the next post
         self._warn_of_small_buffers()
 
@@ -88,10 +87,8 @@ class EndpointHandle:
 
     def sweep(self) -> None:
         """Unpins what has finished without anyone waiting for it."""
-        for op in self.pins.copy():
-            if op.status <= OK:
-                self.pins.pop(op, None)
-        self.sweep_credit = max(_LEAST_SWEEP, len(self.pins)) * OPERATION_WEIGHT
+        self._unfinished = self.ledger.sweep()
+        self.ledger.credit = max(_LEAST_SWEEP, self._unfinished) * _OPERATION_WEIGHT
 
     def sweep_and_wake(self) -> None:
         self.sweep()
@@ -101,7 +98,7 @@ class EndpointHandle:
 
     def sweep_if_cheap(self) -> None:
         """For a connection that has ended. Closing each of many must not look at all the others' pins."""
-        if len(self.pins) <= _LEAST_SWEEP * _LEAST_SWEEP:
+        if self._unfinished <= _LEAST_SWEEP * _LEAST_SWEEP:
             self.sweep_and_wake()
 
     def address(self) -> str:
@@ -172,6 +169,6 @@ class EndpointHandle:
         finally:
             status = lib.mrc_endpoint_abort(self.pointer)
             lost = failure(status) if status else None
-            self.pins.clear()
+            self.ledger.sweep()
             self.regions.clear()
         return lost

@@ -27,10 +27,12 @@ class RemoteRegion:
     _access: int = field(repr=False)
     _instance: int = field(repr=False)
     _native: CData = field(init=False, repr=False, compare=False)
+    _packed: bytes = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         native = ffi.new("struct mrc_remote *", [self._instance, self.nbytes, self._key, self._access])
         object.__setattr__(self, "_native", native)
+        object.__setattr__(self, "_packed", ffi.buffer(native)[:])
 
     def __reduce__(self) -> tuple[type[Self], tuple[int, ...]]:
         return type(self), (self.nbytes, self._key, self._access, self._instance)

@@ -91,6 +91,7 @@ class ConnectionStats:
     operations: int
     pending: int
     payload: int
+    shared_memory: bool
     rtt_histogram: Histogram
     completion_histogram: Histogram
     planes: tuple[PlaneStats, ...]

@@ -39,7 +39,7 @@ local REASONS = {
 }
 local RECORD_TYPES = {
     "EAGER", "OFFER", "CLEAR", "READ", "LOOKUP", "FOUND", "REGIONS_CHANGED", "CREDIT", "NOTIFY_SIZE",
-    "RELEASED",
+    "RELEASED", "BATCH", "PAYLOAD", "TAKEN", "WITHDRAW", "STOP_READ", "LOCAL",
 }
 
 ---- Layouts

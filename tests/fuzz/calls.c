@@ -56,6 +56,9 @@ static void free_job(struct job *job) {
         CHECK(op->size <= job->buffer.size);
     if (op->kind == MRC_OP_RECEIVE)
         free(op->data);
+    if (op->kind == MRC_OP_NOTIFICATION)
+        free(op->notice);
+    free((void *)op->pieces);
     take_back(&job->buffer);
     free(job->op);
     job->op = NULL;
@@ -81,6 +84,18 @@ static bool scatter(struct mrc_op *op) {
     return mrc_op_set_blocks(op, reads ? remote : local, reads ? local : remote, count, block_size) == MRC_OK;
 }
 
+/* The same memory in three pieces, the last first. */
+static void split(struct mrc_op *op) {
+    struct mrc_pieces *pieces = malloc(sizeof *pieces + 3 * sizeof *pieces->all);
+    uint64_t third = op->size / 3;
+    pieces->count = 3;
+    pieces->all[0] = (struct mrc_piece){op->data + op->size - third, third};
+    pieces->all[1] = (struct mrc_piece){op->data, 2 * third};
+    pieces->all[2] = (struct mrc_piece){op->data + third, op->size};
+    op->pieces = pieces;
+    op->data = pieces->all[0].data;
+}
+
 void post(struct side *side) {
     static const size_t sizes[] = {0, 1, 100, 1024, 4097, REGION_SIZE, MRC_MAX_EAGER, MRC_MAX_EAGER + 1};
     uint64_t kind = take(1) % (MRC_OP_RECORD), choice = take(1), flags = take(1);
@@ -99,26 +114,37 @@ void post(struct side *side) {
     *job->op = (struct mrc_op){.kind = (uint8_t)kind,
                                .notify = kind == MRC_OP_WRITE && flags & 2,
                                .revocable = flags & 2,
+                               .any_tag = flags & 32,
                                .key = key_of(2 - choice / 8 % 4 % 3),
                                .size = job->buffer.size,
                                .offset = kind <= MRC_OP_READ && flags & 4 ? take(2) : 0,
                                .tag = choice / 32 % 2,
                                .data = job->buffer.data,
                                .user = flags & 8 ? (uint64_t)(job - side->jobs) + 1 : 0};
+    static uint8_t notice[MRC_MAX_NOTICE];
+    if (job->op->notify && flags & 32) {
+        job->op->notice = notice;
+        job->op->notice_size = flags & 128 ? sizeof notice : 1;
+    }
+    if (job->buffer.size >= 3 && (flags & (16 | 64)) == 64)
+        split(job->op);
     if (kind <= MRC_OP_READ && flags & 16 && !scatter(job->op))
         job->op->status = MRC_E_MEMORY;
     else
         mrc_conn_post(side->connection, job->op);
 }
 
-/* Or any other change of mind about a receive. */
+/* Or any other change of mind about an operation. */
 void cancel(struct side *side) {
     uint64_t choice = take(1), way = choice / JOBS % 7;
     struct job *job = &side->jobs[choice % JOBS];
     job->kept = false;
     if (!job->op || !job->connection)
         return;
-    if (way < 2 || !job->op->revocable || !mrc_op_is_receive(job->op))
+    if (way > 0 && mrc_op_moves_data(job->op)) {
+        mrc_conn_withdraw(job->connection, job->op);
+        take_back(&job->buffer);
+    } else if (way < 2 || !job->op->revocable || !mrc_op_is_receive(job->op))
         mrc_conn_cancel(job->connection, job->op);
     else if (way == 2)
         mrc_conn_claim(job->connection, job->op);

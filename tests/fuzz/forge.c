@@ -265,12 +265,16 @@ void acknowledge_all(struct side *side) {
 }
 
 static struct mrc_record take_record(const struct mrc_channel *channel) {
-    struct mrc_record record = {.type = (enum mrc_record_type)(take(1) % 11)};
+    struct mrc_record record = {.type = (enum mrc_record_type)(take(1) % 16)};
     if (record.type == MRC_RECORD_CTS && channel->send_queue.offers.count == 0)
         record.type = MRC_RECORD_RTS;
     record.subject = record.type == MRC_RECORD_READ ? take_near(key_of(1)) : take_near(take(1) & 1);
     record.size = take_near(100);
-    record.id = take_key(&channel->send_queue.offers, channel->last_id);
+    const struct mrc_table *offers =
+        record.type == MRC_RECORD_WITHDRAW ? &channel->tagged.offers : &channel->send_queue.offers;
+    record.id = record.type == MRC_RECORD_RTS ? (uint32_t)take(1) : take_key(offers, channel->last_id);
+    if (record.type == MRC_RECORD_PAYLOAD)
+        record.subject = take_key(&channel->rendezvous, 2);
     record.key = (uint32_t)take_near(record.type == MRC_RECORD_FOUND ? key_of(0) : 2);
     return record;
 }
@@ -287,6 +291,11 @@ void forge_record(struct side *side) {
     body[0] = (uint8_t)('a' + take(1) % 4);
     for (uint64_t at = 0; record.type == MRC_RECORD_READ && at < size; at += 8)
         mrc_put64(body + at, take_near(at ? 0 : REGION_SIZE - record.size));
+    if (record.type == MRC_RECORD_BATCH) {
+        struct mrc_record entry = take_record(&connection->channel);
+        entry.body_size = (uint32_t)take_near(mrc_sub_sat(size, mrc_entry_size(&entry)));
+        mrc_entry_encode(&entry, body);
+    }
     struct mrc_packet packet = next_write(connection, MRC_MAILBOX_KEY, (uint32_t)(MRC_RECORD_SIZE + size));
     packet.write.immediate = record.type;
     if (choice % 8 == 7) {

@@ -510,6 +510,7 @@ struct mrc_connection_stats {
     struct mrc_histogram rtt_histogram, completion_histogram;
     uint32_t pending;
     uint16_t payload, plane_count, path_count;
+    bool shared_memory; /* the peer is on this host, and data goes by no plane and in no packet */
 };
 
 enum mrc_plane_state {

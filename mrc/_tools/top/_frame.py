@@ -63,6 +63,7 @@ class Connection:
     planes: list[Plane]
     paths: list[Path]
     paths_are_recent: bool  # or else their counts are from the connection's start
+    shared_memory: bool = False
 
 
 @dataclass(frozen=True)
@@ -189,6 +190,7 @@ def _connection(growth: _Growth) -> Connection:
         planes=[_plane(plane) for plane in growth.parts("planes", None)],
         paths=[_path(path) for path in growth.parts("paths", "index")],
         paths_are_recent=bool(growth.before.get("paths")),
+        shared_memory=now.get("shared_memory") is True,
     )
 
 

@@ -30,6 +30,8 @@ _EVENT_STYLES = {
 
 
 def _planes_up(connection: Connection) -> Text:
+    if connection.shared_memory:
+        return Text("shm")
     up, total = sum(plane.state == "up" for plane in connection.planes), len(connection.planes)
     return Text(f"{up}/{total}", "" if up == total else "bold red")
 

@@ -12,6 +12,7 @@ __all__ = ["lab", "make_lab"]
 def no_settings_from_outside(monkeypatch):
     for name in [name for name in os.environ if name.startswith("MRC_")]:
         monkeypatch.delenv(name)
+    monkeypatch.setenv("MRC_SHARED_MEMORY", "0")
 
 
 @pytest.fixture
