@@ -38,6 +38,12 @@ struct mrc_carrier_ops {
 
     /* When anything last got through. */
     uint64_t (*progress_at)(const struct mrc_carrier *carrier);
+
+    /* The shortest, without queueing. */
+    uint64_t (*round_trip)(const struct mrc_carrier *carrier);
+
+    /* Ends a run of pushes, which may be empty. It may be NULL. */
+    void (*flush)(struct mrc_carrier *carrier);
 };
 
 #endif

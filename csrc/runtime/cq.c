@@ -24,13 +24,22 @@ struct mrc_cq {
     int readable;    /* an epoll set of the signal and the endpoint's socket, made on first use; or -1 */
     unsigned takers; /* they are about to look, so the signal would be a waste of two system calls */
     bool signalled, released;
+    bool watched; /* it counts among the endpoint's `watched_queues` */
 };
 
 static struct entry *at(const mrc_cq *cq, uint64_t number) {
     return mrc_ring_at(&cq->entries, sizeof(struct entry), number);
 }
 
+static void update_watched(mrc_cq *cq) {
+    bool watched = cq->readable >= 0 && cq->reserved;
+    if (watched != cq->watched)
+        cq->endpoint->watched_queues += watched ? 1 : -1;
+    cq->watched = watched;
+}
+
 static void update_signal(mrc_cq *cq) {
+    update_watched(cq);
     bool listened_to = cq->readable >= 0 || cq->endpoint->worker_count > 1;
     bool wanted = cq->first != cq->end && listened_to && (!cq->takers || cq->signalled);
     if (wanted && !cq->signalled)
@@ -84,6 +93,7 @@ void mrc_cq_release(mrc_cq *cq) {
     cq->released = true;
     mrc_close_descriptor(&cq->signal);
     mrc_close_descriptor(&cq->readable);
+    update_watched(cq);
     unlock(cq);
     mrc_endpoint_unreference(endpoint);
 }
@@ -97,6 +107,7 @@ int mrc_cq_reserve(mrc_cq *cq, const struct mrc_endpoint *endpoint) {
                  : mrc_ring_reserve(&cq->entries, sizeof(struct entry), cq->end, span) ? MRC_OK
                                                                                        : MRC_E_MEMORY;
     cq->reserved += status == MRC_OK;
+    update_watched(cq);
     pthread_mutex_unlock(&cq->lock);
     if (status == MRC_E_LIMIT)
         return mrc_fail(status, "the completion queue is full with %d operations; poll it",
@@ -128,6 +139,8 @@ static int create_readable(mrc_cq *cq, const struct mrc_worker *worker) {
     if (!error && cq->endpoint->worker_count == 1 && !worker->closed &&
         !(error = mrc_epoll_add(readable, worker->socket, EPOLLIN)))
         error = mrc_epoll_add(readable, worker->others, EPOLLIN);
+    if (!error && cq->endpoint->worker_count == 1 && !worker->closed && worker->shm.socket >= 0)
+        error = mrc_epoll_add(readable, worker->shm.socket, EPOLLIN);
     if (error)
         mrc_close_descriptor(&readable);
     cq->readable = readable;
@@ -209,5 +222,10 @@ int mrc_cq_poll(mrc_cq *cq, struct mrc_result *results, size_t capacity, size_t 
     cq->takers -= drives;
     update_signal(cq);
     pthread_mutex_unlock(&cq->lock);
-    return (int)count;
+    if (count || timeout_ns >= 0)
+        return (int)count;
+    bool closed = true;
+    MRC_EACH_WORKER(worker, cq->endpoint)
+    closed &= worker->closed;
+    return closed && !has_completion(NULL, cq) ? mrc_fail_to(MRC_E_CLOSED, "wait") : 0;
 }

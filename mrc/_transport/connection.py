@@ -5,14 +5,16 @@ import time
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self, overload
 
-from mrc._errors import BufferTooSmall, Error, raise_or_note
-from mrc._transport.handle import OPERATION_WEIGHT, EndpointHandle
-from mrc._transport.memory import pin
+from mrc._errors import BufferTooSmall, ConnectionAborted, ConnectionClosed, Error, raise_or_note
+from mrc._transport._calls import Pin, Poster
+from mrc._transport.handle import EndpointHandle
+from mrc._transport.memory import pin_all, pin_one
 from mrc._transport.native import (
     NULL,
     OK,
     PENDING,
     CData,
+    address_of,
     decode,
     failure,
     ffi,
@@ -22,25 +24,32 @@ from mrc._transport.native import (
     owning,
 )
 from mrc._transport.options import integer, whole_number
-from mrc._transport.receive import Receive
+from mrc._transport.receive import ANY_TAG, AnyTag, Receive
 from mrc._transport.region import RemoteRegion, encode_name
 from mrc._transport.stats import ConnectionStats, read_connection_stats
 from mrc._transport.targets import targets
 from mrc._transport.timeouts import Timeout, seconds
 from mrc._transport.transfer import RESULT, Query, Transfer
 
-_new, _write, _send, _recv = ffi.new, lib.mrc_write, lib.mrc_send, lib.mrc_recv
-_NO_NOTIFY, _REVOCABLE = lib.MRC_NO_NOTIFY, lib.MRC_REVOCABLE
+_new = ffi.new
+_REVOCABLE, _ANY_TAG = lib.MRC_REVOCABLE, lib.MRC_ANY_TAG
 _ALLOCATING, _DISPLACED = _REVOCABLE | lib.MRC_ALLOCATE, _REVOCABLE | lib.MRC_DISPLACED
 _MAX_32, _MAX_64 = 2**32 - 1, 2**64 - 1
 _ROOM_PAUSE = 0.001
 
 
-class Notification(NamedTuple):
-    """A write with `notify=value` is in place, and so is every write before it."""
-
+class _Notification(NamedTuple):
     value: int
     nbytes: int
+
+
+class Notification(_Notification):
+    """A write with `notify` is in place, and so is every write before it.
+
+    An integer arrives as `value`. Bytes arrive as `data`, which is not in the tuple, with a `value` of 0.
+    """
+
+    data: bytes = b""
 
 
 def _native(remote: object) -> CData:
@@ -56,15 +65,32 @@ def _offset(offset: object) -> int:
     return number
 
 
-def _notify(notify: object) -> int:
-    return _NO_NOTIFY if notify is None else whole_number("notify", notify, 0, _MAX_32)
+def _notice(notify: object) -> tuple[CData, ...]:
+    """The description, and then any bytes that it points to."""
+    if notify is None:
+        return (NULL,)
+    if not isinstance(notify, bytes | bytearray | memoryview):
+        return (_new("struct mrc_notice *", [whole_number("notify", notify, 0, _MAX_32)]),)
+    data = ffi.from_buffer(bytes(notify))
+    return _new("struct mrc_notice *", [0, data, len(data)]), data
 
 
-def _read_target(into: Any) -> CData:
-    memory = pin(into, True)
+def _vacated(memory: list[Pin]) -> list[Pin]:
     if targets.starts:
         targets.clear(memory, None)
     return memory
+
+
+def _listed(memory: list[Pin]) -> tuple[CData, int]:
+    return _new("struct mrc_buffer[]", list(map(_whole, memory))), len(memory)
+
+
+def _size(memory: list[Pin]) -> int:
+    return sum(pin.nbytes for pin in memory)
+
+
+def _whole(pin: Pin) -> tuple[CData, int]:
+    return ffi.cast("void *", pin.address), pin.nbytes
 
 
 def _block_ids(name: str, given: Any) -> CData:
@@ -85,18 +111,19 @@ def _blocks(source_ids: Any, target_ids: Any, block_size: int) -> tuple[CData, .
     return _new("struct mrc_blocks *", [sources, destinations, len(sources), size]), sources, destinations
 
 
-class Connection:
+class Connection(Poster):
     """From `Endpoint.connect` or `Endpoint.accept`. Any thread may use it, in both directions at once."""
 
     def __init__(self, owner: object, endpoint: EndpointHandle, *, blocking: bool) -> None:
+        super().__init__(endpoint.ledger)
         self._owner = owner  # an endpoint lasts as long as any of its connections or transfers
         self._endpoint = endpoint
-        self._pins = endpoint.pins
         self._blocking = blocking
         self._pointer: CData = NULL
 
     def _adopt(self, pointer: CData) -> None:
         self._pointer = owning(pointer, lib.mrc_connection_release)
+        self._address = address_of(pointer)
 
     @functools.cached_property
     def peer(self) -> str:
@@ -110,20 +137,17 @@ class Connection:
         except TimeoutError:
             raise no_such_region(self, name, timeout) from None
 
-    def write(
-        self, source: Any, remote: RemoteRegion, *, offset: int = 0, notify: int | None = None
+    def _write(
+        self, source: Any, remote: RemoteRegion, *, offset: int = 0, notify: int | bytes | None = None
     ) -> Transfer[None]:
-        """Writes `source` at a byte offset of the region. Done when the peer has placed every byte."""
-        if type(offset) is not int or not 0 <= offset <= _MAX_64:
-            offset = _offset(offset)
-        native = remote._native if type(remote) is RemoteRegion else _native(remote)
-        value = _NO_NOTIFY if notify is None else _notify(notify)
-        return Transfer(self, self._post(_new(RESULT), _write, pin(source, False), (native, offset, value)))
+        """What `write`, which is in C, does for any call but the commonest."""
+        place, notice, memory = (_native(remote), _offset(offset)), _notice(notify), pin_all(source, False)
+        return self._post(lib.mrc_writev, memory, *_listed(memory), *place, notice[0])
 
     def read(self, remote: RemoteRegion, into: Any, *, offset: int = 0) -> Transfer[None]:
         """Fills `into` from a byte offset of the region."""
-        arguments = _native(remote), _offset(offset)
-        return Transfer(self, self._post(_new(RESULT), lib.mrc_read, _read_target(into), arguments))
+        place, memory = (_native(remote), _offset(offset)), _vacated(pin_all(into, True))
+        return self._post(lib.mrc_readv, memory, *_listed(memory), *place)
 
     def write_blocks(
         self,
@@ -133,27 +157,20 @@ class Connection:
         target_ids: Any,
         block_size: int,
         *,
-        notify: int | None = None,
+        notify: int | bytes | None = None,
     ) -> Transfer[None]:
         """Writes block `source_ids[i]` of `source` to block `target_ids[i]` of the region, for every i."""
-        memory, native, blocks = (
-            pin(source, False),
-            _native(remote),
-            _blocks(source_ids, target_ids, block_size),
-        )
-        arguments = native, blocks[0], _notify(notify)
-        return Transfer(self, self._post(_new(RESULT), lib.mrc_write_blocks, memory, arguments))
+        pin, native = pin_one(source, False), _native(remote)
+        blocks, notice = _blocks(source_ids, target_ids, block_size), _notice(notify)
+        return self._post(lib.mrc_write_blocks, [pin], *_whole(pin), native, blocks[0], notice[0])
 
     def read_blocks(
         self, remote: RemoteRegion, into: Any, source_ids: Any, target_ids: Any, block_size: int
     ) -> Transfer[None]:
         """Reads block `source_ids[i]` of the region to block `target_ids[i]` of `into`, for every i."""
-        native, memory, blocks = (
-            _native(remote),
-            _read_target(into),
-            _blocks(source_ids, target_ids, block_size),
-        )
-        return Transfer(self, self._post(_new(RESULT), lib.mrc_read_blocks, memory, (native, blocks[0])))
+        native, pin = _native(remote), pin_one(into, True)
+        blocks = _blocks(source_ids, target_ids, block_size)
+        return self._post(lib.mrc_read_blocks, _vacated([pin]), *_whole(pin), native, blocks[0])
 
     def notification(self, timeout: Timeout = None) -> Notification:
         """The next notification, in send order."""
@@ -161,51 +178,69 @@ class Connection:
 
     def send(self, data: Any, tag: int = 0) -> Transfer[None]:
         """Done when the peer holds the message, which above 64 KiB is only once it has posted a receive."""
-        if type(tag) is not int or not 0 <= tag <= _MAX_64:
-            tag = whole_number("tag", tag, 0, _MAX_64)
-        return Transfer(self, self._post(_new(RESULT), _send, pin(data, False), (tag,)))
+        if (transfer := self._quick_send(data, tag)) is not None:
+            return transfer
+        tag, memory = whole_number("tag", tag, 0, _MAX_64), pin_all(data, False)
+        return self._post(lib.mrc_sendv, memory, *_listed(memory), tag)
 
     @overload
-    def recv(self, into: None = None, tag: int = 0) -> Transfer[bytes]: ...
+    def recv(self, into: None = None, tag: int | AnyTag = 0) -> Transfer[bytes]: ...
     @overload
-    def recv(self, into: object, tag: int = 0) -> Transfer[int]: ...
-    def recv(self, into: object = None, tag: int = 0) -> Transfer[Any]:
-        """The next message with this tag: its bytes, or with `into` its size."""
-        if type(tag) is not int or not 0 <= tag <= _MAX_64:
+    def recv(self, into: object, tag: int | AnyTag = 0) -> Transfer[int]: ...
+    def recv(self, into: object = None, tag: int | AnyTag = 0) -> Transfer[Any]:
+        """The next message with this tag, or with `mrc.ANY_TAG`: its bytes, or with `into` its size."""
+        flags = 0
+        if tag is ANY_TAG:
+            tag, flags = 0, _ANY_TAG
+        elif type(tag) is not int or not 0 <= tag <= _MAX_64:
             tag = whole_number("tag", tag, 0, _MAX_64)
-        memory, result = None if into is None else pin(into, True), _new(RESULT)
-        receive: Receive[Any] = Receive(self, result, memory)  # first, so that an interrupt withdraws it
-        flags = _ALLOCATING if memory is None else _DISPLACED if receive._displaced else _REVOCABLE
-        self._post(result, _recv, memory, (tag, flags))
+        receive: Receive[Any]  # made first, so that an interrupt withdraws it
+        if into is None:
+            status = self._post_receive(receive := Receive(self, None, 0), None, tag, flags | _ALLOCATING)
+        else:
+            memory = pin_all(into, True)
+            receive = Receive(self, memory, memory[0].nbytes if len(memory) == 1 else _size(memory))
+            flags |= _DISPLACED if receive._displaced else _REVOCABLE
+            if len(memory) != 1:
+                self._start(receive, lib.mrc_recvv, memory, (*_listed(memory), tag, flags))
+                return receive
+            status = self._post_receive(receive, memory[0], tag, flags)
+        if status:
+            raise failure(status)
         return receive
 
-    def _post(
-        self, result: CData, verb: Callable[..., int], memory: CData, arguments: tuple[object, ...]
-    ) -> CData:
+    def _post(self, verb: Callable[..., int], memory: list[Pin], *arguments: object) -> Transfer[None]:
+        transfer: Transfer[None] = Transfer(self)
+        self._start(transfer, verb, memory, arguments)
+        return transfer
+
+    def _start(
+        self,
+        transfer: Transfer[Any],
+        verb: Callable[..., int],
+        memory: list[Pin],
+        arguments: tuple[object, ...],
+    ) -> None:
         """Pins first, so that no interrupt can leave the library with memory that Python may free."""
-        result.status = PENDING
-        pins, size = self._pins, 0 if memory is None else len(memory)
+        arguments = (self._pointer, *arguments, NULL, 0, transfer._result)
         try:
-            pins[result] = memory
-            buffer = NULL if memory is None else memory
-            if status := verb(self._pointer, buffer, size, *arguments, NULL, 0, result):
-                self._retry(status, verb, (self._pointer, buffer, size, *arguments, NULL, 0, result))
+            transfer._hold(memory)
+            if status := verb(*arguments):
+                self._retry(status, verb, arguments)
         except BaseException:
-            if not result.verb:
-                pins.pop(result, None)
+            if not transfer._result.verb:
+                transfer._let_go()
             raise
-        endpoint = self._endpoint
-        endpoint.sweep_credit -= OPERATION_WEIGHT + size
-        if endpoint.sweep_credit < 0:
-            endpoint.sweep_and_wake()
-        return result
+        self._charge(_size(memory))
+
+    def _sweep(self) -> None:
+        self._endpoint.sweep_and_wake()
 
     def _retry(self, status: int, verb: Callable[..., int], arguments: tuple[object, ...]) -> None:
         """A blocking write, read or send waits for room among the pending operations."""
         deadline = time.monotonic() + self._endpoint.peer_timeout
-        while (
-            status == lib.MRC_E_LIMIT and self._blocking and verb is not _recv and time.monotonic() < deadline
-        ):
+        waits = self._blocking and verb is not lib.mrc_recvv
+        while status == lib.MRC_E_LIMIT and waits and time.monotonic() < deadline:
             time.sleep(_ROOM_PAUSE)
             status = verb(*arguments)
         if status != OK:
@@ -213,16 +248,20 @@ class Connection:
 
     def _failure(self, result: CData) -> Exception:
         status = lib.mrc_explain(self._pointer, result, _new("char **"))
-        return BufferTooSmall(last_error(), result.size) if status == lib.MRC_E_TOO_SMALL else failure(status)
+        if status == lib.MRC_E_TOO_SMALL:
+            return BufferTooSmall(last_error(), result.size, result.tag)
+        if status != lib.MRC_E_CLOSED:
+            return failure(status)
+        orderly = result.reason in (lib.MRC_OPEN, lib.MRC_END_CLOSED)
+        error = (ConnectionClosed if orderly else ConnectionAborted)(last_error())
+        error.by_peer = result.by_peer
+        return error
 
     def _describe(self, result: CData) -> str:
         lib.mrc_explain(
             self._pointer, _new(RESULT, {"status": PENDING, "verb": result.verb}), _new("char **")
         )
         return last_error().removesuffix(" is not done")
-
-    def _not_done(self, result: CData, duration: float) -> TimeoutError:
-        return TimeoutError(f"{self._describe(result)} is not done after {duration:g} s")
 
     def stats(self) -> ConnectionStats:
         return read_connection_stats(self._pointer, self._endpoint.ev_count)
@@ -272,11 +311,14 @@ def no_such_region(connection: Connection, name: str, timeout: Timeout) -> Timeo
 
 
 def _notification_in(result: CData) -> Notification:
-    return Notification(result.value, result.size)
+    notification = Notification(result.value, result.size)
+    if result.notice_size:
+        notification.data = ffi.buffer(result.data, result.notice_size)[:]
+    return notification
 
 
 def start_notification(connection: Connection) -> Query[Notification]:
-    return Query(connection, _notification_in).post(lib.mrc_notification, connection._pointer, _REVOCABLE)
+    return Query(connection, _notification_in).post(lib.mrc_notification, connection._pointer, _ALLOCATING)
 
 
 def start_close(connection: Connection) -> Query[None]:

@@ -55,6 +55,8 @@ class Work:
     buffer: Buffer | None = None
     into: np.ndarray | None = None
     tag: "Tag | None" = None
+    number: int = 0  # of its tag
+    post: Any = None  # posts a write, given its source
     matched: bool = False  # a receive has been due this message, if only for a moment
     may_fail: bool = False
     may_be_refused: bool = False  # a read of a region that closed, which only its own wait reports
@@ -64,8 +66,9 @@ class Work:
     def needs_a_receive(self):
         return self.kind == "send" and len(self.data) > EAGER
 
-    def can_finish(self):
-        return self.matched or not self.needs_a_receive()
+    def can_finish(self, ended=False):
+        """A message that was fetched ahead of its receive is done when the connection ends."""
+        return self.matched or not self.needs_a_receive() or (ended and self.tag.was_read)
 
     def will_finish(self):
         return self.succeeded or not self.needs_a_receive() or self in self.tag.pairs().values()
@@ -96,6 +99,7 @@ class Tag:
     def __init__(self):
         self.messages, self.receives = [], []
         self.withdrawn = []  # receives that gave way, and have no place until they are awaited again
+        self.was_read = False
 
     def want(self, receive):
         """`receive` is posted or awaited, so the unwanted ones before it give way."""
@@ -128,7 +132,7 @@ class Tag:
 
     def match(self):
         for message in self.pairs().values():
-            message.matched = True
+            message.matched = self.was_read = True
 
 
 class Lane:
@@ -144,8 +148,12 @@ class Lane:
         self.work = []
         self.notifications = deque()
         self.tags = defaultdict(Tag)
+        self.any_tag = False  # all its receives take any tag, so its messages are one queue
         self.aborted = False  # by `near`, which therefore cannot know what arrived
         self.told = False  # an error has told `near` that the connection ended
+
+    def queue(self, tag):
+        return self.tags[0 if self.any_tag else tag]
 
     def receives(self):
         return [receive for tag in self.tags.values() for receive in tag.receives + tag.withdrawn]
