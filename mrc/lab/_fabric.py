@@ -5,11 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from ipaddress import IPv6Address
 
+from mrc.lab import _tc
 from mrc.lab._faults import Target
 from mrc.lab._host import Nic
 from mrc.lab._network import Network, Node, Port
 from mrc.lab._queue import Queue, QueueCounters, Queues
 from mrc.lab._spine import Spine
+
+_NIC_QUEUE = 1000 * 1514  # Linux's default, of full Ethernet frames.
 
 
 @dataclass
@@ -42,6 +45,9 @@ class Site:
         port = Port(host, f"p{self.index}")
         self.network.cable(port, Port(switch, host.name), self.mtu)
         self.shape(port.peer, self.rate)
+        # With two hosts, all that one sends meets the other's port, which holds it to the rate already.
+        if self.rate is not None and len(self.hosts) > 2:
+            _tc.add_shaper(host.netlink, port.index, self.rate, _NIC_QUEUE)
         add_addresses(port, ipv4, ipv6)
         self.nics.append(Nic(port, ipv4, ipv6))
         return self.nics[-1]

@@ -1,9 +1,10 @@
 import socket
+import time
 
 import pytest
 
 from mrc.lab import LeafSpine, Queue
-from tests.lab.traffic import both_families, udp_socket
+from tests.lab.traffic import both_families, drain, udp_socket
 
 ECT, CE, TRIMMED = 2, 3, 49
 WRITE_MIDDLE = 0xC7
@@ -80,3 +81,19 @@ def test_only_writes_are_trimmed_and_keep_all_their_headers(make_lab, family):
 def test_bad_thresholds_are_refused(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         Queue(**options)
+
+
+def test_a_host_sends_no_faster_than_its_cable_to_several_others(make_lab):
+    source, *targets = make_lab(4, 1, rate="8M").hosts
+    receivers = [udp_socket(target, port=9) for target in targets]
+    began = time.monotonic()
+    with udp_socket(source) as sender:
+        for payload in packets(30):  # Within the burst of each target's own port.
+            for target in targets:
+                sender.sendto(payload, (target.ipv4, 9))
+        for receiver in receivers:
+            with receiver:
+                receiver.settimeout(5)
+                assert [receiver.recv(9000) for _ in range(30)] == packets(30)
+                assert drain(receiver) == []
+    assert time.monotonic() - began > (90 * 4000 - 128 * 1024) * 8 / 8e6
