@@ -8,7 +8,7 @@
 struct mrc_peer_budget {
     uint64_t in_flight;
     uint64_t buffer; /* the peer's receive buffer; 0 for no limit */
-    uint64_t pipe;   /* bytes on the wire at the recent rate, which take no room in that buffer */
+    uint64_t pipe;   /* bytes in the network at the recent rate, which take no room in that buffer */
     uint64_t delivered, measured_since;
     uint64_t wary_until; /* the peer has reported a buffer that is filling; or 0 */
 };
@@ -28,14 +28,14 @@ static inline bool mrc_peer_budget_has_room(const struct mrc_peer_budget *budget
     return budget->in_flight <= limit - limit / 4;
 }
 
-static inline void mrc_peer_budget_measure(struct mrc_peer_budget *budget, uint64_t now, uint64_t base_rtt,
+static inline void mrc_peer_budget_measure(struct mrc_peer_budget *budget, uint64_t now, uint64_t rtt,
                                            bool penalised) {
     if (penalised || now >= budget->wary_until)
         budget->wary_until = penalised ? now + 10 * MRC_SECOND : 0;
     uint64_t elapsed = now - budget->measured_since;
-    if (elapsed < mrc_max(base_rtt, MRC_MILLISECOND))
+    if (elapsed < mrc_max(rtt, MRC_MILLISECOND))
         return;
-    uint64_t pipe = (uint64_t)((double)budget->delivered * (double)base_rtt / (double)elapsed);
+    uint64_t pipe = (uint64_t)((double)budget->delivered * (double)rtt / (double)elapsed);
     budget->pipe = mrc_max(pipe, budget->pipe - budget->pipe / 8);
     budget->delivered = 0;
     budget->measured_since = now;

@@ -83,6 +83,7 @@ void mrc_health_delivered(struct mrc_paths *paths, struct mrc_plane *plane, stru
         return;
     plane->newest_delivered = stamp;
     plane->silent_bursts = plane->missed_probes = plane->refusals = 0;
+    plane->suspect_until = 0;
     paths->newest_delivered = mrc_max(paths->newest_delivered, stamp);
     paths->reported_until =
         mrc_max(paths->reported_until, mrc_min(stamp + plane->rtt.smoothed, paths->context->now));
@@ -92,7 +93,15 @@ static void probe_and_watch(struct mrc_paths *paths, uint16_t ev) {
     MRC_ASSERT(paths->paths[ev].plane < paths->plane_count);
     struct mrc_path *path = &paths->paths[ev];
     const struct mrc_plane *plane = &paths->planes[path->plane];
-    mrc_health_probe(paths, ev);
+    /* Where the probes themselves are lost to congestion, more of them only crowd out the data. */
+    if (paths->probe_credit >= MRC_PROBE_COST) {
+        paths->probe_credit -= MRC_PROBE_COST;
+        mrc_health_probe(paths, ev);
+    } else if (path->state != MRC_PATH_ASSUMED_BAD) {
+        return;
+    } else {
+        path->probed_at = 0;
+    }
     path->checks = 0;
     check_path_at(paths, path,
                   paths->context->now + mrc_plane_backoff(paths, plane, path->misses) +
@@ -109,6 +118,18 @@ static bool is_lossy(const struct mrc_plane *plane, const struct mrc_path *path)
     return path->recent_lost > 1.5 * expected + 3 * sqrt(expected) + 3;
 }
 
+/* Only other planes have delivered since a packet of this one. More data would wait as long again. */
+static void suspect(struct mrc_paths *paths, struct mrc_plane *plane, uint16_t ev) {
+    if (plane->suspect_until > paths->context->now)
+        return;
+    plane->suspect_until = paths->context->now + 2 * mrc_plane_pto(paths, plane);
+    for (unsigned count = 0; count < SILENT_PLANE_BURSTS; count++) {
+        int other = mrc_paths_next_ev(paths, plane, ev);
+        if (other != MRC_NO_EV && !paths->paths[other].check_at)
+            probe_and_watch(paths, (uint16_t)other);
+    }
+}
+
 void mrc_health_lost(struct mrc_paths *paths, struct mrc_plane *plane, uint16_t ev, uint64_t stamp,
                      bool congested) {
     MRC_ASSERT(ev < paths->context->config.ev_count && stamp <= paths->last_stamp);
@@ -123,14 +144,17 @@ void mrc_health_lost(struct mrc_paths *paths, struct mrc_plane *plane, uint16_t 
         plane->last_silent_ev = ev;
         if (plane->silent_bursts >= SILENT_PLANE_BURSTS)
             mrc_health_silence(paths, plane);
+        else
+            suspect(paths, plane, ev);
         return;
     }
     if (stamp > path->newest_delivered) {
         path->silent_losses = count_up(path->silent_losses);
-        if (path->silent_losses >= DEAD_PATH_LOSSES * (congested ? 4 : 1))
+        if (path->silent_losses >= DEAD_PATH_LOSSES * (congested || plane->cc.common.rationed ? 4 : 1))
             retire(paths, ev, false);
         /* Small messages would take many turns of the rotation to lose that many on each path. */
-        else if (path->in_service && !path->check_at && !congested)
+        else if (path->in_service && !path->check_at && !congested &&
+                 (!plane->cc.common.rationed || path->silent_losses > 1))
             probe_and_watch(paths, ev);
     } else if (!congested) {
         path->recent_lost++;
@@ -213,7 +237,7 @@ static void hear_plane(struct mrc_paths *paths, struct mrc_plane *plane) {
         paths->check_at = plane->check_at = paths->context->now;
 }
 
-uint64_t mrc_health_probe_answered(struct mrc_paths *paths, uint16_t probe_id, bool marked,
+uint64_t mrc_health_probe_answered(struct mrc_paths *paths, uint16_t probe_id, enum mrc_mark mark,
                                    uint16_t *answered) {
     uint16_t ev = *answered = probe_id & ((1 << PROBE_EV_BITS) - 1);
     if (ev >= paths->context->config.ev_count)
@@ -236,8 +260,13 @@ uint64_t mrc_health_probe_answered(struct mrc_paths *paths, uint16_t probe_id, b
     if (path->state != MRC_PATH_ASSUMED_BAD) {
         path->misses = 0;
         path->check_at = 0;
+        if (mark == MRC_MARK_ALWAYS_SKIP)
+            retire(paths, ev, false);
+    } else if (mark == MRC_MARK_ALWAYS_SKIP) {
+        path->answers = 0;
+        path->misses = count_up(path->misses);
     } else if (++path->answers >= (path->lossy ? LOSSY_PATH_ANSWERS : DEAD_PATH_ANSWERS)) {
-        restore(paths, ev, marked);
+        restore(paths, ev, mark == MRC_MARK_SKIP_ONCE);
     } else {
         check_path_at(paths, path, now + mrc_plane_granularity(paths, plane));
     }

@@ -6,6 +6,7 @@
 #define MRC_PATH_HEALTH_H
 
 #include "path/paths.h"
+#include "wire/packet.h"
 
 /* Something stamped `stamp` has arrived by this path. */
 void mrc_health_delivered(struct mrc_paths *paths, struct mrc_plane *plane, struct mrc_path *path,
@@ -33,7 +34,7 @@ void mrc_health_probe_elsewhere(struct mrc_paths *paths, const struct mrc_plane 
 void mrc_health_sweep(struct mrc_paths *paths, struct mrc_plane *plane);
 
 /* Gives the probe's EV and returns its stamp, or 0 if a later one has replaced it. */
-uint64_t mrc_health_probe_answered(struct mrc_paths *paths, uint16_t probe_id, bool marked,
+uint64_t mrc_health_probe_answered(struct mrc_paths *paths, uint16_t probe_id, enum mrc_mark mark,
                                    uint16_t *answered);
 
 /* The EV of a probe that counts as sent from now, or MRC_NO_EV. */
@@ -41,6 +42,11 @@ int mrc_health_next_probe(struct mrc_paths *paths, uint16_t *probe_id);
 
 uint64_t mrc_health_deadline(const struct mrc_paths *paths);
 void mrc_health_run_timers(struct mrc_paths *paths);
+
+/* A packet has arrived, in either direction. Suspicion may spend only a share of that on probes. */
+static inline void mrc_health_earn_probes(struct mrc_paths *paths) {
+    paths->probe_credit += paths->probe_credit < MRC_MAX_PROBE_CREDIT;
+}
 
 /* Whether data has moved lately. An idle connection probes nothing. */
 static inline bool mrc_health_is_active(const struct mrc_paths *paths) {

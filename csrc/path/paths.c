@@ -15,6 +15,7 @@ bool mrc_paths_init(struct mrc_paths *paths) {
     }
     paths->probes = paths->order + count;
     paths->check_at = MRC_NEVER;
+    paths->probe_credit = MRC_FIRST_PROBE_CREDIT;
     for (size_t ev = 0; ev < count; ev++)
         paths->paths[ev].plane = MRC_NO_PLANE;
     return true;
@@ -123,9 +124,11 @@ static enum mrc_plane_state current_state(const struct mrc_paths *paths, const s
 /* Windows step in packets of the largest size whatever the MTU: a burst costs the hosts the same. */
 static void start_controller(const struct mrc_paths *paths, struct mrc_plane *plane) {
     const struct mrc_context *context = paths->context;
-    plane->cc.common = (struct mrc_cc){
-        .ops = context->controller, .profile = &context->config.congestion, .base_rtt = &plane->base_rtt};
-    context->controller->start(&plane->cc.common, context->now, mrc_nominal_size(MRC_MAX_PAYLOAD));
+    plane->cc.fabric_ops = context->controller;
+    plane->cc.common = (struct mrc_cc){.profile = &context->config.congestion,
+                                       .delay = &plane->delay,
+                                       .mtu = (double)mrc_nominal_size(MRC_MAX_PAYLOAD)};
+    mrc_controller_start(&plane->cc, context->now);
 }
 
 static bool update_state(struct mrc_paths *paths, struct mrc_plane *plane) {
@@ -187,7 +190,7 @@ struct mrc_plane *mrc_paths_add_plane(struct mrc_paths *paths, const struct mrc_
     struct mrc_plane *plane = &paths->planes[paths->plane_count++];
     *plane = (struct mrc_plane){.route = *route,
                                 .state = MRC_PLANE_UP,
-                                .base_rtt = mrc_max(rtt, 1),
+                                .delay.base_rtt = mrc_max(rtt, 1),
                                 .rtt = mrc_rtt_first(rtt),
                                 .response = mrc_rtt_first(rtt),
                                 .nic = nic,

@@ -5,6 +5,12 @@
 #include "path/context.h"
 #include "path/plane.h"
 
+enum {
+    MRC_PROBE_COST = 2,
+    MRC_FIRST_PROBE_CREDIT = 12 * MRC_PROBE_COST,
+    MRC_MAX_PROBE_CREDIT = 256 * MRC_PROBE_COST
+};
+
 struct mrc_paths {
     struct mrc_context *context;
     uint32_t connection; /* for the log */
@@ -13,6 +19,7 @@ struct mrc_paths {
     uint16_t *order;  /* EVs grouped by plane, shuffled within each */
     uint16_t *probes; /* EVs that wait to send a probe */
     uint16_t probe_count;
+    uint16_t probe_credit; /* in packets that have arrived; it pays for the probes of suspect paths */
     uint64_t last_stamp, newest_delivered;
     uint64_t reported_until; /* feedback so far tells what had arrived by about this time */
     uint64_t active_at, check_at, skip_logged_at;

@@ -3,6 +3,7 @@
 #define MRC_PATH_PLANE_H
 
 #include "cc/controllers.h"
+#include "cc/pacer.h"
 #include "path/binding.h"
 #include "path/rtt.h"
 
@@ -40,15 +41,19 @@ struct mrc_plane {
     enum mrc_plane_state state;
     uint16_t payload, max_payload; /* what the path carries, and what the two devices would allow */
     uint64_t in_flight;
-    union mrc_cc_state cc;
-    uint64_t base_rtt;
+    struct mrc_controller cc;
+    struct mrc_pacer pacer;
+    struct mrc_delay delay;
     struct mrc_rtt rtt;      /* the network's part */
     struct mrc_rtt response; /* including time spent at the hosts */
     struct mrc_packet_list flight;
     uint64_t newest_delivered;
-    uint64_t unreported_bytes; /* acknowledged, and not yet told to the controller */
-    uint64_t blocked_until;    /* the local queue was full */
-    uint64_t peer_down_until;  /* the peer's port status says so */
+    uint64_t unreported_bytes, unreported_packets; /* acknowledged, and not yet told to the controller */
+    uint64_t timed_stamp; /* the latest packet whose arrival the peer has timed, and that time */
+    uint32_t timed_arrival;
+    uint64_t blocked_until;   /* the local queue was full */
+    uint64_t suspect_until;   /* it may be dead, and gets no data unless it answers */
+    uint64_t peer_down_until; /* the peer's port status says so */
     uint64_t check_at, tail_probed_at;
     uint32_t recent_sent, recent_lost;
     uint16_t first, count, cursor, sweep; /* its part of `order` */
@@ -56,6 +61,7 @@ struct mrc_plane {
     uint16_t last_silent_ev;
     uint16_t recycled[MRC_RECYCLED_EVS]; /* those that have just met the shortest queues */
     uint8_t recycled_first, recycled_count;
+    uint8_t retreads; /* acknowledged paths still to recycle, whatever their queues */
     uint8_t nic, peer_port_number;
     uint8_t silent_bursts, missed_probes, answers, backoff, tail_probes;
     uint8_t large_losses; /* since a packet of its full size last arrived */
@@ -65,6 +71,11 @@ struct mrc_plane {
     struct mrc_plane_stats counters; /* only those; mrc_plane_get_stats adds the rest */
 };
 
+/* When the pacer and the local queue next allow a burst. */
+static inline uint64_t mrc_plane_ready_at(const struct mrc_plane *plane) {
+    return mrc_max(mrc_max(plane->blocked_until, plane->suspect_until), plane->pacer.ready_at);
+}
+
 static inline struct mrc_plane_stats mrc_plane_get_stats(const struct mrc_plane *plane) {
     struct mrc_plane_stats stats = plane->counters;
     stats.route = plane->route;
@@ -73,7 +84,7 @@ static inline struct mrc_plane_stats mrc_plane_get_stats(const struct mrc_plane 
     stats.max_payload = plane->max_payload;
     stats.in_flight = plane->in_flight;
     stats.rtt_ns = plane->rtt.smoothed;
-    stats.base_rtt_ns = plane->base_rtt;
+    stats.base_rtt_ns = plane->delay.base_rtt;
     stats.window = (uint64_t)plane->cc.common.window;
     return stats;
 }

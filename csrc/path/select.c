@@ -1,5 +1,10 @@
 #include "path/select.h"
 
+#include "wire/packet.h"
+
+/* A late plane holds up the whole transfer, whereas an idle one costs only its own share. */
+static const double LAG_MARGIN = 1.25;
+
 static bool is_up(const struct mrc_plane *plane) {
     return plane->state == MRC_PLANE_UP && plane->good > 0;
 }
@@ -14,6 +19,44 @@ bool mrc_paths_usable(const struct mrc_paths *paths, const struct mrc_plane *pla
             return false;
     }
     return plane->state != MRC_PLANE_LINK_DOWN && plane->good > 0;
+}
+
+static double rate_of(const struct mrc_plane *plane) {
+    const struct mrc_cc *cc = &plane->cc.common;
+    return cc->rate > 0 ? cc->rate : cc->window / (double)(plane->response.smoothed + 1);
+}
+
+/* Until the answer to `size` more bytes. */
+static double time_to_deliver(const struct mrc_plane *plane, uint64_t size) {
+    double rate = rate_of(plane);
+    return mrc_most((double)plane->delay.base_rtt, (double)plane->in_flight / rate) + (double)size / rate;
+}
+
+bool mrc_paths_would_lag(const struct mrc_paths *paths, const struct mrc_plane *plane, uint32_t candidates,
+                         uint64_t size, uint64_t waiting) {
+    double own = time_to_deliver(plane, size) - (double)paths->context->config.granularity_ns / 8,
+           carried = 0;
+    for (; candidates; candidates &= candidates - 1) {
+        const struct mrc_plane *other = &paths->planes[__builtin_ctz(candidates)];
+        if (time_to_deliver(other, size) < own)
+            carried += (own - time_to_deliver(other, 0)) * rate_of(other);
+    }
+    return LAG_MARGIN * carried > (double)waiting;
+}
+
+uint64_t mrc_paths_horizon(const struct mrc_paths *paths) {
+    double rate = 0, first = INFINITY, last = 0;
+    for (const struct mrc_plane *plane = paths->planes; plane < paths->planes + paths->plane_count; plane++) {
+        if (!is_up(plane))
+            continue;
+        rate += rate_of(plane);
+        first = mrc_least(first, time_to_deliver(plane, 0));
+        last = mrc_most(last, time_to_deliver(plane, (uint64_t)mrc_least(plane->cc.common.window / 4,
+                                                                         MRC_TRANSMIT_CAPACITY) +
+                                                         mrc_nominal_size(plane->payload)));
+    }
+    double lead = last - first - (double)paths->context->config.granularity_ns / 8;
+    return lead > 0 ? (uint64_t)mrc_least(LAG_MARGIN * lead * rate, 1e15) : 0;
 }
 
 int mrc_paths_next_ev(struct mrc_paths *paths, struct mrc_plane *plane, int avoid) {

@@ -7,6 +7,14 @@
 /* Whether data may use the plane. With none up, any that has a link may: the last path is never given up. */
 bool mrc_paths_usable(const struct mrc_paths *paths, const struct mrc_plane *plane);
 
+/* Whether `size` bytes on `plane` would arrive after the quicker of `candidates`, a bit for each plane, have
+ * delivered all that is `waiting`. */
+bool mrc_paths_would_lag(const struct mrc_paths *paths, const struct mrc_plane *plane, uint32_t candidates,
+                         uint64_t size, uint64_t waiting);
+
+/* How many bytes must be waiting for no plane to lag. */
+uint64_t mrc_paths_horizon(const struct mrc_paths *paths);
+
 /* The next good EV of a plane, other than `avoid` if there is another, or MRC_NO_EV. */
 int mrc_paths_next_ev(struct mrc_paths *paths, struct mrc_plane *plane, int avoid);
 

@@ -6,7 +6,7 @@
 #include "path/paths.h"
 
 static inline uint64_t mrc_plane_granularity(const struct mrc_paths *paths, const struct mrc_plane *plane) {
-    return mrc_max(paths->context->config.granularity_ns, plane->base_rtt / 4);
+    return mrc_max(paths->context->config.granularity_ns, plane->delay.base_rtt / 4);
 }
 
 /* The probe timeout: how long an answer on this plane may take before it is worth asking. */

@@ -39,6 +39,11 @@ bool mrc_qp_plan_probe(struct mrc_qp *qp, struct mrc_burst *burst) {
     if (ev == MRC_NO_EV)
         return false;
     qp->stats.probes_sent++;
+    struct mrc_plane *plane = &qp->paths.planes[qp->paths.paths[ev].plane];
+    /* A policer may count packets rather than bytes. */
+    if (plane->cc.common.rationed)
+        mrc_pacer_charge(&plane->pacer, &plane->cc.common, qp->context->now,
+                         mrc_nominal_size(plane->payload) / 2);
     /* In the data class, so that it stays behind the packets that it asks about. */
     mrc_qp_begin(qp, burst, qp->paths.paths[ev].plane, ev,
                  (uint8_t)(qp->context->config.dscp.data << 2 | MRC_ECN_ECT0));

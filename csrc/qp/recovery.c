@@ -6,24 +6,35 @@
 #include "util/psn.h"
 
 enum {
+    RETREADS = 8,
     CLUSTER = 4,      /* losses in a row that chance rarely explains */
     PROMPT_PROBES = 4 /* sent before backing off */
 };
 
-/* Reordering has been taken for loss, so later verdicts wait longer. */
+/* Something has come `lateness` after its verdict would fall, so later verdicts wait that long and more. */
+static void note_reordering(struct mrc_requester *requester, const struct mrc_plane *plane,
+                            uint64_t lateness) {
+    uint64_t granularity = mrc_plane_granularity(requester->paths, plane);
+    uint64_t most = mrc_max(8 * granularity, 2 * plane->rtt.smoothed);
+    uint64_t wanted = mrc_clamp(lateness + lateness / 4, granularity / 4, most);
+    if (2 * wanted > requester->reorder_window)
+        requester->reordered_at = requester->paths->context->now;
+    requester->reorder_window = mrc_max(requester->reorder_window, wanted);
+}
+
+/* Reordering has been taken for loss. */
 static void note_spurious_loss(struct mrc_requester *requester, struct mrc_sent *sent) {
     if (!sent->blamed)
         return;
     sent->blamed = false;
     requester->qp->stats.spurious_losses++;
-    const struct mrc_plane *plane = &requester->paths->planes[sent->plane];
-    uint64_t now = requester->paths->context->now,
-             granularity = mrc_plane_granularity(requester->paths, plane);
-    if (now - requester->reordered_at < plane->rtt.smoothed + requester->reorder_window)
-        return;
-    requester->reordered_at = now;
-    requester->reorder_window = mrc_min(
-        requester->reorder_window + mrc_max(requester->reorder_window / 2, granularity / 4), 8 * granularity);
+    struct mrc_plane *plane = &requester->paths->planes[sent->plane];
+    plane->cc.common.ops->acquit(&plane->cc.common, requester->paths->context->now,
+                                 mrc_nominal_size(sent->payload_size));
+    uint64_t age = requester->paths->context->now - mrc_min(sent->stamp, requester->paths->context->now);
+    /* Once it has been resent, its stamp is about the time of the verdict. */
+    note_reordering(requester, plane,
+                    sent->state == MRC_LOST ? mrc_sub_sat(age, plane->response.smoothed) : age);
 }
 
 static void note_arrival(struct mrc_requester *requester, uint64_t psn) {
@@ -36,6 +47,9 @@ static void note_arrival(struct mrc_requester *requester, uint64_t psn) {
     struct mrc_path *path = &paths->paths[sent->ev];
     if (sent->state == MRC_LOST)
         note_spurious_loss(requester, sent);
+    else if (sent->overtaken && !sent->ambiguous)
+        note_reordering(requester, plane,
+                        mrc_sub_sat(paths->context->now, sent->stamp + plane->response.smoothed));
     mrc_requester_unlist(requester, (uint32_t)psn);
     sent->state = MRC_ARRIVED;
     requester->known_arrived++;
@@ -47,6 +61,8 @@ static void note_arrival(struct mrc_requester *requester, uint64_t psn) {
         plane->large_losses = 0;
     plane->tail_probes = 0;
     plane->unreported_bytes += mrc_nominal_size(sent->payload_size);
+    plane->unreported_packets++;
+    mrc_health_earn_probes(paths);
     plane->counters.bytes_acknowledged += sent->payload_size;
     requester->qp->stats.bytes_acknowledged += sent->payload_size;
     if (!sent->ambiguous)
@@ -120,6 +136,46 @@ static bool echoes(const struct mrc_requester *requester, const struct mrc_sent 
             (entropy && !mrc_binding_shows_ev(requester->paths->planes[sent->plane].binding)));
 }
 
+/* The packets of one burst leave together, so the gap between their arrivals is the bottleneck's doing. */
+static double time_burst(struct mrc_plane *plane, const struct mrc_sent *sent, uint32_t arrival_us) {
+    uint64_t packets = sent->stamp - plane->timed_stamp;
+    int32_t gap = (int32_t)(arrival_us - plane->timed_arrival);
+    plane->timed_stamp = sent->stamp;
+    plane->timed_arrival = arrival_us;
+    if (packets >= MRC_MAX_BURST || gap <= 0)
+        return 0;
+    return (double)(packets * mrc_nominal_size(sent->payload_size)) / ((double)gap * MRC_MICROSECOND);
+}
+
+static struct mrc_cc_feedback gather_feedback(struct mrc_qp *qp, const struct mrc_sent *sent,
+                                              const struct mrc_packet *packet, uint64_t arrived_at) {
+    struct mrc_plane *plane = &qp->paths.planes[sent->plane];
+    const struct mrc_sack_fields *sack = &packet->sack;
+    uint64_t rtt =
+        sample_rtt(qp, plane, &qp->paths.paths[sent->ev], sent->stamp, packet->timestamp, arrived_at);
+    struct mrc_cc_feedback feedback = {.now = qp->context->now,
+                                       .sent_at = sent->stamp,
+                                       .bytes = plane->unreported_bytes,
+                                       .packets = plane->unreported_packets,
+                                       .in_flight = plane->in_flight,
+                                       .rtt = rtt,
+                                       .response = plane->response.smoothed,
+                                       .penalty = sack->penalty,
+                                       .marked = sack->mark == MRC_MARK_SKIP_ONCE,
+                                       .crowded = sack->crowded ||
+                                                  qp->context->now < qp->context->sending.shared_until,
+                                       .restore = sack->restore_window};
+    plane->unreported_bytes = plane->unreported_packets = 0;
+    if (rtt && sack->timed) {
+        uint32_t way = sack->arrival_us - (uint32_t)(sent->stamp / MRC_MICROSECOND);
+        feedback.queue = mrc_delay_add_timed(&plane->delay, rtt, way);
+        feedback.link_rate = time_burst(plane, sent, sack->arrival_us);
+    } else if (rtt) {
+        feedback.queue = mrc_delay_add(&plane->delay, rtt);
+    }
+    return feedback;
+}
+
 /* The packet that caused a SACK is the one that its delay and mark describe. */
 static void follow_trigger(struct mrc_requester *requester, const struct mrc_packet *packet, uint64_t psn,
                            uint64_t arrived_at) {
@@ -143,36 +199,25 @@ static void follow_trigger(struct mrc_requester *requester, const struct mrc_pac
     sent->sampled = true;
     struct mrc_plane *plane = &paths->planes[sent->plane];
     struct mrc_path *path = &paths->paths[sent->ev];
-    /* A packet that its own path has reordered says nothing of the queue. */
-    bool straggler = sent->stamp < path->newest_delivered && !packet->sack.mark &&
-                     path->newest_delivered - sent->stamp < MRC_MAX_BURST && requester->reorder_window;
     mrc_health_delivered(paths, plane, path, sent->stamp);
-    if (straggler)
-        return;
-    struct mrc_cc_feedback feedback = {
-        .now = paths->context->now,
-        .bytes = mrc_min(plane->unreported_bytes, (uint64_t)plane->cc.common.window),
-        .in_flight = plane->in_flight,
-        .rtt = sample_rtt(requester->qp, plane, path, sent->stamp, packet->timestamp, arrived_at),
-        .penalty = packet->sack.penalty,
-        .marked = packet->sack.mark == MRC_MARK_SKIP_ONCE,
-        .restore = packet->sack.restore_window};
-    plane->unreported_bytes = 0;
-    plane->cc.common.ops->acked(&plane->cc.common, &feedback);
-    mrc_peer_budget_measure(requester->budget, feedback.now, plane->base_rtt, feedback.penalty);
+    struct mrc_cc_feedback feedback = gather_feedback(requester->qp, sent, packet, arrived_at);
+    mrc_controller_acked(&plane->cc, &feedback);
+    mrc_peer_budget_measure(requester->budget, feedback.now, plane->rtt.smoothed, feedback.penalty);
     path->marked += feedback.marked;
     plane->counters.packets_marked += feedback.marked;
     if (feedback.marked || packet->sack.mark == MRC_MARK_ALWAYS_SKIP)
         mrc_health_skip(paths, sent->ev, !feedback.marked);
-    else if (feedback.rtt && mrc_cc_is_quick(&plane->cc.common, feedback.rtt))
+    else if ((plane->retreads && feedback.queue < mrc_cc_target(&plane->cc.common) / 2) ||
+             (feedback.rtt && mrc_cc_is_quick(&plane->cc.common, feedback.queue)))
         mrc_paths_recycle(plane, sent->ev);
+    plane->retreads -= plane->retreads > 0;
 }
 
 static void follow_probe(struct mrc_qp *qp, const struct mrc_packet *packet, uint64_t arrived_at) {
     struct mrc_paths *paths = &qp->paths;
     uint16_t ev;
-    uint64_t stamp = mrc_health_probe_answered(paths, (uint16_t)packet->sack.trigger_offset,
-                                               packet->sack.mark == MRC_MARK_SKIP_ONCE, &ev);
+    uint64_t stamp =
+        mrc_health_probe_answered(paths, (uint16_t)packet->sack.trigger_offset, packet->sack.mark, &ev);
     struct mrc_path *path = &paths->paths[stamp ? ev : 0];
     if (!stamp || path->plane == MRC_NO_PLANE)
         return;
@@ -180,7 +225,7 @@ static void follow_probe(struct mrc_qp *qp, const struct mrc_packet *packet, uin
     uint64_t rtt = sample_rtt(qp, plane, path, stamp, packet->timestamp, arrived_at);
     /* A plane whose first samples were slow is passed over for data, so only probes can clear its name. */
     if (rtt && !plane->in_flight)
-        plane->base_rtt = mrc_min(plane->base_rtt, rtt);
+        mrc_delay_add(&plane->delay, rtt);
 }
 
 void mrc_recovery_sack(struct mrc_requester *requester, const struct mrc_packet *packet,
@@ -206,6 +251,15 @@ void mrc_recovery_sack(struct mrc_requester *requester, const struct mrc_packet 
     }
 }
 
+static void report_loss(struct mrc_plane *plane, const struct mrc_sent *sent, uint64_t now,
+                        enum mrc_loss_kind kind) {
+    mrc_controller_lost(&plane->cc, &(struct mrc_cc_loss){.now = now,
+                                                          .sent_at = sent->stamp,
+                                                          .bytes = mrc_nominal_size(sent->payload_size),
+                                                          .in_flight = plane->in_flight,
+                                                          .kind = kind});
+}
+
 void mrc_recovery_nack(struct mrc_requester *requester, const struct mrc_packet *packet) {
     uint64_t psn = mrc_psn_extend(requester->sacked, packet->psn);
     if (!is_outstanding(requester, psn))
@@ -220,8 +274,7 @@ void mrc_recovery_nack(struct mrc_requester *requester, const struct mrc_packet 
     if (reason != MRC_NACK_TRIMMED && reason != MRC_NACK_TRIMMED_LAST_HOP)
         return;
     plane->counters.packets_trimmed++;
-    plane->cc.common.ops->lost(&plane->cc.common, requester->paths->context->now, sent->stamp,
-                               mrc_nominal_size(sent->payload_size), plane->in_flight, MRC_LOSS_TRIMMED);
+    report_loss(plane, sent, requester->paths->context->now, MRC_LOSS_TRIMMED);
     if (reason == MRC_NACK_TRIMMED)
         mrc_health_skip(requester->paths, sent->ev, false);
 }
@@ -237,12 +290,14 @@ static void condemn(struct mrc_requester *requester, struct mrc_plane *plane, ui
     plane->counters.packets_lost++;
     requester->qp->stats.packets_lost++;
     bool heavy = plane->recent_sent > 64 && plane->recent_lost > plane->recent_sent / 5;
-    enum mrc_loss_kind kind = MRC_LOSS_ISOLATED;
-    if (run >= CLUSTER || heavy)
-        kind = sent->stamp > paths->paths[sent->ev].newest_delivered ? MRC_LOSS_SILENT : MRC_LOSS_CLUSTERED;
-    plane->cc.common.ops->lost(&plane->cc.common, paths->context->now, sent->stamp,
-                               mrc_nominal_size(sent->payload_size), plane->in_flight, kind);
-    mrc_health_lost(paths, plane, sent->ev, sent->stamp, mrc_cc_is_congested(&plane->cc.common));
+    enum mrc_loss_kind kind = run >= CLUSTER || heavy ? MRC_LOSS_CLUSTERED : MRC_LOSS_ISOLATED;
+    /* To learn whether the path or the rate is at fault, the next bursts take paths that have just worked. */
+    if (paths->paths[sent->ev].newest_delivered + 2 * mrc_plane_pto(paths, plane) < sent->stamp) {
+        kind = MRC_LOSS_UNTRIED;
+        plane->retreads = (uint8_t)mrc_min(plane->retreads + (run == 1) * RETREADS, 8 * RETREADS);
+    }
+    report_loss(plane, sent, paths->context->now, kind);
+    mrc_health_lost(paths, plane, sent->ev, sent->stamp, plane->cc.common.overflowing);
 }
 
 /* Some SACK went missing, and a probe's answer repeats what it said. */
@@ -251,6 +306,16 @@ static void probe_for_lost_sack(struct mrc_requester *requester, const struct mr
              due = requester->queried_at + mrc_plane_pto(requester->paths, plane);
     if (now >= due) {
         requester->queried_at = now;
+        mrc_health_probe_elsewhere(requester->paths, plane);
+    }
+}
+
+/* Only an answer to something sent from `due` on can settle it, and the data may have stalled by then. */
+static void await_witness(struct mrc_requester *requester, const struct mrc_plane *plane, uint64_t due) {
+    if (requester->paths->context->now < due)
+        requester->loss_due = mrc_min(requester->loss_due, due);
+    else if (requester->queried_at < due) {
+        requester->queried_at = requester->paths->context->now;
         mrc_health_probe_elsewhere(requester->paths, plane);
     }
 }
@@ -265,17 +330,23 @@ static void find_losses(struct mrc_requester *requester, struct mrc_plane *plane
     uint32_t next = plane->flight.first;
     for (uint32_t left = plane->flight.count; left && !plane->evacuate; left--) {
         uint32_t psn = next;
-        const struct mrc_sent *sent = mrc_requester_packet(requester, psn);
+        struct mrc_sent *sent = mrc_requester_packet(requester, psn);
         next = sent->next;
         if (sent->stamp > plane->newest_delivered) {
             /* Only other planes have overtaken it, and this one's queue may simply have grown. */
-            if (sent->stamp > paths->newest_delivered ||
-                paths->reported_until < sent->stamp + mrc_rtt_expected(&plane->rtt) + slack + granularity)
+            uint64_t due = sent->stamp + mrc_rtt_expected(&plane->rtt) +
+                           (plane->silent_bursts ? granularity / 2 : slack + granularity / 2);
+            if (sent->stamp > paths->newest_delivered)
                 return;
+            if (paths->reported_until < due) {
+                await_witness(requester, plane, due);
+                return;
+            }
         } else if (sent->stamp > paths->paths[sent->ev].newest_delivered || requester->reorder_window) {
             /* Overtaken by another path. On its own path, which is a FIFO, no wait is needed. */
             uint64_t due = sent->stamp + mrc_rtt_expected(&plane->response) + slack;
             if (now < due) {
+                sent->overtaken |= sent->stamp < paths->paths[sent->ev].newest_delivered;
                 requester->loss_due = mrc_min(requester->loss_due, due);
                 continue;
             }
@@ -306,7 +377,8 @@ static uint64_t tail_probe_due(const struct mrc_requester *requester, const stru
         return MRC_NEVER;
     uint64_t since =
         mrc_max(mrc_requester_packet(requester, plane->flight.first)->stamp, plane->tail_probed_at);
-    return since + probe_interval(requester->paths, plane, plane->tail_probes);
+    uint64_t due = since + probe_interval(requester->paths, plane, plane->tail_probes);
+    return plane->cc.common.rationed ? mrc_max(due, plane->pacer.ready_at) : due;
 }
 
 /* Everything has arrived, but the transport ACK that alone completes it has not. */
@@ -373,8 +445,9 @@ uint64_t mrc_recovery_deadline(const struct mrc_requester *requester) {
     for (unsigned index = 0; index < paths->plane_count; index++) {
         const struct mrc_plane *plane = &paths->planes[index];
         deadline = mrc_min(deadline, tail_probe_due(requester, plane));
-        if (plane->blocked_until > paths->context->now)
-            deadline = mrc_min(deadline, plane->blocked_until);
+        uint64_t ready_at = mrc_plane_ready_at(plane);
+        if (ready_at > paths->context->now && mrc_requester_has_work(requester))
+            deadline = mrc_min(deadline, ready_at);
     }
     return deadline;
 }

@@ -8,7 +8,9 @@
 enum {
     MIN_SPLIT = 16384, /* below this, a second system call costs more than a second plane saves */
     PATH_MEMORY = 512, /* packets over which a path's loss is judged */
-    PLANE_MEMORY = 8192
+    PLANE_MEMORY = 8192,
+    FILL_BYTES = 256 * 1024, /* a few bursts, so that a large write takes no memory of its own */
+    MAX_FILL_BYTES = 256 * 1024 * 1024
 };
 
 /* The packets of one burst, chosen before any is built so that the last can ask for an acknowledgement. */
@@ -18,6 +20,7 @@ struct selection {
     uint64_t allowance; /* nominal bytes */
     size_t count, resent, size, stride;
     bool closed;
+    bool timed; /* the first asks too, so that the two arrivals give the link's rate */
 };
 
 void mrc_requester_init(struct mrc_requester *requester, struct mrc_qp *qp, struct mrc_peer_budget *budget,
@@ -138,34 +141,67 @@ static uint32_t payload_size(const struct mrc_message *message, uint64_t psn) {
     return (uint32_t)mrc_min(message->payload, message->size - (psn - message->first_psn) * message->payload);
 }
 
-/* A quarter of the window keeps several paths and acknowledgements under way at once. */
-static uint64_t quantum(const struct mrc_requester *requester, const struct mrc_plane *plane) {
-    uint64_t share =
-        mrc_min((uint64_t)plane->cc.common.window / 4, mrc_peer_budget_limit(requester->budget) / 4);
-    return mrc_min(share, MRC_TRANSMIT_CAPACITY);
+/* A plane that joins others already at work may be far slower, so it first carries just enough to time it. */
+static bool is_on_trial(const struct mrc_paths *paths, const struct mrc_plane *plane) {
+    if (plane->counters.bytes_acknowledged)
+        return false;
+    for (unsigned index = 0; index < paths->plane_count; index++)
+        if (paths->planes[index].cc.common.rate > 0 && paths->planes[index].state == MRC_PLANE_UP)
+            return true;
+    return false;
 }
 
-/* The plane with room on which a burst would arrive first. Idle planes of like delay take turns. */
-static struct mrc_plane *choose_plane(struct mrc_requester *requester, uint32_t size, unsigned avoid,
-                                      unsigned *usable) {
+/* A quarter of the window keeps several paths and acknowledgements under way at once. */
+static uint64_t quantum(const struct mrc_requester *requester, const struct mrc_plane *plane) {
+    const struct mrc_cc *cc = &plane->cc.common;
+    double share = cc->window / 4, paced = cc->pacing_rate * (double)mrc_pacer_slice(cc);
+    if (cc->pacing_rate > 0)
+        share = mrc_least(share, mrc_most(paced, cc->rationed ? 0 : cc->mtu));
+    if (is_on_trial(requester->paths, plane))
+        share = 2 * cc->mtu;
+    else if (cc->wants_link_rate)
+        share = mrc_most(share, mrc_least(2 * cc->mtu, cc->window / 2));
+    return mrc_min(mrc_min((uint64_t)share, mrc_peer_budget_limit(requester->budget) / 4),
+                   MRC_TRANSMIT_CAPACITY);
+}
+
+static bool has_room(const struct mrc_requester *requester, const struct mrc_plane *plane, uint32_t size) {
+    uint64_t needed = mrc_max(quantum(requester, plane), mrc_nominal_size(size)) / 2;
+    return mrc_plane_ready_at(plane) <= requester->paths->context->now &&
+           (!plane->in_flight || ((double)(plane->in_flight + needed) <= plane->cc.common.window &&
+                                  !is_on_trial(requester->paths, plane)));
+}
+
+/* The plane with room on which a burst would arrive first, unless the others would be done with all that is
+ * `waiting` by then. Idle planes of like delay take turns. */
+static struct mrc_plane *choose_plane(struct mrc_requester *requester, uint32_t size, uint64_t waiting,
+                                      unsigned avoid, unsigned *usable) {
     struct mrc_paths *paths = requester->paths;
     struct mrc_plane *best = NULL;
     double best_arrival = 0;
+    uint32_t candidates = 0;
     for (unsigned step = 1; step <= paths->plane_count; step++) {
         unsigned index = (paths->cursor + step) % paths->plane_count;
         struct mrc_plane *plane = &paths->planes[index];
         if (!mrc_paths_usable(paths, plane) || plane->payload < size)
             continue;
         ++*usable;
-        uint64_t in_flight = plane->in_flight, target = mrc_cc_target(&plane->cc.common);
-        uint64_t needed = mrc_max(quantum(requester, plane), mrc_nominal_size(size)) / 2;
-        if (plane->blocked_until > paths->context->now ||
-            (in_flight && (double)(in_flight + needed) > plane->cc.common.window))
+        candidates |= (uint32_t)(plane->suspect_until <= paths->context->now) << index;
+    }
+    for (unsigned step = 1; step <= paths->plane_count; step++) {
+        unsigned index = (paths->cursor + step) % paths->plane_count;
+        struct mrc_plane *plane = &paths->planes[index];
+        if (!(candidates >> index & 1) || !has_room(requester, plane, size))
             continue;
-        uint64_t base = plane->base_rtt - plane->base_rtt % (target / 2 + 1);
+        uint64_t target = mrc_cc_target(&plane->cc.common);
+        uint64_t base = plane->delay.base_rtt - plane->delay.base_rtt % (target / 2 + 1);
         double arrival = (double)(base + (index == avoid ? target : 0)) +
-                         (double)in_flight / plane->cc.common.window * (double)target;
-        if (!best || arrival < best_arrival) {
+                         (double)plane->in_flight / plane->cc.common.window * (double)target;
+        if ((!best || arrival < best_arrival) &&
+            !mrc_paths_would_lag(
+                paths, plane, candidates,
+                mrc_max(mrc_min(quantum(requester, plane), waiting / *usable), mrc_nominal_size(size)),
+                waiting)) {
             best = plane;
             best_arrival = arrival;
         }
@@ -201,12 +237,29 @@ static uint64_t widen(uint64_t floor, uint32_t low_bits) {
     return floor + (uint32_t)(low_bits - (uint32_t)floor);
 }
 
+static bool is_in_window(const struct mrc_requester *requester, uint32_t psn) {
+    return widen(requester->sacked, psn) < requester->sacked + requester->window;
+}
+
+/* Resends beyond a window that has shrunk wait behind the others. False if there are no others. */
+static bool defer_resends(struct mrc_requester *requester) {
+    for (uint32_t left = requester->lost.count; left; left--) {
+        uint32_t psn = requester->lost.first;
+        if (is_in_window(requester, psn))
+            return true;
+        mrc_requester_unlist(requester, psn);
+        append(requester, &requester->lost, psn);
+    }
+    return false;
+}
+
 static void select_packets(const struct mrc_requester *requester, const struct mrc_plane *plane,
                            struct selection *selection) {
     uint32_t lost = requester->lost.first;
     for (; selection->resent < requester->lost.count; selection->resent++) {
         const struct mrc_sent *sent = mrc_requester_packet(requester, lost);
-        if (!admit(requester, plane, selection, widen(requester->first_message, sent->message),
+        if (!is_in_window(requester, lost) ||
+            !admit(requester, plane, selection, widen(requester->first_message, sent->message),
                    widen(requester->sacked, lost)))
             return;
         lost = sent->next;
@@ -231,7 +284,8 @@ static void describe(const struct mrc_requester *requester, struct mrc_burst *bu
     int opcode = !last ? (first ? MRC_WRITE_FIRST : MRC_WRITE_MIDDLE)
                        : (first ? MRC_WRITE_ONLY : MRC_WRITE_LAST) + message->has_immediate;
     struct mrc_packet packet = {.opcode = (uint8_t)opcode,
-                                .ack_request = index + 1 == selection->count,
+                                .ack_request =
+                                    index + 1 == selection->count || (index == 0 && selection->timed),
                                 .retransmit = sent->resend,
                                 .dqp = requester->qp->peer_id,
                                 .psn = (uint32_t)psn & MRC_PSN_MASK,
@@ -285,7 +339,7 @@ static void record(struct mrc_requester *requester, struct mrc_plane *plane, int
     if (index < selection->resent) {
         mrc_requester_unlist(requester, (uint32_t)psn);
         sent->ambiguous = sent->resend;
-        sent->sampled = sent->missing = false;
+        sent->sampled = sent->missing = sent->overtaken = false;
     } else {
         const struct mrc_message *message = mrc_requester_message(requester, selection->messages[index]);
         *sent = (struct mrc_sent){.message = (uint32_t)selection->messages[index],
@@ -317,9 +371,10 @@ static void age_loss_counts(struct mrc_plane *plane, struct mrc_path *path, size
 static void probe_passed_over(struct mrc_paths *paths, const struct mrc_plane *chosen) {
     for (unsigned index = 0; index < paths->plane_count; index++) {
         struct mrc_plane *plane = &paths->planes[index];
-        if (plane->in_flight || plane->base_rtt <= chosen->base_rtt || plane->state != MRC_PLANE_UP)
+        if (plane->in_flight || plane->delay.base_rtt <= chosen->delay.base_rtt ||
+            plane->state != MRC_PLANE_UP)
             continue;
-        uint64_t interval = 8 * (plane->base_rtt + mrc_plane_granularity(paths, plane));
+        uint64_t interval = 8 * (plane->delay.base_rtt + mrc_plane_granularity(paths, plane));
         if (paths->context->now > mrc_max(plane->newest_delivered, plane->tail_probed_at) + interval) {
             plane->tail_probed_at = paths->context->now;
             mrc_health_probe(paths, mrc_paths_next_ev(paths, plane, MRC_NO_EV));
@@ -327,9 +382,26 @@ static void probe_passed_over(struct mrc_paths *paths, const struct mrc_plane *c
     }
 }
 
+static void report_sent(const struct mrc_requester *requester, const struct mrc_plane *chosen) {
+    bool exhausted = !mrc_requester_has_work(requester);
+    struct mrc_context *context = requester->qp->context;
+    if (!exhausted)
+        mrc_company_join(&context->sending, context, requester->qp->id);
+    for (unsigned index = 0; index < requester->paths->plane_count; index++) {
+        struct mrc_plane *plane = &requester->paths->planes[index];
+        if (plane == chosen || exhausted)
+            plane->cc.common.ops->sent(&plane->cc.common, plane->in_flight, exhausted);
+    }
+}
+
+bool mrc_requester_wants_data(const struct mrc_requester *requester) {
+    return requester->unsent_bytes < FILL_BYTES ||
+           requester->unsent_bytes < mrc_min(mrc_paths_horizon(requester->paths), MAX_FILL_BYTES);
+}
+
 bool mrc_requester_plan(struct mrc_requester *requester, struct mrc_burst *burst) {
     struct mrc_paths *paths = requester->paths;
-    if (!mrc_requester_has_work(requester))
+    if (!mrc_requester_has_work(requester) || (requester->lost.count && !defer_resends(requester)))
         return false;
     const struct mrc_sent *lost =
         requester->lost.count ? mrc_requester_packet(requester, requester->lost.first) : NULL;
@@ -337,9 +409,11 @@ bool mrc_requester_plan(struct mrc_requester *requester, struct mrc_burst *burst
         lost ? lost->payload_size
              : payload_size(mrc_requester_message(requester, requester->next_message), requester->next);
     unsigned usable = 0;
-    struct mrc_plane *plane = choose_plane(requester, size, lost ? lost->plane : MRC_NO_PLANE, &usable);
+    uint64_t waiting = requester->unsent_bytes + requester->lost.count * mrc_nominal_size(size);
+    struct mrc_plane *plane =
+        choose_plane(requester, size, waiting, lost ? lost->plane : MRC_NO_PLANE, &usable);
     if (!usable) /* none carries it whole any more, so the engine will cut it into fragments */
-        plane = choose_plane(requester, 0, MRC_NO_PLANE, &usable);
+        plane = choose_plane(requester, 0, waiting, MRC_NO_PLANE, &usable);
     if (!plane)
         return false;
     int ev = mrc_paths_data_ev(paths, plane, lost ? lost->ev : MRC_NO_EV);
@@ -347,8 +421,10 @@ bool mrc_requester_plan(struct mrc_requester *requester, struct mrc_burst *burst
 
     struct selection selection;
     selection.count = selection.resent = selection.size = 0;
-    uint64_t waiting = requester->unsent_bytes + requester->lost.count * mrc_nominal_size(size);
     selection.allowance = mrc_min(quantum(requester, plane), mrc_max(MIN_SPLIT, waiting / usable));
+    selection.timed =
+        plane->cc.common.wants_link_rate &&
+        (plane->cc.common.rate == 0 || mrc_random_next(&paths->context->shuffle_state) % 4 == 0);
     select_packets(requester, plane, &selection);
     if (!mrc_ring_reserve(
             &requester->packets, sizeof(struct mrc_sent), requester->next,
@@ -370,7 +446,9 @@ bool mrc_requester_plan(struct mrc_requester *requester, struct mrc_burst *burst
     burst->first_stamp = paths->last_stamp + 1 - burst->count;
     age_loss_counts(plane, &paths->paths[ev], selection.count);
     probe_passed_over(paths, plane);
-    plane->cc.common.ops->sent(&plane->cc.common, plane->in_flight);
+    mrc_pacer_charge(&plane->pacer, &plane->cc.common, paths->context->now,
+                     selection.size + selection.count * MRC_NOMINAL_OVERHEAD);
+    report_sent(requester, plane);
     paths->active_at = paths->context->now;
     return true;
 }

@@ -22,6 +22,7 @@ struct mrc_sent {
     bool ambiguous; /* an acknowledgement may be for an earlier transmission than the one recorded */
     bool sampled;   /* it gives no further RTT sample */
     bool missing;   /* a bitmap has shown the hole, after something sent later had arrived */
+    bool overtaken; /* on its own path, and given time to arrive all the same */
     bool blamed;    /* loss detection condemned it, and might prove wrong */
 };
 
@@ -67,6 +68,9 @@ bool mrc_requester_push(struct mrc_requester *requester, const struct mrc_messag
 
 /* Removes the oldest message if it ends by `psn`. Valid until the next push. */
 struct mrc_message *mrc_requester_pop(struct mrc_requester *requester, uint64_t psn);
+
+/* Whether it has less queued than it needs to keep every plane busy. */
+bool mrc_requester_wants_data(const struct mrc_requester *requester);
 
 /* Plans the next burst and counts it as in flight, if there is one and the windows allow it. */
 bool mrc_requester_plan(struct mrc_requester *requester, struct mrc_burst *burst);

@@ -29,6 +29,7 @@ void mrc_responder_init(struct mrc_responder *responder, struct mrc_qp *qp, uint
     responder->expected = responder->end = mrc_psn_first(first_psn);
     responder->refused = MRC_NEVER;
     responder->rqmsn = 1;
+    responder->clock_offset = -(uint32_t)(qp->context->now / MRC_MICROSECOND);
     responder->between_messages = true;
 }
 
@@ -40,6 +41,9 @@ static struct mrc_trigger trigger_for(struct mrc_responder *responder, const str
                                 .arrived_at = datagram->arrived_at,
                                 .entropy = mrc_entropy(datagram->source_port, datagram->flow_label),
                                 .plane = (uint8_t)arrival->plane,
+                                .timestamp = packet->timestamp,
+                                .stamped = packet->stamped,
+                                .private_stamp = packet->private_stamp,
                                 .retransmit = packet->retransmit,
                                 .marked = (datagram->traffic_class & 3) == MRC_ECN_CE};
 }
@@ -80,9 +84,10 @@ uint64_t mrc_responder_admit(struct mrc_responder *responder, const struct mrc_p
         request_report(responder, packet, psn, arrival, !packet->retransmit);
         return 0;
     }
-    if (mrc_opcode_has_immediate(packet->opcode) &&
-        ((uint16_t)(packet->write.rqmsn - responder->rqmsn) >= MRC_IMMEDIATE_LIMIT ||
-         responder->stash[packet->write.rqmsn % MRC_IMMEDIATE_LIMIT].psn)) {
+    bool overflows_stash = mrc_opcode_has_immediate(packet->opcode) &&
+                           ((uint16_t)(packet->write.rqmsn - responder->rqmsn) >= MRC_IMMEDIATE_LIMIT ||
+                            responder->stash[packet->write.rqmsn % MRC_IMMEDIATE_LIMIT].psn);
+    if (overflows_stash || !mrc_write_has_valid_length(packet)) {
         mrc_responder_refuse(responder, psn, arrival, MRC_SYNDROME_INVALID_REQUEST);
         return 0;
     }
@@ -135,6 +140,7 @@ void mrc_responder_placed(struct mrc_responder *responder, const struct mrc_pack
         mrc_write_packet_size(qp->protection, write->payload_size, has_immediate) + MRC_NOMINAL_OVERHEAD;
     qp->context->long_message_packets +=
         write->message_size >= LONG_MESSAGE && !mrc_opcode_ends_message(packet->opcode);
+    mrc_health_earn_probes(&qp->paths);
     qp->stats.packets_received++;
     qp->stats.bytes_received += write->payload_size;
     if (arrival->plane != MRC_NO_PLANE) {
@@ -192,7 +198,10 @@ static struct mrc_packet answer_to(const struct mrc_responder *responder, enum m
     uint64_t service = mrc_sub_sat(qp->context->now, trigger->arrived_at) / MRC_TICK_NS;
     return (struct mrc_packet){.opcode = (uint8_t)opcode,
                                .retransmit = trigger->retransmit,
-                               .timestamp = (uint16_t)mrc_min(service, MRC_MAX_TICKS),
+                               .timestamp =
+                                   (uint16_t)(!trigger->stamped        ? mrc_min(service, MRC_MAX_TICKS)
+                                              : trigger->private_stamp ? trigger->timestamp
+                                                                       : trigger->timestamp + service),
                                .dqp = qp->peer_id,
                                .sqp = qp->id,
                                .psn = (uint32_t)(responder->expected - 1) & MRC_PSN_MASK};
@@ -210,6 +219,9 @@ static struct mrc_packet sack_for(const struct mrc_responder *responder, const s
         .trigger_offset = (int16_t)(answers_probe        ? (int64_t)trigger->number
                                     : offset < INT16_MIN ? INT16_MIN
                                                          : offset),
+        .arrival_us = (uint32_t)(trigger->arrived_at / MRC_MICROSECOND) + responder->clock_offset,
+        .crowded = context->now < context->receiving.shared_until,
+        .timed = !context->config.congestion.link_rate,
         .out_of_order = (uint16_t)responder->out_of_order,
         .mark = trigger->marked ? MRC_MARK_SKIP_ONCE : MRC_MARK_NONE,
         .mpr = context->mpr,
@@ -308,6 +320,8 @@ static void close_report(struct mrc_responder *responder) {
     struct mrc_qp *qp = responder->qp;
     struct mrc_report *report = &responder->reports[__builtin_ctz(responder->due)];
     responder->due &= responder->due - 1;
+    if (report->bytes > MRC_KIB || !responder->between_messages)
+        mrc_company_join(&qp->context->receiving, qp->context, qp->id);
     report->bytes = report->word_count = 0;
     report->urgent = false;
     qp->paths.active_at = qp->context->now;

@@ -31,9 +31,10 @@ struct mrc_trigger {
     uint64_t number; /* a PSN, or a probe's identifier */
     uint64_t arrived_at;
     uint32_t entropy;
+    uint16_t timestamp;
     uint8_t plane;
     uint8_t reason; /* of a NACK */
-    bool retransmit, marked;
+    bool retransmit : 1, marked : 1, stamped : 1, private_stamp : 1;
 };
 
 /* What one plane has brought since it was last acknowledged. */
@@ -54,6 +55,8 @@ struct mrc_responder {
     uint32_t messages; /* completed so far */
     uint32_t due;      /* a bit for each report to send */
     uint32_t reports_sent;
+    uint32_t clock_offset; /* arrival times count from the connection's start, and keep the host's uptime
+                              private */
     uint16_t rqmsn;
     uint8_t syndrome, acks_owed;
     bool between_messages;

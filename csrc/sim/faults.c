@@ -3,7 +3,21 @@
 
 #include <stdlib.h>
 
-static bool vanishes(struct mrc_sim *sim, const struct mrc_sim_impairments *impairments,
+enum {
+    POLICER_BYTES = 128 * 1024,
+    POLICER_PACKETS = 400
+};
+
+static bool exceeds(const struct mrc_sim *sim, struct mrc_sim_policer *policer, uint32_t units,
+                    uint32_t burst) {
+    uint64_t paid_until = mrc_max(policer->paid_until, sim->now) + (uint64_t)(units * policer->unit_time);
+    if (paid_until > sim->now + (uint64_t)(burst * policer->unit_time))
+        return true;
+    policer->paid_until = paid_until;
+    return false;
+}
+
+static bool vanishes(struct mrc_sim *sim, struct mrc_sim_impairments *impairments,
                      const struct mrc_sim_packet *packet) {
     if (impairments->black_hole || impairments->link_down)
         sim->counters.black_holed++;
@@ -11,6 +25,9 @@ static bool vanishes(struct mrc_sim *sim, const struct mrc_sim_impairments *impa
         sim->counters.oversized++;
     else if (mrc_sim_chance(sim, impairments->loss))
         sim->counters.lost++;
+    else if (exceeds(sim, &impairments->packet_policer, 1, POLICER_PACKETS) ||
+             exceeds(sim, &impairments->byte_policer, mrc_sim_ip_size(sim, packet->size), POLICER_BYTES))
+        sim->counters.policed++;
     else
         return false;
     return true;
@@ -26,9 +43,9 @@ static void duplicate(struct mrc_sim *sim, const struct mrc_sim_packet *packet, 
     mrc_sim_schedule(sim, arrival, MRC_SIM_PACKET_ARRIVES, copy);
 }
 
-void mrc_sim_propagate(struct mrc_sim *sim, const struct mrc_sim_port *port, struct mrc_sim_packet *packet,
+void mrc_sim_propagate(struct mrc_sim *sim, struct mrc_sim_port *port, struct mrc_sim_packet *packet,
                        uint64_t arrival) {
-    const struct mrc_sim_impairments *impairments = &port->impairments;
+    struct mrc_sim_impairments *impairments = &port->impairments;
     if (vanishes(sim, impairments, packet)) {
         free(packet);
         return;
@@ -94,6 +111,14 @@ static void change_port(struct mrc_sim_port *port, const struct mrc_sim_change *
         break;
     case MRC_SIM_SET_PATH_MTU:
         impairments->path_mtu = (uint32_t)change->amount;
+        break;
+    case MRC_SIM_SET_POLICER:
+        impairments->byte_policer =
+            (struct mrc_sim_policer){.unit_time = change->amount ? 8e12 / (double)change->amount : 0};
+        break;
+    case MRC_SIM_SET_PACKET_POLICER:
+        impairments->packet_policer =
+            (struct mrc_sim_policer){.unit_time = change->amount ? 1e12 / (double)change->amount : 0};
         break;
     default:
         break;

@@ -84,6 +84,9 @@ static void dispatch(struct mrc_sim *sim, enum mrc_sim_event kind, void *subject
         host->waking = false;
         mrc_sim_host_turn(sim, host);
         break;
+    case MRC_SIM_RIVAL_WAKES:
+        mrc_sim_rival_wake(sim, subject);
+        break;
     case MRC_SIM_HOST_TIMER:
         if (host->timer_at == sim->now) {
             host->timer_at = MRC_NEVER;

@@ -13,10 +13,18 @@ enum mrc_sim_event {
     MRC_SIM_PACKET_ARRIVES,
     MRC_SIM_PORT_FREE,
     MRC_SIM_HOST_WAKES,
-    MRC_SIM_HOST_TIMER
+    MRC_SIM_HOST_TIMER,
+    MRC_SIM_RIVAL_WAKES
+};
+
+/* A token bucket that drops. A `unit_time` of 0 passes everything. */
+struct mrc_sim_policer {
+    double unit_time;
+    uint64_t paid_until;
 };
 
 struct mrc_sim_impairments {
+    struct mrc_sim_policer byte_policer, packet_policer;
     float loss, corruption, reordering, duplicates;
     uint64_t reordering_delay, duplicate_delay;
     uint32_t path_mtu;
@@ -42,6 +50,16 @@ struct mrc_sim_host {
     bool waking, paused, overflowed;
 };
 
+/* Windows are in packets. */
+struct mrc_sim_rival {
+    double window, plateau, reno;
+    uint64_t next, expected, recovered; /* packet numbers */
+    uint64_t cut_at, until, delivered;
+    uint32_t source, target;
+    uint8_t plane;
+    bool heard;
+};
+
 struct mrc_sim {
     struct mrc_sim_config config;
     struct mrc_sim_counters counters;
@@ -49,7 +67,8 @@ struct mrc_sim {
     uint64_t now, random_state;
     struct mrc_sim_host *hosts;
     struct mrc_sim_port *ports[MRC_SIM_HOPS]; /* by plane, then by host or by leaf and spine */
-    uint32_t leaves;
+    struct mrc_sim_rival rivals[MRC_SIM_MAX_RIVALS];
+    uint32_t leaves, rival_count;
     mrc_sim_application *application;
     void *owner;
     enum mrc_sim_outcome interruption; /* MRC_SIM_REACHED for none */
@@ -91,7 +110,7 @@ void mrc_sim_port_accept(struct mrc_sim *sim, struct mrc_sim_port *port, struct 
 void mrc_sim_port_drain(struct mrc_sim *sim, struct mrc_sim_port *port);
 
 /* faults.c: puts a packet on a port's wire, from which it should emerge at `arrival`. */
-void mrc_sim_propagate(struct mrc_sim *sim, const struct mrc_sim_port *port, struct mrc_sim_packet *packet,
+void mrc_sim_propagate(struct mrc_sim *sim, struct mrc_sim_port *port, struct mrc_sim_packet *packet,
                        uint64_t arrival);
 
 /* topology.c */
@@ -104,6 +123,10 @@ uint32_t mrc_sim_choose_spine(const struct mrc_sim *sim, const struct mrc_sim_pa
 
 /* Hands a packet that has crossed `packet->hop` to the next port, or to its host. */
 void mrc_sim_forward(struct mrc_sim *sim, struct mrc_sim_packet *packet);
+
+/* rival.c. The first takes the packet over. */
+void mrc_sim_rival_accept(struct mrc_sim *sim, struct mrc_sim_packet *packet);
+void mrc_sim_rival_wake(struct mrc_sim *sim, struct mrc_sim_rival *rival);
 
 /* host.c */
 bool mrc_sim_host_init(struct mrc_sim *sim, uint32_t index);

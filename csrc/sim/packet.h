@@ -18,6 +18,7 @@ struct mrc_sim_packet {
     uint16_t damaged_byte;
     uint8_t damage; /* the bits to flip there */
     uint8_t plane, hop, traffic_class;
+    uint8_t rival; /* 1 + the index of the TCP flow that it belongs to; or 0 */
     uint8_t data[];
 };
 

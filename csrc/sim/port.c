@@ -47,7 +47,7 @@ static void trim(struct mrc_sim *sim, const struct mrc_sim_port *port, struct mr
 
 void mrc_sim_port_accept(struct mrc_sim *sim, struct mrc_sim_port *port, struct mrc_sim_packet *packet) {
     if (sim->config.trim && !has_room(sim, port, packet) && !is_urgent(sim, packet->traffic_class) &&
-        packet->size > MRC_SIM_HEAD_SIZE)
+        packet->size > MRC_SIM_HEAD_SIZE && !packet->rival)
         trim(sim, port, packet);
     if (!has_room(sim, port, packet)) {
         sim->counters.queue_drops++;

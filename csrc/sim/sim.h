@@ -11,6 +11,7 @@ struct mrc_traffic;
 enum mrc_sim_limit {
     MRC_SIM_MAX_HOSTS = 65534, /* what a plane's /16 holds */
     MRC_SIM_MAX_COMPLETIONS = 16777216,
+    MRC_SIM_MAX_RIVALS = 16,
     MRC_SIM_PORT = 4971,
     MRC_SIM_FIRST_EV_PORT = 49152,
     MRC_SIM_ANY = -1
@@ -62,7 +63,9 @@ enum mrc_sim_change_kind {
     MRC_SIM_SET_DELAY,
     MRC_SIM_SET_PATH_MTU,  /* longer packets vanish; 0 for no limit */
     MRC_SIM_SET_LINK_DOWN, /* if `amount`, the NIC loses its carrier, and its host knows. Ignores `hops` */
-    MRC_SIM_SET_PAUSED     /* if `amount`, the host's process stands still. Ignores `hops` and `plane` */
+    MRC_SIM_SET_PAUSED,    /* if `amount`, the host's process stands still. Ignores `hops` and `plane` */
+    MRC_SIM_SET_POLICER,   /* what exceeds `amount` bits a second, after a burst of 128 KiB, vanishes */
+    MRC_SIM_SET_PACKET_POLICER /* the same for packets a second, after a burst of 400 */
 };
 
 /* A change to each link that has its bit in `hops` and matches every index that is not MRC_SIM_ANY. A link
@@ -78,7 +81,7 @@ struct mrc_sim_change {
 struct mrc_sim_counters {
     uint64_t sent, delivered, refused;
     uint64_t queue_drops, socket_drops, marked, trimmed;
-    uint64_t lost, black_holed, oversized, corrupted, reordered, duplicated;
+    uint64_t lost, black_holed, oversized, corrupted, reordered, duplicated, policed;
     uint64_t waited_for_pause;
     uint64_t events;
     uint64_t trace; /* a digest of every delivery and its time */
@@ -102,6 +105,11 @@ enum mrc_sim_outcome mrc_sim_run(struct mrc_sim *sim, uint64_t until_ns, uint64_
 void mrc_sim_apply(struct mrc_sim *sim, const struct mrc_sim_change *change);
 const struct mrc_sim_counters *mrc_sim_get_counters(const struct mrc_sim *sim);
 
+/* Runs a TCP CUBIC flow on one plane between two moments. There is room for MRC_SIM_MAX_RIVALS. */
+void mrc_sim_add_rival(struct mrc_sim *sim, uint32_t source, uint32_t target, uint8_t plane, uint64_t from_ns,
+                       uint64_t until_ns);
+uint64_t mrc_sim_rival_bytes(const struct mrc_sim *sim, uint32_t rival);
+
 /* A series of equal writes from one host to another. */
 struct mrc_flow {
     uint32_t source, target;
@@ -113,7 +121,7 @@ struct mrc_flow {
 
 struct mrc_flow_stats {
     uint64_t completed; /* writes */
-    uint64_t bytes_acknowledged, packets_sent, packets_resent, spurious_losses;
+    uint64_t bytes_acknowledged, packets_sent, packets_resent, spurious_losses, probes_sent;
     uint64_t plane_bytes[MRC_MAX_PLANES], plane_windows[MRC_MAX_PLANES], plane_rtts_ns[MRC_MAX_PLANES];
     uint32_t retired_paths;
     uint8_t close_reason; /* MRC_OPEN, or why one of its connections ended */
@@ -129,7 +137,7 @@ struct mrc_traffic *mrc_traffic_create(struct mrc_sim *sim, const struct mrc_flo
                                        uint64_t connect_timeout_ns);
 void mrc_traffic_destroy(struct mrc_traffic *traffic);
 
-void mrc_traffic_start(struct mrc_traffic *traffic);
+void mrc_traffic_start(struct mrc_traffic *traffic, uint32_t flow);
 
 /* Connections still dialling, and flows that have neither finished nor failed. */
 uint32_t mrc_traffic_dialling(const struct mrc_traffic *traffic);

@@ -48,7 +48,7 @@ uint32_t mrc_sim_choose_spine(const struct mrc_sim *sim, const struct mrc_sim_pa
 
 void mrc_sim_forward(struct mrc_sim *sim, struct mrc_sim_packet *packet) {
     if (packet->hop == MRC_SIM_LEAF_TO_HOST) {
-        mrc_sim_host_accept(sim, packet);
+        (packet->rival ? mrc_sim_rival_accept : mrc_sim_host_accept)(sim, packet);
         return;
     }
     size_t source_leaf = packet->source / sim->config.hosts_per_leaf;

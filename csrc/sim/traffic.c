@@ -239,12 +239,11 @@ void mrc_traffic_destroy(struct mrc_traffic *traffic) {
     free(traffic);
 }
 
-void mrc_traffic_start(struct mrc_traffic *traffic) {
-    for (struct flow *flow = traffic->flows; flow < traffic->flows + traffic->flow_count; flow++) {
-        mrc_sim_engine(traffic->sim, flow->plan.source);
-        post_writes(traffic, flow);
-        mrc_sim_wake(traffic->sim, flow->plan.source);
-    }
+void mrc_traffic_start(struct mrc_traffic *traffic, uint32_t index) {
+    struct flow *flow = &traffic->flows[index];
+    mrc_sim_engine(traffic->sim, flow->plan.source);
+    post_writes(traffic, flow);
+    mrc_sim_wake(traffic->sim, flow->plan.source);
 }
 
 uint32_t mrc_traffic_dialling(const struct mrc_traffic *traffic) {
@@ -277,6 +276,7 @@ static void add_connection(struct mrc_flow_stats *sum, const struct mrc_conn *co
     sum->bytes_acknowledged += stats.bytes_acknowledged;
     sum->packets_sent += stats.packets_sent;
     sum->packets_resent += stats.packets_resent;
+    sum->probes_sent += stats.probes_sent;
     sum->spurious_losses += stats.spurious_losses;
     if (info.close_reason != MRC_OPEN)
         sum->close_reason = info.close_reason;

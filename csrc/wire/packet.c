@@ -6,7 +6,10 @@ enum {
     TIMESTAMP_BIT = 0x10,
     METH_SIZE = 4,
     TSETH_SIZE = 4,
-    RETH_SIZE = 16
+    RETH_SIZE = 16,
+    TIMED_FLAG = 0x08, /* in a SACK's cc_fl, which the specification leaves unused */
+    CROWDED_FLAG = 0x02,
+    ARRIVAL_SIZE = 4
 };
 
 /* The size of the headers between the BTH and the trailer, or 0 if this is no control opcode. */
@@ -25,6 +28,11 @@ static size_t control_size(uint8_t opcode) {
     default:
         return 0;
     }
+}
+
+/* Of MRC's transport, and none of the responses that InfiniBand defines. */
+static bool is_request(uint8_t opcode) {
+    return opcode >> 5 == MRC_WRITE_FIRST >> 5 && (opcode < 0xCD || opcode > 0xD2);
 }
 
 void mrc_packet_decode_base(struct mrc_packet *packet, const uint8_t *data) {
@@ -77,6 +85,8 @@ static void decode_sack(struct mrc_packet *packet, const uint8_t *seth) {
         .answers_probe = seth[1] & 0x02,
         .trigger_offset = (int16_t)mrc_get16(seth + 2),
         .entropy = mrc_get32(seth + 4),
+        .timed = seth[16] & TIMED_FLAG,
+        .crowded = seth[16] & CROWDED_FLAG,
         .mpr = seth[17],
         .bitmap_offset = (int16_t)mrc_get16(seth + 18),
         .bitmap = mrc_get64(seth + 20),
@@ -94,6 +104,11 @@ bool mrc_packet_decode(struct mrc_packet *packet, const uint8_t *data, size_t si
     if (mrc_opcode_is_write(packet->opcode))
         return decode_write(packet, data, size);
     size_t needed = control_size(packet->opcode);
+    if (needed == 0 && is_request(packet->opcode)) {
+        packet->opcode = MRC_WRITE_MIDDLE;
+        packet->write = (struct mrc_write_fields){.payload = data};
+        return true;
+    }
     if (needed == 0 || size < MRC_BTH_SIZE + needed)
         return false;
     const uint8_t *header = data + MRC_BTH_SIZE;
@@ -104,6 +119,9 @@ bool mrc_packet_decode(struct mrc_packet *packet, const uint8_t *data, size_t si
         break;
     case MRC_SACK:
         decode_sack(packet, header);
+        if (packet->sack.timed && size < MRC_BTH_SIZE + needed + ARRIVAL_SIZE)
+            return false;
+        packet->sack.arrival_us = packet->sack.timed ? mrc_get32(header + needed) : 0;
         break;
     case MRC_NACK:
         packet->nack.reason = header[2];
@@ -149,6 +167,7 @@ static void encode_sack(uint8_t *seth, const struct mrc_packet *packet) {
     mrc_put32(seth + 4, sack->entropy);
     encode_pair(seth + 8, packet->dqp, packet->sqp);
     mrc_put24(seth + 12, 0, packet->psn);
+    seth[16] = (sack->timed ? TIMED_FLAG : 0) | (sack->crowded ? CROWDED_FLAG : 0);
     seth[17] = sack->mpr;
     mrc_put16(seth + 18, (uint16_t)sack->bitmap_offset);
     mrc_put64(seth + 20, sack->bitmap);
@@ -170,6 +189,10 @@ static size_t encode_control(uint8_t *data, const struct mrc_packet *packet) {
         break;
     case MRC_SACK:
         encode_sack(header, packet);
+        if (packet->sack.timed) {
+            mrc_put32(data + covered, packet->sack.arrival_us);
+            covered += ARRIVAL_SIZE;
+        }
         break;
     case MRC_NACK:
         header[2] = packet->nack.reason;

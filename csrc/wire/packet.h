@@ -52,6 +52,7 @@ enum {
     MRC_NOMINAL_OVERHEAD = 48, /* a packet's nominal size is its UDP length plus 40 */
     MRC_MIN_PAYLOAD = 256,
     MRC_MAX_PAYLOAD = 4096,
+    MRC_PAYLOAD_STEP = 64,
     MRC_MAX_PACKET = MRC_WRITE_HEADERS + MRC_IMMEDIATE_SIZE + MRC_MAX_PAYLOAD + MRC_MAX_TRAILER,
     MRC_ENDPOINT_QPN = 2,
     MRC_MPR_UNIT = 128,
@@ -73,11 +74,14 @@ struct mrc_write_fields {
 struct mrc_sack_fields {
     uint64_t bitmap;
     uint32_t entropy, received_units;
+    uint32_t
+        arrival_us; /* if `timed`: the responder's clock when the trigger arrived. Not in the specification */
     int16_t trigger_offset; /* the probe's identifier in the answer to one */
     int16_t bitmap_offset;
     uint16_t out_of_order;
     uint8_t mark, mpr, penalty;
-    bool answers_probe, restore_window;
+    bool answers_probe, restore_window, timed;
+    bool crowded; /* the responder's endpoint is receiving from others too. Nor is this */
 };
 
 struct mrc_packet {
@@ -118,6 +122,15 @@ static inline bool mrc_opcode_ends_message(uint8_t opcode) {
     return opcode >= MRC_WRITE_LAST;
 }
 
+/* The PMTU is not on the wire, so any size that could be one passes for it. */
+static inline bool mrc_write_has_valid_length(const struct mrc_packet *packet) {
+    uint32_t size = packet->write.payload_size;
+    if (packet->opcode >= MRC_WRITE_ONLY)
+        return size == packet->write.message_size;
+    bool is_full = size >= MRC_MIN_PAYLOAD && size % MRC_PAYLOAD_STEP == 0;
+    return size < packet->write.message_size && (packet->opcode >= MRC_WRITE_LAST ? size > 0 : is_full);
+}
+
 static inline uint32_t mrc_write_packet_size(const struct mrc_protection *protection, uint32_t payload_size,
                                              bool immediate) {
     return MRC_WRITE_HEADERS + protection->overhead + (immediate ? MRC_IMMEDIATE_SIZE : 0) +
@@ -139,7 +152,8 @@ static inline uint16_t mrc_entropy_port(uint32_t entropy) {
 /* Reads only the BTH, which is all that a trimmed packet can be trusted to have. */
 void mrc_packet_decode_base(struct mrc_packet *packet, const uint8_t *data);
 
-/* `size` leaves out the trailer. False if the opcode is unknown or the lengths do not add up. */
+/* `size` leaves out the trailer. False if the packet is not MRC's or its lengths do not add up. A request
+ * that MRC does not support reads as a write of an invalid length, since both get the same NAK. */
 bool mrc_packet_decode(struct mrc_packet *packet, const uint8_t *data, size_t size);
 
 /* Encodes and seals a packet at the end of a transmit. All but the last of a transmit must have one size. A

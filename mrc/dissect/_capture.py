@@ -145,7 +145,8 @@ def _setup_size(data: bytes, length: int) -> int:
 def _possible_sizes(data: bytes) -> list[int]:
     """The sizes that the headers allow the first packet of `data`. The PMTU is not on the wire."""
     opcode = data[0]
-    headers = _layers.headers_after_bth(opcode, bool(data[8] & _layers.TS_FLAG))
+    cc_fl = int.from_bytes(data[_layers.CC_FLAGS_OFFSET : _layers.CC_FLAGS_OFFSET + 1])
+    headers = _layers.headers_after_bth(opcode, bool(data[8] & _layers.TS_FLAG), cc_fl)
     overhead = BTH_SIZE + sum(map(_layers.size_of, headers)) + ICRC_SIZE
     if opcode not in _layers.WRITES:
         return [overhead] if headers else []

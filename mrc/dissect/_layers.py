@@ -36,6 +36,7 @@ ICRC_SIZE = 4
 UDP_SIZE = 8
 PSN_MODULUS = 1 << 24
 TS_FLAG = 0x10  # in byte 8 of the BTH
+TIMED_FLAG, CC_FLAGS_OFFSET = 0x08, 28
 
 FIRST, MIDDLE, LAST, LAST_IMMEDIATE, ONLY, ONLY_IMMEDIATE = WRITES = range(0xC6, 0xCC)
 OPCODES = {
@@ -244,6 +245,16 @@ class CCState(Header):
         BitField("rcvd_bytes", 0, 24),
     ]
 
+    def following(self) -> type[Packet]:
+        return Arrival if isinstance(self.underlayer, SETH) and self.underlayer.cc_fl & TIMED_FLAG else Raw
+
+
+class Arrival(Header):
+    """mrc's addition to a SACK with bit 3 of `cc_fl`: the responder's clock when the trigger arrived."""
+
+    name = "MRC arrival"
+    fields_desc = [IntField("microseconds", 0)]
+
 
 class NETH(Header):
     """A refusal of one packet."""
@@ -316,7 +327,9 @@ _CONTROL: dict[int, list[type[Packet]]] = {
 }
 
 
-def headers_after_bth(opcode: int, ts: bool) -> list[type[Packet]]:
+def headers_after_bth(opcode: int, ts: bool, cc_fl: int = 0) -> list[type[Packet]]:
+    if opcode == 0xDC and cc_fl & TIMED_FLAG:
+        return [SETH, CCState, Arrival]
     if opcode not in WRITES:
         return _CONTROL.get(opcode, [])
     immediate = opcode in (LAST_IMMEDIATE, ONLY_IMMEDIATE)

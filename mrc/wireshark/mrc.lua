@@ -118,6 +118,7 @@ local CC_STATE = header("ccstate", "Congestion State", {
     TIMESTAMP, 1, { "ooo_count", 15, "Packets out of order" }, { "restore_cwnd", 1, "Restore window" },
     { "rcv_cwnd_pen", 7, "Window penalty" }, { "rcvd_bytes", 24, "Received (256 bytes)" },
 })
+local ARRIVAL = header("arrival", "Time of Arrival", { { "microseconds", 32, "Responder's clock (µs)" } })
 local NETH = header("neth", "NACK Header (NETH)", {
     16, { "nack_reason", 8, "Reason", NACK_REASONS }, VENDOR, ENTROPY, SPDCID, DPDCID,
     8, { "nack_psn", 24, "Refused PSN" }, CC_TYPE, CC_FLAGS, 8, TIMESTAMP,
@@ -279,6 +280,8 @@ local function layouts_of(data)
     if opcode == SETUP then
         local body = SETUP_VERSIONS[data:byte(2)] and SETUP_BODIES[data:byte(3)] or {}
         return { SETUP_HEADER, body[1], body[2] }
+    elseif opcode == 0xDC and band(data:byte(29) or 0, 0x08) ~= 0 then -- a bit of cc_fl
+        return { BTH, SETH, CC_STATE, ARRIVAL }
     elseif not is_write(opcode) then
         return CONTROL[opcode] or { BTH }
     end

@@ -3,9 +3,10 @@
 import pytest
 
 from mrc._tools.sim._faults import Fault
+from mrc._tools.sim._figures import Figure
 from mrc._tools.sim._network import reference
 from mrc._tools.sim._run import simulate
-from mrc._tools.sim._scenarios import SCENARIOS, Figure
+from mrc._tools.sim._scenarios import SCENARIOS
 from mrc._tools.sim._traffic import ENDLESS, Flow
 
 

@@ -27,6 +27,7 @@ static const struct field fields[] = {
     FIELD(sack.bitmap), FIELD(sack.entropy), FIELD(sack.received_units), FIELD(sack.trigger_offset),
     FIELD(sack.bitmap_offset), FIELD(sack.out_of_order), FIELD(sack.mark), FIELD(sack.mpr),
     FIELD(sack.penalty), FIELD(sack.answers_probe), FIELD(sack.restore_window),
+    FIELD(sack.timed), FIELD(sack.crowded), FIELD(sack.arrival_us),
     FIELD(nack.entropy), FIELD(nack.reason), FIELD(ack.msn), FIELD(ack.syndrome),
     FIELD(endpoint.port_mask), FIELD(endpoint.operation), {0},
 };

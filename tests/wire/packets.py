@@ -19,6 +19,7 @@ from mrc.dissect import (
     RETH,
     SETH,
     TSETH,
+    Arrival,
     CCState,
     Close,
     Cookie,
@@ -85,6 +86,11 @@ VECTORS = {
         BTH(dqp=7) / SETH(m="ALWAYS_SKIP", pr=1, ack_psn_offset=-3, cc_fl=5) / CCState(),
         "dc00ffff 00000007 00000000 0042fffd 00000000 00000000 00000000 05000000 00000000 00000000"
         "00000000 00000000",
+    ),
+    "timed sack": (
+        BTH(dqp=7) / SETH(cc_fl=10) / CCState() / Arrival(microseconds=0x01020304),
+        "dc00ffff 00000007 00000000 00000000 00000000 00000000 00000000 0a000000 00000000 00000000"
+        "00000000 00000000 01020304",
     ),
     "nack": (
         BTH(dqp=7, psn=9)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from mrc.dissect import AETH, BTH, EETH, ERTH, METH, NETH, PETH, RETH, SETH, TSETH, CCState, ImmDt
+from mrc.dissect import AETH, BTH, EETH, ERTH, METH, NETH, PETH, RETH, SETH, TSETH, Arrival, CCState, ImmDt
 from tests.wire.packets import V4, V6, flip, on_wire
 
 CSRC = Path(__file__).parents[2] / "csrc"
@@ -131,7 +131,9 @@ class Case:
         return EETH(op=self.draw("endpoint.operation", 1), tx_timestamp=self.draw("timestamp", 16))
 
     def sack(self):
-        return SETH(
+        timed = self.draw("sack.timed", 1)
+        headers = SETH(
+            cc_fl=timed << 3 | self.draw("sack.crowded", 1) << 1,
             m=self.draw("sack.mark", 2),
             pr=self.draw("sack.answers_probe", 1),
             ack_psn_offset=self.draw_signed("sack.trigger_offset"),
@@ -148,6 +150,7 @@ class Case:
             rcv_cwnd_pen=self.draw("sack.penalty", 7),
             rcvd_bytes=self.draw("sack.received_units", 24),
         )
+        return headers / Arrival(microseconds=self.draw("sack.arrival_us", 32)) if timed else headers
 
     def nack(self):
         return NETH(
@@ -192,7 +195,7 @@ def test_c_decodes_the_same_fields(codec, ip, opcode):
 @both_families
 def test_each_packet_of_a_burst_has_its_own_icrc(codec, ip):
     writes = [Case(0xC6, 2), Case(0xC7, 7), Case(0xC7, 12), Case(0xC9, 6)]
-    answers = [Case(0xDC, 2), Case(0xDC, 3), Case(0xD1, 2)]
+    answers = [Case(0xDC, 1), Case(0xDC, 1), Case(0xD1, 2)]
     encoded = codec.encode(ip, [[case.fields for case in burst] for burst in (writes, answers)])
     assert encoded == [b"".join(on_wire(case.layers, ip) for case in burst) for burst in (writes, answers)]
 
@@ -213,8 +216,12 @@ def test_c_refuses_packets_that_end_inside_their_headers(codec):
     assert not any(result["decoded"] for result in codec.decode(V4, cut))
 
 
-def test_c_refuses_every_other_opcode(codec):
-    others = [
-        bytes([opcode]) + bytes(size) for opcode in range(256) if opcode not in OPCODES for size in (19, 51)
-    ]
-    assert not any(result["decoded"] for result in codec.decode(V4, others))
+def test_c_reads_other_requests_as_invalid_writes_and_refuses_every_other_opcode(codec):
+    others = [opcode for opcode in range(256) if opcode not in OPCODES]
+    for size in 19, 51:
+        results = codec.decode(V4, [bytes([opcode]) + bytes(size) for opcode in others])
+        decoded = {
+            opcode: result for opcode, result in zip(others, results, strict=True) if result["decoded"]
+        }
+        assert list(decoded) == [*range(0xC0, 0xC6), 0xCC, *range(0xD3, 0xD8), 0xDA, 0xDB, 0xDF]
+        assert {(each["opcode"], each["write.payload_size"]) for each in decoded.values()} == {(0xC7, 0)}

@@ -35,6 +35,8 @@ _KINDS = {
     "rate": _Kind(lib.MRC_SIM_SET_RATE, parse_rate, RATES),
     "delay": _Kind(lib.MRC_SIM_SET_DELAY, parse_duration, (0, 10)),
     "mtu": _Kind(lib.MRC_SIM_SET_PATH_MTU, parse_size, (68, 65535)),
+    "police": _Kind(lib.MRC_SIM_SET_POLICER, parse_rate, RATES),
+    "police-packets": _Kind(lib.MRC_SIM_SET_PACKET_POLICER, _parse_index, (1, 1e9)),
     "silent": _Kind(lib.MRC_SIM_SET_BLACK_HOLE),
     "down": _Kind(lib.MRC_SIM_SET_LINK_DOWN),
     "pause": _Kind(lib.MRC_SIM_SET_PAUSED),

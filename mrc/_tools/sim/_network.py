@@ -48,6 +48,7 @@ class Network:
     burst: int | None = None  # None leaves the library's default, here and below
     receive_buffer: int | None = None
     target_delay: float | None = None
+    queue_target: float | None = None  # the target delay alone, on hosts with the usual noise
     initial_window: int | None = None
     rate_is_known: bool = False
 
@@ -58,7 +59,7 @@ class Network:
         check_range("spines", self.spines, int(self.leaves > 1), 4096)
         check_range("paths", self.paths, self.planes, lib.MRC_MAX_PATHS)
         check_range("the rate in b/s", self.rate, *RATES)
-        check_range("the link delay in seconds", self.link_delay, 0, 0.1)
+        check_range("the link delay in seconds", self.link_delay, 0, 1)
         check_range("the MTU", self.mtu, 576, 65535)
         check_range("the burst", 1 if self.burst is None else self.burst, 1, lib.MRC_MAX_BURST)
         check_range("the queue in bytes", self.queue, self.frame, _MAX_QUEUE)
@@ -120,6 +121,8 @@ class Network:
         if self.target_delay:
             # Simulated hosts are as prompt as the target implies.
             congestion.target_delay_ns = engine.granularity_ns = nanoseconds(self.target_delay)
+        if self.queue_target:
+            congestion.target_delay_ns = nanoseconds(self.queue_target)
         if self.initial_window:
             congestion.initial_window = self.initial_window
             congestion.max_window = max(congestion.max_window, self.initial_window)
@@ -194,7 +197,8 @@ def reference(hosts: int = 2, **changes: Any) -> Network:
         queue=512_000,
         nic_queue=1 << 22,
         frame_overhead=14,
-        nic_rate=4e9,  # a veth has no rate; this is a quarter of what one core sends
+        # Between two hosts a NIC is not shaped. This is a quarter of what one core sends.
+        nic_rate=4e9 if hosts == 2 else None,
         bucket=128 << 10,
         wake=25e-6,
         receive_buffer=4 << 20,

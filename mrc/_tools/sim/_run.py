@@ -3,7 +3,7 @@
 import contextlib
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from mrc import Error
 from mrc._tools.sim._core import ffi, lib
 from mrc._tools.sim._faults import Fault, Schedule
-from mrc._tools.sim._network import MAX_SECONDS, Network, nanoseconds
-from mrc._tools.sim._traffic import Flow
+from mrc._tools.sim._network import MAX_SECONDS, Network, check_range, nanoseconds
+from mrc._tools.sim._traffic import Flow, Rival
 
 Floats = NDArray[np.float64]
 Progress = Callable[[float], None]
@@ -36,6 +36,7 @@ class FlowResult:
     packets_sent: int
     packets_resent: int
     spurious_losses: int
+    probes_sent: int
     retired_paths: int
     plane_bytes: list[int]
     plane_windows: list[int]
@@ -54,7 +55,7 @@ class Result:
     write_starts: Floats
     write_ends: Floats
     sample_times: Floats
-    sample_bytes: Floats  # acknowledged so far, by time and flow
+    sample_bytes: Floats  # acknowledged so far, by time and flow; the rivals come last
 
     def goodputs(self, start: float, end: float) -> Floats:
         """Each flow's, in bits per second."""
@@ -83,7 +84,11 @@ class Result:
 
 
 class _Run:
-    def __init__(self, sim: Any, traffic: Any, network: Network, flows: Sequence[Flow]) -> None:
+    def __init__(
+        self, sim: Any, traffic: Any, network: Network, flows: Sequence[Flow], rivals: Sequence[Rival]
+    ) -> None:
+        self._rivals = rivals
+        self._unstarted = sorted(((flow.start, n) for n, flow in enumerate(flows)), reverse=True)
         self._sim, self._traffic, self._network, self._flows = sim, traffic, network, flows
         self._origin: int = lib.mrc_sim_now(sim)
         self._times: list[float] = []
@@ -112,7 +117,12 @@ class _Run:
     def _acknowledged(self) -> Floats:
         counts = np.empty(len(self._flows), np.uint64)
         lib.mrc_traffic_get_progress(self._traffic, ffi.from_buffer("uint64_t[]", counts))
-        return counts.astype(np.float64)
+        rivals = [lib.mrc_sim_rival_bytes(self._sim, number) for number in range(len(self._rivals))]
+        return np.append(counts.astype(np.float64), rivals)
+
+    def _start_flows(self, time: float) -> None:
+        while self._unstarted and self._unstarted[-1][0] <= time:
+            lib.mrc_traffic_start(self._traffic, self._unstarted.pop()[1])
 
     def _sample(self) -> None:
         self._times.append(self._now)
@@ -126,15 +136,19 @@ class _Run:
             progress(max(self._now / duration, self._acknowledged().sum() / total))
 
         schedule.advance_to(0)
-        lib.mrc_traffic_start(self._traffic)
+        self._start_flows(0)
+        for rival in self._rivals:
+            start, end = (self._origin + nanoseconds(time) for time in (rival.start, rival.end))
+            lib.mrc_sim_add_rival(self._sim, rival.source, rival.target, rival.plane, start, end)
         self._sample()
         until = 0.0
         while until < duration and lib.mrc_traffic_unfinished(self._traffic):
             next_sample = len(self._times) * interval
-            until = min(next_sample, schedule.next_time, duration)
+            until = min(next_sample, schedule.next_time, duration, *(at for at, _ in self._unstarted[-1:]))
             if not self._advance(until, report):
                 break
             schedule.advance_to(until)
+            self._start_flows(until)
             if until == next_sample:
                 self._sample()
                 progress(max(until / duration, self._samples[-1].sum() / total))
@@ -153,6 +167,7 @@ class _Run:
             stats.packets_sent,
             stats.packets_resent,
             stats.spurious_losses,
+            stats.probes_sent,
             stats.retired_paths,
             list(stats.plane_bytes[0:planes]),
             list(stats.plane_windows[0:planes]),
@@ -180,7 +195,8 @@ class _Run:
 
 @contextlib.contextmanager
 def _built(network: Network, flows: Sequence[Flow], seed: int) -> Iterator[tuple[Any, Any]]:
-    plans = ffi.new("struct mrc_flow[]", [asdict(flow) for flow in flows])
+    fields = [name for name, _ in ffi.typeof("struct mrc_flow").fields]
+    plans = ffi.new("struct mrc_flow[]", [[getattr(flow, name) for name in fields] for flow in flows])
     sim = traffic = ffi.NULL
     try:
         if sim := lib.mrc_sim_create(network.to_c(seed)):
@@ -200,6 +216,7 @@ def simulate(
     flows: Sequence[Flow],
     faults: Sequence[Fault] = (),
     *,
+    rivals: Sequence[Rival] = (),
     duration: float = MAX_SECONDS,
     interval: float = math.inf,
     seed: int = 1,
@@ -211,12 +228,16 @@ def simulate(
     """
     for fault in faults:
         fault.check_against(network)
-    if not all(0 <= host < network.hosts for flow in flows for host in (flow.source, flow.target)):
+    ends = [(flow.source, flow.target) for flow in flows] + [(rival.source, rival.target) for rival in rivals]
+    if not all(0 <= host < network.hosts for pair in ends for host in pair):
         raise ValueError("a flow names a host that the network lacks")
+    check_range("the number of rivals", len(rivals), 0, lib.MRC_SIM_MAX_RIVALS)
+    if not all(0 <= rival.plane < network.planes and rival.source != rival.target for rival in rivals):
+        raise ValueError("a rival needs two hosts, and a plane that the network has")
     progress = progress or (lambda _: None)
     with _built(network, flows, seed) as (sim, traffic):
         schedule = Schedule(sim, network, faults)
-        run = _Run(sim, traffic, network, flows)
+        run = _Run(sim, traffic, network, flows, rivals)
         run.connect(progress)
         run.transfer(schedule, duration, min(interval, duration / 200), progress)
         progress(1)

@@ -1,63 +1,21 @@
 """Congestion and failure on a model of the reference fabric, each with the targets that it must meet."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from mrc._tools.sim import _congestion
 from mrc._tools.sim._faults import Fault
+from mrc._tools.sim._figures import MIB, Figure, Outcome, goodput, resends, stream
 from mrc._tools.sim._network import Network, reference
-from mrc._tools.sim._run import Result, simulate
-from mrc._tools.sim._traffic import ENDLESS, Flow
+from mrc._tools.sim._run import simulate
+from mrc._tools.sim._traffic import Flow
 
-_MIB = 1 << 20
 _WARM_UP = 0.3
 _CUT = 0.5
 _ECN = (30_000, 150_000)
-
-
-@dataclass(frozen=True)
-class Figure:
-    label: str
-    value: float
-    unit: str  # "share", "seconds" or "number"
-    at_least: float | None = None
-    at_most: float | None = None
-
-    @property
-    def met(self) -> bool:
-        return (self.at_least is None or self.value >= self.at_least) and (
-            self.at_most is None or self.value <= self.at_most
-        )
-
-
-@dataclass(frozen=True)
-class Outcome:
-    result: Result
-    measured: list[Figure]
-    evidence: Sequence[str] = field(default=())  # the network's counters that prove the fault happened
-
-    @property
-    def figures(self) -> list[Figure]:
-        return [
-            *self.measured,
-            *(Figure(f"packets: {name}", self.result.counters[name], "number", 1) for name in self.evidence),
-            Figure("connections lost", len(self.result.close_reasons), "number", at_most=0),
-        ]
-
-
-def _stream(source: int = 0, target: int = 1, depth: int = 16) -> Flow:
-    return Flow(source, target, _MIB, ENDLESS, depth)
-
-
-def _share(label: str, result: Result, span: tuple[float, float], capacity: float, target: float) -> Figure:
-    return Figure(label, float(result.goodputs(*span).sum()) / capacity, "share", target)
-
-
-def _resent(result: Result, limit: float) -> Figure:
-    return Figure("packets resent", result.resent, "share", at_most=limit)
 
 
 def _steady(
@@ -73,8 +31,8 @@ def _steady(
     **changes: Any,
 ) -> Outcome:
     end = warm_up + 0.7
-    result = simulate(reference(**changes), [_stream(depth=depth)], faults, duration=end, seed=seed)
-    figures = [_share("goodput", result, (warm_up, end), capacity, target), _resent(result, resent)]
+    result = simulate(reference(**changes), [stream(depth=depth)], faults, duration=end, seed=seed)
+    figures = [goodput("goodput", result, (warm_up, end), capacity, target), resends(result, resent)]
     return Outcome(result, figures, evidence)
 
 
@@ -95,18 +53,21 @@ def _outage(
     """One plane of four is lost for a while. The pause allowed is a tenth of MPTCP's shortest."""
     healed = _CUT + 0.6
     fault = Fault(kind, lasts=healed, **where) if early else Fault(kind, at=_CUT, lasts=0.6, **where)
-    result = simulate(reference(), [_stream()], [fault], duration=healed + 1, seed=seed)
+    result = simulate(reference(), [stream()], [fault], duration=healed + 1, seed=seed)
     figures = [
         Figure("longest pause between completions", result.longest_pause(_CUT), "seconds", at_most=pause),
-        _share("goodput of what is left", result, (_CUT + 0.1, healed), 1.5e9, 0.9),
-        _share("goodput 0.8 to 1 s after healing", result, (healed + 0.8, healed + 1), 2e9, 0.9),
+        goodput("goodput of what is left", result, (_CUT + 0.1, healed), 1.5e9, 0.9),
+        goodput("goodput 0.8 to 1 s after healing", result, (healed + 0.8, healed + 1), 2e9, 0.9),
     ]
-    return Outcome(result, figures, ["black_holed"])
+    if kind == "silent":
+        return Outcome(result, figures, ["black_holed"])
+    least = min(result.flows[0].plane_bytes) / max(result.flows[0].plane_bytes)
+    return Outcome(result, [*figures, Figure("its plane's bytes, of another's", least, "share", at_most=0.8)])
 
 
 def _incast(seed: int, *, count: int = 7, evidence: Sequence[str] = (), **changes: Any) -> Outcome:
     """The bystander leaves one of the senders for a host that nobody else talks to."""
-    flows = [*(_stream(source, count) for source in range(count)), _stream(0, count + 1)]
+    flows = [*(stream(source, count) for source in range(count)), stream(0, count + 1)]
     result = simulate(reference(count + 2, rate=250e6, **changes), flows, duration=2.5, seed=seed)
     rates = result.goodputs(0.5, 2.5)
     crowd, senders = rates[:-1], result.flows[:-1]
@@ -115,7 +76,7 @@ def _incast(seed: int, *, count: int = 7, evidence: Sequence[str] = (), **change
         Figure("goodput into the crowded host", crowd.sum() / 1e9, "share", 0.85),
         Figure("Jain's fairness index", crowd.sum() ** 2 / (len(crowd) * (crowd**2).sum()), "number", 0.95),
         Figure("packets resent", resent, "share", at_most=0.03),
-        Figure("the bystander's goodput", rates[-1] / 1e9, "share", 0.9),
+        Figure("the bystander, of what its link has left", rates[-1] / (1e9 - crowd[0]), "share", 0.9),
     ]
     return Outcome(result, figures, evidence)
 
@@ -123,25 +84,33 @@ def _incast(seed: int, *, count: int = 7, evidence: Sequence[str] = (), **change
 def _four_spines() -> tuple[Network, list[Flow]]:
     """One plane, in which four flows from one leaf to another can just fill the four spines."""
     network = reference(8, planes=1, hosts_per_leaf=4, spines=4, rate=2e9, uplink_rate=500e6)
-    return network, [_stream(source, source + 4) for source in range(4)]
+    return network, [stream(source, source + 4) for source in range(4)]
 
 
 def _ecmp(seed: int) -> Outcome:
     result = simulate(*_four_spines(), duration=1.5, seed=seed)
     slowest = Figure("slowest flow, of a fair share", result.goodputs(0.5, 1.5).min() / 500e6, "share", 0.85)
-    return Outcome(result, [slowest, _resent(result, 0.03)])
+    return Outcome(result, [slowest, resends(result, 0.03)])
 
 
 def _bad_spine(seed: int, *, fault: Fault, evidence: str) -> Outcome:
     result = simulate(*_four_spines(), [fault], duration=_CUT + 1, seed=seed)
     return Outcome(
-        result, [_share("goodput of what is left", result, (_CUT, _CUT + 1), 1.5e9, 0.85)], [evidence]
+        result, [goodput("goodput of what is left", result, (_CUT, _CUT + 1), 1.5e9, 0.85)], [evidence]
     )
+
+
+def _half_the_spines_die(seed: int) -> Outcome:
+    """Half of the packets vanish, and that is no reason to slow down."""
+    network = reference(2, planes=1, hosts_per_leaf=1, spines=4)
+    faults = [Fault("silent", spine=spine, at=_CUT) for spine in range(2)]
+    result = simulate(network, [stream()], faults, duration=_CUT + 1, seed=seed)
+    return Outcome(result, [goodput("goodput", result, (_CUT, _CUT + 1), 500e6, 0.8)], ["black_holed"])
 
 
 def _blackout(seed: int) -> Outcome:
     healed = 3.1
-    flow = Flow(0, 1, _MIB, 64, 16)
+    flow = Flow(0, 1, MIB, 64, 16)
     result = simulate(reference(), [flow], [Fault("silent", at=0.1, lasts=3)], duration=6, seed=seed)
     figures = [
         Figure("MiB delivered", result.flows[0].completed, "number", 64),
@@ -154,11 +123,11 @@ def _paused(seed: int, *, host: int) -> Outcome:
     """A process that stands still is neither congestion nor a dead path."""
     resumed = _CUT + 0.1
     fault = Fault("pause", host=host, at=_CUT, lasts=0.1)
-    result = simulate(reference(), [_stream()], [fault], duration=resumed + 0.1, seed=seed)
+    result = simulate(reference(), [stream()], [fault], duration=resumed + 0.1, seed=seed)
     figures = [
-        _share("goodput in the 0.1 s after", result, (resumed, resumed + 0.1), 2e9, 0.9),
+        goodput("goodput in the 0.1 s after", result, (resumed, resumed + 0.1), 2e9, 0.9),
         Figure("paths retired", result.flows[0].retired_paths, "number", at_most=0),
-        _resent(result, 0.01),
+        resends(result, 0.01),
     ]
     return Outcome(result, figures, ["waited_for_pause"])
 
@@ -166,10 +135,10 @@ def _paused(seed: int, *, host: int) -> Outcome:
 def _longer_route(seed: int, *, added: float) -> Outcome:
     """Delay that no smaller window removes must not be taken for a queue for good."""
     fault = Fault("delay", added / 2, at=_WARM_UP)
-    result = simulate(reference(), [_stream(depth=32)], [fault], duration=3, seed=seed)
+    result = simulate(reference(), [stream(depth=32)], [fault], duration=3, seed=seed)
     figures = [
         Figure("RTT", min(result.flows[0].plane_rtts), "seconds", added),
-        _share("goodput from 2 s on", result, (2, 3), 2e9, 0.85),
+        goodput("goodput from 2 s on", result, (2, 3), 2e9, 0.85),
     ]
     return Outcome(result, figures)
 
@@ -218,6 +187,7 @@ SCENARIOS: dict[str, Callable[[int], Outcome]] = {
     "spine-reboots": partial(
         _bad_spine, fault=Fault("silent", spine=1, at=_CUT, lasts=0.8), evidence="black_holed"
     ),
+    "spines-die": _half_the_spines_die,
     "blackout": _blackout,
     "paused-sender": partial(_paused, host=0),
     "paused-receiver": partial(_paused, host=1),
@@ -227,4 +197,5 @@ SCENARIOS: dict[str, Callable[[int], Outcome]] = {
     "rtt-1ms": _round_trip(1e-3),
     "rtt-10ms": _round_trip(10e-3),
     "rtt-50ms": _round_trip(50e-3),
+    **_congestion.SCENARIOS,
 }

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from mrc._tools.sim._core import lib
-from mrc._tools.sim._network import Network, check_range
+from mrc._tools.sim._network import MAX_SECONDS, Network, check_range
 
 ENDLESS = 1 << 62
 _RING_SLICES = 4
@@ -24,12 +24,24 @@ class Flow:
     depth: int = 1
     connections: int = 1
     follows: int = lib.MRC_SIM_ANY  # write n + depth waits until that flow's write n has arrived
+    start: float = 0
 
     def __post_init__(self) -> None:
         check_range("the size in bytes", self.size, 1, 1 << 40)
         check_range("the count", self.count, 1, ENDLESS)
         check_range("the depth", self.depth, 1, 4096)
         check_range("connections", self.connections, 1, 256)
+
+
+@dataclass(frozen=True)
+class Rival:
+    """A bulk TCP CUBIC flow on one plane. Its times count from the start of the traffic."""
+
+    source: int
+    target: int
+    plane: int = 0
+    start: float = 0
+    end: float = MAX_SECONDS
 
 
 def permutation(hosts: int, seed: int) -> list[tuple[int, int]]:

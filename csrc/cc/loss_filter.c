@@ -1,0 +1,63 @@
+#include "cc/loss_filter.h"
+
+#include <math.h>
+
+enum {
+    MEMORY = 256, /* packets, or four rounds if that is more */
+    TEST_PACKETS = 64,
+    PRIOR_PACKETS = 16 /* taken to have arrived before the first */
+};
+
+static const double MAX_BACKGROUND = 0.35;
+
+static void add(struct mrc_loss_count *count, double packets, double lost, double memory) {
+    double kept = mrc_least(1, mrc_most(memory, 4 * packets) / (count->packets + packets));
+    count->packets = (count->packets + packets) * kept;
+    count->lost = (count->lost + lost) * kept;
+}
+
+static double share(const struct mrc_loss_count *count) {
+    return count->lost / (count->packets + PRIOR_PACKETS);
+}
+
+double mrc_loss_filter_background(const struct mrc_loss_filter *filter) {
+    return mrc_least(share(&filter->always), share(&filter->after_cuts));
+}
+
+static void end_test(struct mrc_loss_filter *filter) {
+    const struct mrc_loss_count *test = &filter->test;
+    double expected = share(&filter->after_cuts) * test->packets;
+    /* Loss that stops was never the path's own, and nor is loss that no path survives. */
+    if (expected > 4 && test->lost < expected / 4)
+        filter->after_cuts = *test;
+    else if (test->lost < MAX_BACKGROUND * test->packets)
+        add(&filter->after_cuts, test->packets, test->lost, MEMORY);
+    filter->test = (struct mrc_loss_count){0};
+    filter->alarm_share = 0;
+}
+
+enum mrc_loss_verdict mrc_loss_filter_add(struct mrc_loss_filter *filter, double packets, double lost,
+                                          double tolerance, double slack) {
+    MRC_ASSERT(packets > 0 && lost <= packets);
+    add(&filter->always, packets, lost, MEMORY);
+    if (filter->alarm_share > 0)
+        add(&filter->test, packets, lost, INFINITY);
+    if (filter->excess == 0)
+        filter->spell = (struct mrc_loss_count){0};
+    add(&filter->spell, packets, lost, INFINITY);
+    filter->excess = mrc_most(0, filter->excess + lost - tolerance * packets);
+    double alarm = slack + sqrt(tolerance * packets);
+    filter->uneasy = filter->excess > alarm / 2;
+    if (filter->excess > alarm) {
+        end_test(filter);
+        filter->alarm_share = filter->spell.lost / filter->spell.packets;
+        filter->excess = 0;
+        filter->uneasy = false;
+        return MRC_LOSS_EXCESSIVE;
+    }
+    if (filter->test.packets < TEST_PACKETS)
+        return MRC_LOSS_TOLERABLE;
+    bool cured = filter->test.lost < mrc_most(2, filter->alarm_share / 3 * filter->test.packets);
+    end_test(filter);
+    return cured ? MRC_LOSS_CURED : MRC_LOSS_UNCURED;
+}
