@@ -10,6 +10,7 @@ struct mrc_cc_feedback {
     uint64_t bytes, packets, in_flight;
     uint64_t rtt;      /* the network's part; 0 if there is no valid sample */
     uint64_t response; /* a smoothed round trip, with the time spent at the hosts */
+    uint64_t lag;      /* how long the two hosts took to notice it */
     uint64_t queue;    /* how much of `rtt` was spent in queues on the way out */
     double link_rate;  /* at which one burst's packets arrived; or 0 */
     uint8_t penalty;

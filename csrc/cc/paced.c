@@ -5,6 +5,7 @@ enum {
     QUEUED_SAMPLES = 3,
     FAILED_DRAINS = 3,
     CLAIMS = 3,
+    MAX_LAG = 4, /* in target delays */
     STEADY_ROUNDS = 8,
     PACKETS_PER_RAISE = 32,
     CYCLE_PACKETS = 16,
@@ -41,10 +42,11 @@ static double unit_of_queue(const struct mrc_paced *paced) {
     return mrc_most((double)paced->cc.profile->target_delay_ns, 0.75 * packet_time(paced));
 }
 
-/* What is not a standing queue: the time that a few packets take on the link, and the path's jitter. */
+/* What is not a standing queue: the time that a few packets take on the link, and the path's jitter. Nor is
+ * what keeps the link busy while the hosts are not looking. */
 static double noise(const struct mrc_paced *paced) {
     return mrc_most(0, OWN_PACKETS * packet_time(paced) - (double)mrc_cc_target(&paced->cc) / 2) +
-           0.6 * paced->jitter;
+           0.6 * paced->jitter + paced->lag;
 }
 
 /* The queue at which to back off. Smaller windows do so later, which evens out shares. */
@@ -354,11 +356,20 @@ static void overflow(struct mrc_paced *paced, uint64_t now) {
             .window = used, .rate_cap = paced->rate_cap, .starting = paced->mode == MRC_PACED_STARTING};
     paced->undo.lost += paced->spell.lost;
     paced->overflowed_at = now;
+    /* Someone keeps the queue overflowing, whatever this flow does. Yielding more would only feed that. */
+    if (is_queued(paced) && !paced->crowded && mrc_loss_filter_background(&paced->loss) > 0.01 &&
+        passed_share(paced) > 0.8 && share_of_link(paced) < FAIR_SHARE && paced->mode != MRC_PACED_STARTING) {
+        cut(paced, now, used * sqrt(passed_share(paced)));
+        aim_cubic(paced, paced->window);
+        return;
+    }
     if (paced->mode == MRC_PACED_COMPETING) {
         overflow_competing(paced, now, used);
         return;
     }
-    double carried = mrc_least(used * passed_share(paced), pipe_size(paced, 0));
+    double passed = passed_share(paced);
+    double carried =
+        mrc_least(used * passed, mrc_most(pipe_size(paced, 0), passed > 0.9 ? MRC_CUBIC_BETA * used : 0));
     double unqueued = mrc_most(MRC_CUBIC_BETA, 0.95 - paced->cc.queue_delay / paced->rtt);
     cut(paced, now, mrc_most(used / (used > 4 * paced->cc.mtu ? 4 : 2), mrc_least(carried, used * unqueued)));
     paced->mode = MRC_PACED_GROWING;
@@ -384,7 +395,8 @@ static enum mrc_loss_verdict judge_loss(struct mrc_paced *paced) {
     bool queued = is_queued(paced);
     double tolerance =
         queued ? 1.5 * mrc_least(background, 0.08) : 1.5 * background + (paced->rate_cap > 0 ? 0.01 : 0.02);
-    double slack = (queued && background < 0.004) || paced->window < paced->cc.mtu
+    double slack = (queued && background < 0.004 && round->least_queue > mrc_cc_target(&paced->cc) / 4) ||
+                           paced->window < paced->cc.mtu
                        ? 0
                        : 3 + (queued ? 0 : 40 * background);
     if (paced->mode == MRC_PACED_STARTING) {
@@ -427,6 +439,9 @@ static void end_round(struct mrc_paced *paced, uint64_t now, uint64_t in_flight)
     /* A sender that ran out of data shows only that the plane is at least so fast. */
     if (!round->exhausted || rate > best_rate(paced) || paced->rounds == 0)
         paced->rates[paced->rounds++ % MRC_RATE_ROUNDS] = rate;
+    paced->lag += (mrc_least((double)round->most_lag, MAX_LAG * (double)paced->cc.profile->target_delay_ns) -
+                   paced->lag) /
+                  8;
     paced->top_rate = mrc_most(rate, paced->top_rate * 0.99);
     paced->cc.rate = paced->mode == MRC_PACED_STARTING ? paced->link_rate : best_rate(paced);
 
@@ -502,6 +517,8 @@ static bool may_grow(const struct mrc_paced *paced) {
 static void acked(struct mrc_cc *cc, const struct mrc_cc_feedback *feedback) {
     struct mrc_paced *paced = state_of(cc);
     paced->rtt = (double)mrc_max(feedback->response, 1);
+    paced->crowded = feedback->crowded;
+    paced->round.most_lag = mrc_max(paced->round.most_lag, feedback->lag);
     paced->round.delivered += feedback->bytes;
     paced->cycle.delivered += feedback->bytes;
     if (feedback->sent_at >= paced->cut_at) {

@@ -17,9 +17,9 @@ enum mrc_paced_mode {
 
 /* From one moment until the fate of a packet sent after it is known. */
 struct mrc_round {
-    uint64_t start, delivered, peak_in_flight;
+    uint64_t start, delivered, peak_in_flight, most_lag;
     /* The rest counts only packets sent since the last cut, since the others say nothing of its effect. */
-    uint64_t least_queue, most_queue;
+    uint64_t least_queue;
     uint32_t samples, arrived, lost;
     bool exhausted, marked;
 };
@@ -52,7 +52,7 @@ struct mrc_paced {
     double window;   /* without the allowance for the queue on the way back */
     double growth;   /* of the window in each round trip, as a share */
     double rate_cap; /* 0 for none */
-    double rates[MRC_RATE_ROUNDS], top_rate, rtt;
+    double rates[MRC_RATE_ROUNDS], top_rate, rtt, lag;
     double jitter, last_queue; /* the first is the mean change from one sample to the next */
     struct mrc_round round;
     uint64_t rounds, previous_peak, cut_at;
@@ -76,6 +76,7 @@ struct mrc_paced {
     struct mrc_stretch smooth, steady, contest;
     double link_rate;
     uint64_t competed_at;
+    bool crowded;
     uint8_t claims; /* overflows that it may still sit out on the way to its share */
 };
 

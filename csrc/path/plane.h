@@ -53,6 +53,7 @@ struct mrc_plane {
     uint32_t timed_arrival;
     uint64_t blocked_until;   /* the local queue was full */
     uint64_t suspect_until;   /* it may be dead, and gets no data unless it answers */
+    uint64_t rested_until;    /* it has held a transfer up, and gets no data while another plane is up */
     uint64_t peer_down_until; /* the peer's port status says so */
     uint64_t check_at, tail_probed_at;
     uint32_t recent_sent, recent_lost;
@@ -62,6 +63,7 @@ struct mrc_plane {
     uint16_t recycled[MRC_RECYCLED_EVS]; /* those that have just met the shortest queues */
     uint8_t recycled_first, recycled_count;
     uint8_t retreads; /* acknowledged paths still to recycle, whatever their queues */
+    uint8_t lags;     /* rests in a row */
     uint8_t nic, peer_port_number;
     uint8_t silent_bursts, missed_probes, answers, backoff, tail_probes;
     uint8_t large_losses; /* since a packet of its full size last arrived */

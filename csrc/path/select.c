@@ -47,7 +47,7 @@ bool mrc_paths_would_lag(const struct mrc_paths *paths, const struct mrc_plane *
 uint64_t mrc_paths_horizon(const struct mrc_paths *paths) {
     double rate = 0, first = INFINITY, last = 0;
     for (const struct mrc_plane *plane = paths->planes; plane < paths->planes + paths->plane_count; plane++) {
-        if (!is_up(plane))
+        if (!is_up(plane) || plane->rested_until > paths->context->now)
             continue;
         rate += rate_of(plane);
         first = mrc_least(first, time_to_deliver(plane, 0));

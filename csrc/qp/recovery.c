@@ -11,6 +11,8 @@ enum {
     PROMPT_PROBES = 4 /* sent before backing off */
 };
 
+static const uint64_t LONGEST_REST = 10 * MRC_SECOND;
+
 /* Something has come `lateness` after its verdict would fall, so later verdicts wait that long and more. */
 static void note_reordering(struct mrc_requester *requester, const struct mrc_plane *plane,
                             uint64_t lateness) {
@@ -142,7 +144,7 @@ static double time_burst(struct mrc_plane *plane, const struct mrc_sent *sent, u
     int32_t gap = (int32_t)(arrival_us - plane->timed_arrival);
     plane->timed_stamp = sent->stamp;
     plane->timed_arrival = arrival_us;
-    if (packets >= MRC_MAX_BURST || gap <= 0)
+    if (packets > sent->place || gap <= 0)
         return 0;
     return (double)(packets * mrc_nominal_size(sent->payload_size)) / ((double)gap * MRC_MICROSECOND);
 }
@@ -153,18 +155,19 @@ static struct mrc_cc_feedback gather_feedback(struct mrc_qp *qp, const struct mr
     const struct mrc_sack_fields *sack = &packet->sack;
     uint64_t rtt =
         sample_rtt(qp, plane, &qp->paths.paths[sent->ev], sent->stamp, packet->timestamp, arrived_at);
-    struct mrc_cc_feedback feedback = {.now = qp->context->now,
-                                       .sent_at = sent->stamp,
-                                       .bytes = plane->unreported_bytes,
-                                       .packets = plane->unreported_packets,
-                                       .in_flight = plane->in_flight,
-                                       .rtt = rtt,
-                                       .response = plane->response.smoothed,
-                                       .penalty = sack->penalty,
-                                       .marked = sack->mark == MRC_MARK_SKIP_ONCE,
-                                       .crowded = sack->crowded ||
-                                                  qp->context->now < qp->context->sending.shared_until,
-                                       .restore = sack->restore_window};
+    struct mrc_cc_feedback feedback = {
+        .now = qp->context->now,
+        .sent_at = sent->stamp,
+        .bytes = plane->unreported_bytes,
+        .packets = plane->unreported_packets,
+        .in_flight = plane->in_flight,
+        .rtt = rtt,
+        .lag = (uint64_t)packet->timestamp * MRC_TICK_NS + mrc_sub_sat(qp->context->now, arrived_at),
+        .response = plane->response.smoothed,
+        .penalty = sack->penalty,
+        .marked = sack->mark == MRC_MARK_SKIP_ONCE,
+        .crowded = sack->crowded || qp->context->now < qp->context->sending.shared_until,
+        .restore = sack->restore_window};
     plane->unreported_bytes = plane->unreported_packets = 0;
     if (rtt && sack->timed) {
         uint32_t way = sack->arrival_us - (uint32_t)(sent->stamp / MRC_MICROSECOND);
@@ -362,6 +365,30 @@ static void find_losses(struct mrc_requester *requester, struct mrc_plane *plane
     }
 }
 
+/* A plane that is far slower than it seemed can hold everything up while another stands idle. Its packets are
+ * then sent again there, and it is rested, for longer each time. */
+static void relieve_laggard(struct mrc_requester *requester, struct mrc_plane *plane) {
+    struct mrc_paths *paths = requester->paths;
+    if (!plane->flight.count || mrc_requester_has_work(requester))
+        return;
+    uint64_t now = paths->context->now, stamp = mrc_requester_packet(requester, plane->flight.first)->stamp;
+    for (const struct mrc_plane *other = paths->planes; other < paths->planes + paths->plane_count; other++) {
+        if (other->in_flight || other->state != MRC_PLANE_UP || other->newest_delivered < stamp ||
+            other->rested_until > now || other->payload < plane->payload)
+            continue;
+        uint64_t patience = 2 * plane->delay.base_rtt + 4 * mrc_plane_pto(paths, other) +
+                            4 * paths->context->config.granularity_ns;
+        if (now < stamp + patience) {
+            requester->loss_due = mrc_min(requester->loss_due, stamp + patience);
+            continue;
+        }
+        plane->lags = now < plane->rested_until + LONGEST_REST ? (uint8_t)mrc_min(plane->lags + 1U, 8) : 1;
+        plane->rested_until = now + mrc_min(patience << 2 * plane->lags, LONGEST_REST);
+        plane->evacuate = true;
+        return;
+    }
+}
+
 static void evacuate(struct mrc_requester *requester, struct mrc_plane *plane) {
     plane->evacuate = false;
     while (plane->flight.count)
@@ -431,8 +458,10 @@ void mrc_recovery_run(struct mrc_requester *requester) {
     }
     for (unsigned index = 0; index < paths->plane_count; index++) {
         struct mrc_plane *plane = &paths->planes[index];
-        if (looks)
+        if (looks) {
             find_losses(requester, plane);
+            relieve_laggard(requester, plane);
+        }
         if (plane->evacuate)
             evacuate(requester, plane);
     }

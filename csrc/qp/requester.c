@@ -165,6 +165,12 @@ static uint64_t quantum(const struct mrc_requester *requester, const struct mrc_
                    MRC_TRANSMIT_CAPACITY);
 }
 
+/* The size of the next burst. */
+static uint64_t allowance(const struct mrc_requester *requester, const struct mrc_plane *plane,
+                          uint64_t waiting, unsigned planes) {
+    return mrc_min(quantum(requester, plane), mrc_max(MIN_SPLIT, waiting / planes));
+}
+
 static bool has_room(const struct mrc_requester *requester, const struct mrc_plane *plane, uint32_t size) {
     uint64_t needed = mrc_max(quantum(requester, plane), mrc_nominal_size(size)) / 2;
     return mrc_plane_ready_at(plane) <= requester->paths->context->now &&
@@ -179,7 +185,7 @@ static struct mrc_plane *choose_plane(struct mrc_requester *requester, uint32_t 
     struct mrc_paths *paths = requester->paths;
     struct mrc_plane *best = NULL;
     double best_arrival = 0;
-    uint32_t candidates = 0;
+    uint32_t candidates = 0, resting = 0;
     for (unsigned step = 1; step <= paths->plane_count; step++) {
         unsigned index = (paths->cursor + step) % paths->plane_count;
         struct mrc_plane *plane = &paths->planes[index];
@@ -187,7 +193,10 @@ static struct mrc_plane *choose_plane(struct mrc_requester *requester, uint32_t 
             continue;
         ++*usable;
         candidates |= (uint32_t)(plane->suspect_until <= paths->context->now) << index;
+        resting |= (uint32_t)(plane->rested_until > paths->context->now) << index;
     }
+    if (candidates & ~resting)
+        candidates &= ~resting;
     for (unsigned step = 1; step <= paths->plane_count; step++) {
         unsigned index = (paths->cursor + step) % paths->plane_count;
         struct mrc_plane *plane = &paths->planes[index];
@@ -200,7 +209,7 @@ static struct mrc_plane *choose_plane(struct mrc_requester *requester, uint32_t 
         if ((!best || arrival < best_arrival) &&
             !mrc_paths_would_lag(
                 paths, plane, candidates,
-                mrc_max(mrc_min(quantum(requester, plane), waiting / *usable), mrc_nominal_size(size)),
+                mrc_clamp(allowance(requester, plane, waiting, *usable), mrc_nominal_size(size), waiting),
                 waiting)) {
             best = plane;
             best_arrival = arrival;
@@ -349,6 +358,7 @@ static void record(struct mrc_requester *requester, struct mrc_plane *plane, int
     }
     sent->plane = (uint8_t)mrc_plane_index(requester->paths, plane);
     sent->ev = (uint16_t)ev;
+    sent->place = (uint8_t)index;
     put_in_flight(requester, (uint32_t)psn);
     count(requester->qp, sent, 1);
 }
@@ -421,7 +431,7 @@ bool mrc_requester_plan(struct mrc_requester *requester, struct mrc_burst *burst
 
     struct selection selection;
     selection.count = selection.resent = selection.size = 0;
-    selection.allowance = mrc_min(quantum(requester, plane), mrc_max(MIN_SPLIT, waiting / usable));
+    selection.allowance = allowance(requester, plane, waiting, usable);
     selection.timed =
         plane->cc.common.wants_link_rate &&
         (plane->cc.common.rate == 0 || mrc_random_next(&paths->context->shuffle_state) % 4 == 0);
@@ -448,6 +458,8 @@ bool mrc_requester_plan(struct mrc_requester *requester, struct mrc_burst *burst
     probe_passed_over(paths, plane);
     mrc_pacer_charge(&plane->pacer, &plane->cc.common, paths->context->now,
                      selection.size + selection.count * MRC_NOMINAL_OVERHEAD);
+    plane->pacer.holding = mrc_requester_has_work(requester) &&
+                           (double)(plane->in_flight + quantum(requester, plane)) <= plane->cc.common.window;
     report_sent(requester, plane);
     paths->active_at = paths->context->now;
     return true;

@@ -18,12 +18,13 @@ struct mrc_sent {
     uint32_t message;
     uint16_t payload_size, ev;
     uint8_t plane, state;
-    bool resend;    /* its next or latest transmission is not the first */
-    bool ambiguous; /* an acknowledgement may be for an earlier transmission than the one recorded */
-    bool sampled;   /* it gives no further RTT sample */
-    bool missing;   /* a bitmap has shown the hole, after something sent later had arrived */
-    bool overtaken; /* on its own path, and given time to arrive all the same */
-    bool blamed;    /* loss detection condemned it, and might prove wrong */
+    uint8_t place;      /* in its burst */
+    bool resend;        /* its next or latest transmission is not the first */
+    bool ambiguous;     /* an acknowledgement may be for an earlier transmission than the one recorded */
+    bool sampled;       /* it gives no further RTT sample */
+    bool missing;       /* a bitmap has shown the hole, after something sent later had arrived */
+    bool overtaken : 1; /* on its own path, and given time to arrive all the same */
+    bool blamed : 1;    /* loss detection condemned it, and might prove wrong */
 };
 
 /* PSNs rise in the order acked <= sacked <= next <= end. They span at most the peer's window
