@@ -36,10 +36,34 @@ struct mrc_undo {
     bool starting;
 };
 
-/* Queues over a stretch of rounds. */
+/* Queues over a stretch of rounds or samples. */
 struct mrc_stretch {
     uint64_t start, least, most;
-    uint32_t rounds;
+    uint32_t count;
+};
+
+/* A run of drains that the queue has outlasted. */
+struct mrc_drains {
+    double window, resume_window; /* before the first, and after the present one */
+    uint64_t start, queue;
+    uint8_t count;
+    uint8_t strikes; /* in a row with the queue beyond what flows of this kind cause */
+};
+
+struct mrc_contest {
+    struct mrc_cubic cubic;
+    struct mrc_stretch smooth;  /* samples, since the queue last dipped */
+    struct mrc_stretch steady;  /* rounds of competing, since it last moved */
+    struct mrc_stretch lasting; /* the same, since the base last did */
+    uint64_t emptied_at, competed_at, tested_at;
+    uint8_t claims; /* overflows that it may still sit out on the way to its share */
+};
+
+struct mrc_rate_cap {
+    double rate; /* 0 for none */
+    uint64_t raised_at;
+    uint32_t packets; /* that have arrived since */
+    uint8_t raises;
 };
 
 enum {
@@ -49,35 +73,29 @@ enum {
 struct mrc_paced {
     struct mrc_cc cc;
     enum mrc_paced_mode mode;
-    double window;   /* without the allowance for the queue on the way back */
-    double growth;   /* of the window in each round trip, as a share */
-    double rate_cap; /* 0 for none */
-    double rates[MRC_RATE_ROUNDS], top_rate, rtt, lag;
+    double window; /* without the allowance for the queue on the way back; it may be less than a packet */
+    double growth; /* of the window in each round trip, as a share */
+    struct mrc_rate_cap cap;
+    bool shallow; /* the buffer is too short for the usual pacing gain */
+    bool crowded;
+
+    double rates[MRC_RATE_ROUNDS]; /* delivered in the latest rounds */
+    double top_rate;               /* a slowly decaying maximum of those */
+    double link_rate;              /* the bottleneck's whole; 0 if unknown */
+    double rtt, lag;
     double jitter, last_queue; /* the first is the mean change from one sample to the next */
     struct mrc_round round;
     uint64_t rounds, previous_peak, cut_at;
     uint8_t calm_rounds, queued_samples;
 
-    /* A run of drains that the queue has outlasted. */
-    double resume_window, undrained_window;
-    uint64_t emptied_at, undrained_since, undrained_queue;
-    uint8_t drains, strikes;
+    struct mrc_drains drains;
+    struct mrc_contest contest;
 
     struct mrc_loss_filter loss;
     struct mrc_spell spell;
+    struct mrc_spell cycle; /* since the last overflow */
     struct mrc_undo undo;
-    struct mrc_spell cycle; /* since an earlier overflow */
-    uint64_t lost_at, overflowed_at, cap_raised_at;
-    uint32_t packets_under_cap;
-    uint8_t cap_raises;
-    bool shallow; /* the buffer has overflowed with less in it than even a slight burstiness puts there */
-
-    struct mrc_cubic cubic;
-    struct mrc_stretch smooth, steady, contest;
-    double link_rate;
-    uint64_t competed_at;
-    bool crowded;
-    uint8_t claims; /* overflows that it may still sit out on the way to its share */
+    uint64_t overflowed_at;
 };
 
 extern const struct mrc_cc_ops mrc_paced_ops;

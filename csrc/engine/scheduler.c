@@ -10,11 +10,16 @@
 #include "ops/send_queue.h"
 #include "path/health.h"
 #include "qp/recovery.h"
+#include "util/address.h"
 
 enum {
     TIMERS_PER_TURN = 256,
+    FRAMING_V4 = 14 + 20 + 8,
+    FRAMING_V6 = 14 + 40 + 8,
     MAX_REFUSALS = 8 /* a queue that stays full this long is not draining */
 };
+
+static const uint64_t QUEUEING_INTERVAL = 100 * MRC_MILLISECOND;
 
 void mrc_schedule_peer(struct mrc_engine *engine, struct mrc_peer *peer) {
     if (!mrc_linked(&peer->ready) && !mrc_list_empty(&peer->connections) &&
@@ -180,8 +185,43 @@ static void refused(struct mrc_conn *connection, const struct mrc_burst *burst,
         shrink_payload(connection, plane, burst->transmit.stride);
 }
 
+static unsigned first_slot(const struct mrc_context *context, uint32_t device) {
+    unsigned slot = 0;
+    while (slot < MRC_MAX_NICS && context->nics[slot].device != device)
+        slot++;
+    return slot;
+}
+
+static void count_sent(struct mrc_context *context, const struct mrc_transmit *transmit) {
+    unsigned slot = first_slot(context, transmit->route.device);
+    size_t headers = mrc_address_is_v4(&transmit->route.remote) ? FRAMING_V4 : FRAMING_V6;
+    if (slot < MRC_MAX_NICS && transmit->stride)
+        context->bytes_sent[slot] +=
+            transmit->size + (transmit->size + transmit->stride - 1) / transmit->stride * headers;
+}
+
+uint64_t mrc_engine_bytes_sent(const struct mrc_engine *engine, uint32_t device) {
+    unsigned slot = first_slot(&engine->context, device);
+    return slot < MRC_MAX_NICS ? engine->context.bytes_sent[slot] : 0;
+}
+
+bool mrc_engine_take_queueing(struct mrc_engine *engine) {
+    struct mrc_context *context = &engine->context;
+    if (context->queued_at < context->queueing_told_at + QUEUEING_INTERVAL)
+        return false;
+    context->queueing_told_at = context->queued_at;
+    return true;
+}
+
+void mrc_engine_share_queue(struct mrc_engine *engine, unsigned slot) {
+    MRC_ASSERT(slot < MRC_MAX_NICS);
+    engine->context.shared_until[slot] = engine->context.now + 10 * QUEUEING_INTERVAL;
+}
+
 void mrc_engine_sent(struct mrc_engine *engine, const struct mrc_burst *burst,
                      enum mrc_send_outcome outcome) {
+    if (outcome == MRC_SEND_DONE || outcome == MRC_SEND_DELAYED)
+        count_sent(&engine->context, &burst->transmit);
     if (outcome == MRC_SEND_DONE && burst->protection)
         return;
     struct mrc_conn *connection = mrc_engine_find(engine, burst->connection);

@@ -20,6 +20,9 @@ struct mrc_context {
     struct mrc_nic nics[MRC_MAX_NICS];
     struct mrc_tunnels tunnels;
     bool drained[MRC_MAX_NICS];
+    uint64_t bytes_sent[MRC_MAX_NICS];   /* in the first slot of each device */
+    uint64_t shared_until[MRC_MAX_NICS]; /* its queue gives each source port a turn, and others use it too */
+    uint64_t queued_at, queueing_told_at;
     bool denied[MRC_MAX_EVS];
     uint8_t penalty;               /* how full the receive buffer is, as rcv_cwnd_pen */
     uint8_t mpr;                   /* the window now advertised, at most config.mpr */

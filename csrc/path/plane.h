@@ -55,11 +55,11 @@ struct mrc_plane {
     uint64_t suspect_until;   /* it may be dead, and gets no data unless it answers */
     uint64_t rested_until;    /* it has held a transfer up, and gets no data while another plane is up */
     uint64_t peer_down_until; /* the peer's port status says so */
-    uint64_t check_at, tail_probed_at;
+    uint64_t check_at, tail_probed_at, dwells_until;
     uint32_t recent_sent, recent_lost;
     uint16_t first, count, cursor, sweep; /* its part of `order` */
     uint16_t good;                        /* paths that may carry data */
-    uint16_t last_silent_ev;
+    uint16_t last_silent_ev, dwelling_ev;
     uint16_t recycled[MRC_RECYCLED_EVS]; /* those that have just met the shortest queues */
     uint8_t recycled_first, recycled_count;
     uint8_t retreads; /* acknowledged paths still to recycle, whatever their queues */

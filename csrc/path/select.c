@@ -2,6 +2,10 @@
 
 #include "wire/packet.h"
 
+enum {
+    DWELL_ROUND_TRIPS = 8
+};
+
 /* A late plane holds up the whole transfer, whereas an idle one costs only its own share. */
 static const double LAG_MARGIN = 1.25;
 
@@ -97,7 +101,23 @@ void mrc_paths_recycle(struct mrc_plane *plane, uint16_t ev) {
         plane->recycled_first++;
 }
 
+/* One EV for several round trips, so that the host's queue sees one flow. */
+static int dwell(struct mrc_paths *paths, struct mrc_plane *plane, int avoid) {
+    uint64_t now = paths->context->now;
+    const struct mrc_path *path = &paths->paths[plane->dwelling_ev];
+    if (now < plane->dwells_until && plane->dwelling_ev != avoid && path->in_service &&
+        path->plane == mrc_plane_index(paths, plane))
+        return plane->dwelling_ev;
+    int ev = mrc_paths_next_ev(paths, plane, avoid);
+    plane->dwelling_ev = (uint16_t)(ev == MRC_NO_EV ? 0 : ev);
+    plane->dwells_until =
+        now + DWELL_ROUND_TRIPS * mrc_max(plane->response.smoothed, paths->context->config.granularity_ns);
+    return ev;
+}
+
 int mrc_paths_data_ev(struct mrc_paths *paths, struct mrc_plane *plane, int avoid) {
+    if (plane->nic != MRC_NO_NIC && paths->context->now < paths->context->shared_until[plane->nic])
+        return dwell(paths, plane, avoid);
     while (plane->recycled_count) {
         plane->recycled_count--;
         int ev = plane->recycled[plane->recycled_first++ % MRC_RECYCLED_EVS];

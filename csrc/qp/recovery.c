@@ -206,6 +206,8 @@ static void follow_trigger(struct mrc_requester *requester, const struct mrc_pac
     struct mrc_cc_feedback feedback = gather_feedback(requester->qp, sent, packet, arrived_at);
     mrc_controller_acked(&plane->cc, &feedback);
     mrc_peer_budget_measure(requester->budget, feedback.now, plane->rtt.smoothed, feedback.penalty);
+    if (feedback.queue > paths->context->config.granularity_ns / 4)
+        paths->context->queued_at = feedback.now;
     path->marked += feedback.marked;
     plane->counters.packets_marked += feedback.marked;
     if (feedback.marked || packet->sack.mark == MRC_MARK_ALWAYS_SKIP)

@@ -1,0 +1,175 @@
+/* Loss behind a queue cuts the window. Loss with none comes from a policer or a tiny buffer, where even one
+ * packet in each round trip may be too fast, so it caps the rate. */
+#include "cc/paced_parts.h"
+
+enum {
+    PACKETS_PER_RAISE = 32,
+    CYCLE_PACKETS = 16, /* delivered, before a mean rate is believed */
+    HEAVY_PACKETS = 8,  /* lost, before a share is */
+    SLACK_PACKETS = 3
+};
+
+static double background(const struct mrc_paced *paced) {
+    return mrc_loss_filter_background(&paced->loss);
+}
+
+/* Allows for half of the background only. In full, a share that was wrongly learnt would confirm itself. */
+static double before_background(const struct mrc_paced *paced, double amount) {
+    return amount / (1 - background(paced) / 2);
+}
+
+/* The share of the spell's packets that the bottleneck passed. A few packets prove little. */
+static double passed_share(const struct mrc_paced *paced) {
+    double delivered = (double)paced->spell.delivered + 2 * paced->cc.mtu;
+    return mrc_least(1, before_background(paced, delivered / (delivered + (double)paced->spell.lost)));
+}
+
+static bool is_heavy(const struct mrc_paced *paced, double below) {
+    return passed_share(paced) < below && (double)paced->spell.lost >= HEAVY_PACKETS * paced->cc.mtu;
+}
+
+static double allowed_rate(const struct mrc_paced *paced, uint64_t now) {
+    const struct mrc_spell *spell = &paced->spell, *cycle = &paced->cycle;
+    double passed = passed_share(paced), best = mrc_paced_best_rate(paced);
+    double sent = (double)(spell->delivered + spell->lost) / (double)(now - spell->start + 1);
+    double before = paced->cap.rate > 0 ? paced->cap.rate : mrc_most(best, sent);
+    bool mild = passed > 0.8;
+    /* The wait for a verdict on its losses may have slowed the sender, which says nothing of the path. */
+    double rate = 0.95 * passed * mrc_least(before, mild ? mrc_most(sent, 1.1 * best) : sent);
+    if (!mild)
+        rate = mrc_most(rate, before / (is_heavy(paced, 0.3) ? 8 : 2));
+    if (paced->cap.rate == 0 || (double)cycle->delivered < CYCLE_PACKETS * paced->cc.mtu ||
+        (mild && background(paced) > 0.03))
+        return rate;
+    /* A policer's bucket is empty at each overflow, so what passed in between gives its very rate. */
+    double mean = (double)cycle->delivered / (double)(now - cycle->start + 1);
+    return mrc_most(mrc_least(rate, 0.98 * before_background(paced, mean)), before / 4);
+}
+
+static void cap_rate(struct mrc_paced *paced, uint64_t now, double window) {
+    double floor = paced->cc.mtu / mrc_most(mrc_paced_longest_gap(paced), paced->rtt);
+    paced->cap = (struct mrc_rate_cap){.rate = mrc_most(allowed_rate(paced, now), floor), .raised_at = now};
+    /* The cap is now in charge. A window as small as the path would stall at each loss. */
+    paced->window = mrc_most(paced->window, mrc_least(window, paced->cap.rate * mrc_paced_tick(paced)));
+}
+
+/* Slowly at first, since the limit that it met is likely still there. */
+static void raise_cap(struct mrc_paced *paced, uint64_t now) {
+    struct mrc_rate_cap *cap = &paced->cap;
+    if (cap->rate == 0 || !paced->round.arrived || paced->loss.uneasy)
+        return;
+    cap->packets += paced->round.arrived;
+    if (cap->packets < PACKETS_PER_RAISE && (double)(now - cap->raised_at) < mrc_paced_longest_gap(paced) / 2)
+        return;
+    double rate = cap->rate * (1 + mrc_least(0.01 * pow(1.5, cap->raises), MRC_MAX_GROWTH));
+    bool binds = rate < 2 * MRC_PACING_GAIN * paced->cc.window / paced->rtt;
+    *cap = (struct mrc_rate_cap){
+        .rate = binds ? rate : 0, .raised_at = now, .raises = (uint8_t)mrc_min(cap->raises + 1U, 16)};
+}
+
+static void overflow_competing(struct mrc_paced *paced, uint64_t now) {
+    double used = mrc_paced_used(paced), share = mrc_paced_share(paced);
+    bool heavy = is_heavy(paced, MRC_CUBIC_BETA);
+    bool claims = paced->contest.claims && !heavy && share > 0 && share < 0.9 * MRC_FAIR_SHARE;
+    paced->contest.claims = claims ? paced->contest.claims - 1 : 0;
+    double kept = heavy ? mrc_most(passed_share(paced), 0.25) : MRC_CUBIC_BETA;
+    mrc_paced_cut(paced, now, claims ? paced->window : used * kept);
+    mrc_paced_aim_cubic(paced, heavy ? paced->window : used);
+}
+
+/* By as much as was lost or queued, which leaves the link busy. */
+static void overflow_alone(struct mrc_paced *paced, uint64_t now, bool again) {
+    double whole = paced->window, used = mrc_paced_used(paced), passed = passed_share(paced);
+    double pipe = mrc_most(mrc_paced_pipe(paced, 0), passed > 0.9 ? MRC_CUBIC_BETA * used : 0);
+    double unqueued = mrc_most(MRC_CUBIC_BETA, 0.95 - paced->cc.queue_delay / paced->rtt);
+    double least = used / (used > 4 * paced->cc.mtu ? 4 : 2);
+    mrc_paced_cut(paced, now, mrc_most(least, mrc_least(pipe, used * mrc_least(passed, unqueued))));
+    paced->mode = MRC_PACED_GROWING;
+    paced->shallow = paced->cc.queue_delay < paced->rtt / 8 && paced->rtt > 4 * mrc_paced_tick(paced);
+    if (mrc_paced_is_queued(paced))
+        paced->cap.rate = 0;
+    else if (again || paced->cap.rate > 0 || !paced->round.exhausted)
+        cap_rate(paced, now, whole);
+    paced->cycle = (struct mrc_spell){.start = now};
+}
+
+/* Someone keeps the queue overflowing whatever this flow does, as BBR does in a shallow one. */
+static bool is_overrun(const struct mrc_paced *paced) {
+    return mrc_paced_is_queued(paced) && !paced->crowded && paced->mode != MRC_PACED_STARTING &&
+           background(paced) > 0.01 && passed_share(paced) > 0.8 && mrc_paced_share(paced) < MRC_FAIR_SHARE;
+}
+
+static void overflow(struct mrc_paced *paced, uint64_t now) {
+    double since = (double)(paced->spell.start - paced->overflowed_at);
+    bool again = paced->overflowed_at && since < 4 * (paced->rtt + mrc_paced_target(paced));
+    if (!paced->undo.lost || mrc_paced_is_queued(paced))
+        paced->undo = (struct mrc_undo){.window = mrc_paced_used(paced),
+                                        .rate_cap = paced->cap.rate,
+                                        .starting = paced->mode == MRC_PACED_STARTING};
+    paced->undo.lost += paced->spell.lost;
+    paced->overflowed_at = now;
+    if (is_overrun(paced)) {
+        mrc_paced_cut(paced, now, mrc_paced_used(paced) * sqrt(passed_share(paced)));
+        mrc_paced_aim_cubic(paced, paced->window);
+    } else if (paced->mode == MRC_PACED_COMPETING) {
+        overflow_competing(paced, now);
+    } else {
+        overflow_alone(paced, now, again);
+    }
+}
+
+/* Behind a queue a single loss counts, as it does for TCP. With none it is more likely the cable's. */
+static enum mrc_loss_verdict judge(struct mrc_paced *paced) {
+    const struct mrc_round *round = &paced->round;
+    double usual = background(paced), packets = round->arrived + round->lost;
+    double tolerance = 1.5 * usual + (paced->cap.rate > 0 ? 0.01 : 0.02), slack = SLACK_PACKETS + 40 * usual;
+    if (packets == 0)
+        return MRC_LOSS_TOLERABLE;
+    if (mrc_paced_is_queued(paced)) {
+        tolerance = 1.5 * mrc_least(usual, 0.08);
+        slack = usual < 0.004 && (double)round->least_queue > mrc_paced_target(paced) / 4 ? 0 : SLACK_PACKETS;
+    }
+    if (paced->window < paced->cc.mtu)
+        slack = 0;
+    if (paced->mode == MRC_PACED_STARTING) {
+        tolerance = mrc_most(tolerance, 0.1);
+        slack = SLACK_PACKETS;
+    }
+    return mrc_loss_filter_add(&paced->loss, packets, round->lost, tolerance, slack);
+}
+
+static void undo_cuts(struct mrc_paced *paced) {
+    const struct mrc_undo *undo = &paced->undo;
+    paced->window = mrc_most(paced->window, undo->window);
+    paced->cap.rate = undo->rate_cap;
+    if (undo->starting && paced->mode == MRC_PACED_GROWING) {
+        paced->mode = MRC_PACED_STARTING;
+        paced->growth = 1;
+    }
+    paced->undo = (struct mrc_undo){0};
+    paced->overflowed_at = 0;
+}
+
+bool mrc_paced_follow_loss(struct mrc_paced *paced, uint64_t now) {
+    enum mrc_loss_verdict verdict = judge(paced);
+    if (verdict == MRC_LOSS_EXCESSIVE || paced->round.marked) {
+        overflow(paced, now);
+        return true;
+    }
+    if (verdict == MRC_LOSS_UNCURED && paced->undo.lost && !mrc_paced_is_queued(paced))
+        undo_cuts(paced);
+    else if (verdict != MRC_LOSS_TOLERABLE)
+        paced->undo = (struct mrc_undo){0};
+    raise_cap(paced, now);
+    return false;
+}
+
+void mrc_paced_acquit(struct mrc_paced *paced, uint64_t now, uint64_t bytes) {
+    struct mrc_undo *undo = &paced->undo;
+    paced->round.lost -= paced->round.lost > 0;
+    if (!undo->lost || (double)(now - paced->overflowed_at) > 8 * (paced->rtt + mrc_paced_target(paced)))
+        return;
+    undo->acquitted += bytes;
+    if (2 * undo->acquitted > undo->lost)
+        undo_cuts(paced);
+}
