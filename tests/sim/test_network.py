@@ -73,6 +73,7 @@ def test_a_full_nic_refuses_sends_and_loses_nothing():
         ("corrupt=5%,host=1", "corrupted"),
         ("reorder=5%,by=20us,leaf=0", "reordered"),
         ("duplicate=5%,spine=1", "duplicated"),
+        ("police=10G,plane=0", "policed"),
         ("mtu=1500,plane=1", "oversized"),
         ("silent,leaf=1,spine=0,direction=up,at=5us", "black_holed"),
         ("silent,plane=0,at=0,for=5us,every=20us", "black_holed"),

@@ -27,9 +27,10 @@ def _alone(
     resent: float = 0.03,
     target: float = 0.9,
     capacity: float | None = None,
+    depth: int = 64,
     evidence: Sequence[str] = (),
 ) -> Outcome:
-    result = simulate(network, [stream(depth=64)], faults, duration=span[1], seed=seed)
+    result = simulate(network, [stream(depth=depth)], faults, duration=span[1], seed=seed)
     figures = [
         goodput("goodput", result, span, capacity or network.link_goodput, target),
         resends(result, resent),
@@ -199,6 +200,16 @@ SCENARIOS: dict[str, Callable[[int], Outcome]] = {
     "far-plane": partial(_lagging_plane, size=MIB, delay=0.02),
     "far-plane-large": partial(_lagging_plane, size=4 * MIB, delay=0.02),
     "slow-plane": partial(_lagging_plane, size=MIB // 4, delay=0),
+    "slow-plane-bursts": _on(
+        path(10e6, 0.001, 72_000, planes=2, bucket=128 << 10),
+        Fault("rate", 400e3, plane=1),
+        depth=1,
+        span=(0, 5),
+        resent=0.1,
+    ),
+    "marks-long": _on(
+        path(100e6, 0.05, 2_000_000, ecn=(30_000, 150_000)), target=0.85, resent=0, evidence=["marked"]
+    ),
     "failover": partial(_failover, target_delay=0.002),
     "failover-long-target": partial(_failover, target_delay=0.05),
 }
