@@ -26,7 +26,7 @@ void mrc_paced_watch_queue(struct mrc_paced *paced, const struct mrc_cc_feedback
     /* Many flows of this kind do not always drain together. */
     if (queue < mrc_most(0.4 * (double)paced->drains.queue, empty) || feedback->crowded)
         contest->emptied_at = feedback->now;
-    if (paced->cc.queue_delay < mrc_most(0.88 * (double)contest->smooth.most, 2 * empty))
+    if (queue < empty || paced->cc.queue_delay < mrc_most(0.88 * (double)contest->smooth.most, 2 * empty))
         contest->smooth = new_stretch(feedback->now);
     extend(&contest->smooth, (uint64_t)paced->cc.queue_delay);
 }

@@ -381,8 +381,9 @@ static void age_loss_counts(struct mrc_plane *plane, struct mrc_path *path, size
 static void probe_passed_over(struct mrc_paths *paths, const struct mrc_plane *chosen) {
     for (unsigned index = 0; index < paths->plane_count; index++) {
         struct mrc_plane *plane = &paths->planes[index];
-        if (plane->in_flight || plane->delay.base_rtt <= chosen->delay.base_rtt ||
-            plane->state != MRC_PLANE_UP)
+        bool looks_far = plane->delay.base_rtt > chosen->delay.base_rtt ||
+                         plane->response.smoothed > chosen->response.smoothed;
+        if (plane->in_flight || !looks_far || plane->state != MRC_PLANE_UP)
             continue;
         uint64_t interval = 8 * (plane->delay.base_rtt + mrc_plane_granularity(paths, plane));
         if (paths->context->now > mrc_max(plane->newest_delivered, plane->tail_probed_at) + interval) {

@@ -11,18 +11,19 @@ from tests.trust.peer import PATIENCE
 __all__ = ["open_endpoint", "open_peer"]
 
 INVALID_REQUEST = 0x61
+ICRC = bytes(4)  # the peer strips it, and the layers expect one
 
 
 @pytest.fixture
 def peer(open_endpoint, open_peer):
     server = open_endpoint(encrypt=False)
-    made = open_peer(server).connect().establish()
+    made = open_peer(server).connect(encrypt=False).establish()
     made.server, made.connection = server, server.accept(PATIENCE)
     return made
 
 
 def answers(peer, layer):
-    packets = [BTH(data) for data in peer.answers() if data[0] in (0xD1, 0xDC)]
+    packets = [BTH(data + ICRC) for data in peer.answers() if data[0] in (0xD1, 0xDC)]
     return [packet[layer] for packet in packets if layer in packet]
 
 
@@ -60,9 +61,9 @@ def sack(peer, cumulative, **fields):
 
 def test_a_probe_answered_with_always_skip_retires_its_path(peer):
     peer.connection.send(b"unacknowledged")
-    while (data := peer.socket.recv(65536))[0] != 0xDE:
+    while (data := peer.receive())[0] != 0xDE:
         pass
-    probe_id = BTH(data)[PETH].probe_id
+    probe_id = BTH(data + ICRC)[PETH].probe_id
     sack(peer, (peer.their_psn - 1) % (1 << 24), pr=1, m="ALWAYS_SKIP", ack_psn_offset=probe_id)
     peer.answers()
     assert [path.state for path in peer.connection.stats().paths].count("assumed_bad") == 1

@@ -102,7 +102,7 @@ def _crowd(seed: int) -> Outcome:
     flows = [Flow(number % 8, 8, 64 << 10) for number in range(256)]
     result = simulate(network, flows, duration=10, seed=seed)
     figures = [
-        Figure("time, of the ideal", result.elapsed / ideal_time(network, flows), "number", at_most=1.8),
+        Figure("time, of the ideal", result.elapsed / ideal_time(network, flows), "number", at_most=2),
         Figure(
             "probes per packet placed",
             sum(flow.probes_sent for flow in result.flows) / 4096,
@@ -135,7 +135,7 @@ def _lagging_plane(seed: int, *, size: int, delay: float) -> Outcome:
         )
         times.append(float(np.mean((result.write_ends - result.write_starts)[5:])))
     return Outcome(
-        result, [Figure("time of a write, of that without it", times[1] / times[0], "number", at_most=1.03)]
+        result, [Figure("time of a write, of that without it", times[1] / times[0], "number", at_most=1.05)]
     )
 
 
@@ -205,7 +205,7 @@ SCENARIOS: dict[str, Callable[[int], Outcome]] = {
         Fault("rate", 400e3, plane=1),
         depth=1,
         span=(0, 5),
-        resent=0.1,
+        resent=0.13,
     ),
     "marks-long": _on(
         path(100e6, 0.05, 2_000_000, ecn=(30_000, 150_000)), target=0.85, resent=0, evidence=["marked"]

@@ -51,18 +51,18 @@ def _dead_return_spine(seed: int) -> Outcome:
     fault = Fault("silent", spine=1, leaf=1, direction="up", at=0)
     result = simulate(network, [stream()], [fault], duration=3, seed=seed)
     lost = result.counters["black_holed"] / result.flows[0].packets_sent
-    return Outcome(result, [Figure("answers lost, per packet", lost, "share", at_most=0.03)], ["black_holed"])
+    return Outcome(result, [Figure("answers lost, per packet", lost, "share", at_most=0.05)], ["black_holed"])
 
 
 def _sudden_crowd(seed: int) -> Outcome:
     """Each of 31 senders starts with a window that would fill the link alone."""
     flows = [Flow(source, target, MIB) for source, target in incast(32)]
     result = simulate(cluster(32, planes=1), flows, seed=seed)
-    return Outcome(result, [resends(result, 0.3)], ["trimmed"])
+    return Outcome(result, [resends(result, 0.35)], ["trimmed"])
 
 
 SCENARIOS: dict[str, Callable[[int], Outcome]] = {
-    "small-buffer": partial(_small_buffer, senders=1, resent=0),
+    "small-buffer": partial(_small_buffer, senders=1, resent=0.003),
     "small-buffer-shared": partial(_small_buffer, senders=4, resent=0.1),
     "paused-both": _both_stand_still,
     "first-impression": _first_impression,

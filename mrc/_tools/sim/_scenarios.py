@@ -88,8 +88,8 @@ def _four_spines() -> tuple[Network, list[Flow]]:
 
 
 def _ecmp(seed: int) -> Outcome:
-    result = simulate(*_four_spines(), duration=1.5, seed=seed)
-    slowest = Figure("slowest flow, of a fair share", result.goodputs(0.5, 1.5).min() / 500e6, "share", 0.85)
+    result = simulate(*_four_spines(), duration=3.5, seed=seed)
+    slowest = Figure("slowest flow, of a fair share", result.goodputs(0.5, 3.5).min() / 500e6, "share", 0.85)
     return Outcome(result, [slowest, resends(result, 0.03)])
 
 
