@@ -49,7 +49,8 @@ class Conditions:
 
 
 def _police(host: Host, limit: str) -> None:
-    rules = f"table ip t {{ chain c {{ type filter hook prerouting priority 0; limit rate over {limit} drop; }}; }}"
+    chain = f"type filter hook prerouting priority 0; limit rate over {limit} drop;"
+    rules = f"table ip t {{ chain c {{ {chain} }}; }}"
     try:
         host.run(["nft", "-f", "-"], input=rules, check=True)
     except FileNotFoundError:

@@ -109,8 +109,8 @@ def describe(conditions: Conditions) -> str:
 def summary(points: dict[int, Runs], machine: str) -> list[str]:
     reached = {name: sum(ratio(runs, name) >= AIM for runs in points.values()) for name in _CONTENDERS}
     lines = [
-        f"Of {len(points)} points, mrc reaches {AIM}x at {reached['mrc']}, BBR at {reached['tcp-bbr']} and CUBIC at",
-        f"{reached['tcp-cubic']}. One run each, on {machine}.",
+        f"Of {len(points)} points, mrc reaches {AIM}x at {reached['mrc']}, BBR at {reached['tcp-bbr']}",
+        f"and CUBIC at {reached['tcp-cubic']}. One run each, on {machine}.",
         "",
         "| Point | Path | mrc | BBR | CUBIC |",
         "|---|---|---|---|---|",

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from mrc._tools.sim._figures import Outcome
 from mrc._tools.sim._network import Network
 from mrc._tools.sim._paper import Experiment, Row
 from mrc._tools.sim._run import Floats, Result
-from mrc._tools.sim._figures import Outcome
 from mrc._util.units import format_duration, format_rate, format_size
 
 Record = dict[str, Any]
