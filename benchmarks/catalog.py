@@ -4,6 +4,7 @@ from benchmarks import (
     applications,
     bare_loops,
     collectives,
+    congestion,
     fabric,
     failures,
     scaling,
@@ -16,6 +17,7 @@ from benchmarks.case import Case
 CASES: list[Case] = [
     *fabric.CASES,
     *failures.CASES,
+    *congestion.CASES,
     *spines.CASES,
     *speed.CASES,
     *scaling.CASES,

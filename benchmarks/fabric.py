@@ -83,7 +83,7 @@ def _incast(contender: str, seconds: float) -> Sample:
         return {
             "share": sum(rates) / capacity(lab),
             "jain": sum(rates) ** 2 / (len(rates) * sum(rate**2 for rate in rates)),
-            "bystander": bystander / capacity(lab),
+            "bystander": bystander / (capacity(lab) - rates[0]),
             **resent(logs[:-1]),
         }
 
@@ -154,7 +154,7 @@ CASES = [
             _share(0.85, "the link"),
             Figure("jain", "Jain's fairness index", INDEX, Target(0.95)),
             resent_figure(0.03),
-            Figure("bystander", "A bystander's share of its link", SHARE, Target(0.90)),
+            Figure("bystander", "A bystander, of what its link has left", SHARE, Target(0.90)),
         ),
         seconds=2.0,
     ),

@@ -7,7 +7,8 @@
 #include "util/address.h"
 
 enum {
-    RESPONSE_SIZE = 52
+    RESPONSE_SIZE = 52,
+    BARE_PROBES_PER_SECOND = 256
 };
 
 static const uint64_t PORT_STATUS_REFRESH = 250 * MRC_MILLISECOND;
@@ -44,7 +45,7 @@ static bool is_connected(struct mrc_engine *engine, const struct mrc_address *ad
 }
 
 static void answer_probe(struct mrc_engine *engine, const struct mrc_packet *request,
-                         const struct mrc_datagram *datagram) {
+                         const struct mrc_datagram *datagram, uint16_t port) {
     uint64_t service = mrc_sub_sat(engine->context.now, datagram->arrived_at) / MRC_TICK_NS;
     uint64_t timestamp = !request->stamped        ? mrc_min(service, MRC_MAX_TICKS)
                          : request->private_stamp ? request->timestamp
@@ -58,7 +59,7 @@ static void answer_probe(struct mrc_engine *engine, const struct mrc_packet *req
     struct mrc_route routes[2];
     unsigned count = mrc_routes_back(engine, &datagram->route, routes);
     if (count)
-        send_packet(engine, &response, &routes[count - 1], datagram->source_port);
+        send_packet(engine, &response, &routes[count - 1], port);
 }
 
 static void apply_port_status(struct mrc_engine *engine, const struct mrc_packet *request,
@@ -80,14 +81,20 @@ uint32_t mrc_endpoint_ops_handle(struct mrc_engine *engine, const struct mrc_pac
         apply_port_status(engine, request, datagram);
         return mrc_other_shards(config);
     }
-    /* A stranger is never sent more than it sent, so a probe has to be padded to the size of its answer. */
-    if (request->endpoint.operation != MRC_EV_PROBE || size < RESPONSE_SIZE || !config->listening ||
-        datagram->source_port == 0 || !mrc_address_is_usable(&datagram->route.remote) ||
-        !mrc_address_is_usable(&datagram->route.local) || datagram->ev_port)
+    if (request->endpoint.operation != MRC_EV_PROBE || !config->listening || datagram->source_port == 0 ||
+        !mrc_address_is_usable(&datagram->route.remote) || !mrc_address_is_usable(&datagram->route.local) ||
+        datagram->ev_port)
         return 0;
     if (engine->hooks.security.closed && !is_connected(engine, &datagram->route.remote))
         return mrc_other_shards(config);
-    answer_probe(engine, request, datagram);
+    /* A probe as specified is shorter than its answer, so strangers could use those to amplify traffic. */
+    uint64_t now = engine->context.now, *paid_until = &engine->context.bare_probes_paid_until;
+    if (size >= RESPONSE_SIZE) {
+        answer_probe(engine, request, datagram, datagram->source_port);
+    } else if (*paid_until < now + MRC_SECOND) {
+        *paid_until = mrc_max(*paid_until, now) + MRC_SECOND / BARE_PROBES_PER_SECOND;
+        answer_probe(engine, request, datagram, config->port);
+    }
     return 0;
 }
 

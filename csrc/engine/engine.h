@@ -113,6 +113,13 @@ void mrc_engine_set_nic(struct mrc_engine *engine, unsigned slot, const struct m
 
 void mrc_engine_set_tunnels(struct mrc_engine *engine, const struct mrc_tunnels *tunnels);
 
+/* True once when data has met a queue, which may be the host's own; at most ten times a second. */
+bool mrc_engine_take_queueing(struct mrc_engine *engine);
+uint64_t mrc_engine_bytes_sent(const struct mrc_engine *engine, uint32_t device); /* as a qdisc counts them */
+
+/* Others wait for turns in this NIC's queue too. For a while, each plane on it keeps to one EV at a time. */
+void mrc_engine_share_queue(struct mrc_engine *engine, unsigned slot);
+
 /* How full the receive buffer is, from 0 to 1, and whether it has overflowed since the last call. */
 void mrc_engine_set_pressure(struct mrc_engine *engine, double fullness, bool overflowed);
 

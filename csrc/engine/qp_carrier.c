@@ -2,17 +2,13 @@
 
 #include "engine/state.h"
 
-enum {
-    FILL_BYTES = 256 * 1024 /* a few bursts, so that a large write takes no memory of its own */
-};
-
 static struct mrc_requester *requester_of(const struct mrc_carrier *carrier) {
     return &MRC_CONN_OF(carrier, carrier)->requester;
 }
 
 static struct mrc_carrier_room room(const struct mrc_carrier *carrier) {
     const struct mrc_requester *requester = requester_of(carrier);
-    return (struct mrc_carrier_room){.wants_data = requester->unsent_bytes < FILL_BYTES,
+    return (struct mrc_carrier_room){.wants_data = mrc_requester_wants_data(requester),
                                      .immediates = requester->immediate_limit - requester->immediates};
 }
 

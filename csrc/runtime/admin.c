@@ -174,6 +174,7 @@ static void *run(void *argument) {
             mrc_signal_reset(admin->wake);
         if (watched[3].revents)
             follow_links(endpoint);
+        mrc_fair_queues_review(endpoint);
         if (admin->log_level)
             print_log(endpoint);
         for (nfds_t index = OWN_DESCRIPTORS; index < count; index++)

@@ -4,7 +4,7 @@
 #ifndef MRC_RUNTIME_ADMIN_H
 #define MRC_RUNTIME_ADMIN_H
 
-#include "util/base.h"
+#include "runtime/fair_queues.h"
 #include <pthread.h>
 #include <stdatomic.h>
 
@@ -29,6 +29,7 @@ struct mrc_admin {
     uint8_t log_level; /* 0 if the application takes the log's lines itself */
     uint64_t accept_after;
     uint64_t scan_after; /* the links are left alone until then */
+    struct mrc_fair_queues fair_queues;
     struct mrc_admin_client clients[MRC_MAX_CLIENTS];
 };
 

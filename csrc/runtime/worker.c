@@ -93,6 +93,10 @@ static void publish(struct mrc_worker *worker) {
         worker->backlog_signalled = true;
         mrc_signal_set(worker->endpoint->backlog_signal);
     }
+    if (mrc_engine_take_queueing(worker->engine)) {
+        worker->endpoint->admin.fair_queues.wanted = true;
+        mrc_admin_wake(&worker->endpoint->admin);
+    }
     if (mrc_engine_take_new_events(worker->engine))
         mrc_signal_set(worker->endpoint->log_signal);
 }

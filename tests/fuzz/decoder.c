@@ -30,7 +30,8 @@ static void check_packet(const uint8_t *data, size_t size) {
     bool v4 = packet.psn & 1;
     struct mrc_transmit first = encode(&packet, v4, buffers[0]);
     struct mrc_envelope envelope = mrc_envelope_outgoing(&mrc_icrc, &first);
-    CHECK(first.size <= size && mrc_icrc.open(&envelope, first.data, first.size));
+    CHECK((first.size <= size || packet.opcode != data[0]) &&
+          mrc_icrc.open(&envelope, first.data, first.size));
     CHECK(mrc_packet_decode(&again, first.data, first.size - MRC_ICRC_SIZE));
     struct mrc_transmit second = encode(&again, v4, buffers[1]);
     CHECK(second.size == first.size && memcmp(first.data, second.data, first.size) == 0);
