@@ -1,5 +1,14 @@
 #include "path/select.h"
 
+#include "wire/packet.h"
+
+enum {
+    DWELL_ROUND_TRIPS = 8
+};
+
+/* A late plane holds up the whole transfer, whereas an idle one costs only its own share. */
+static const double LAG_MARGIN = 1.25;
+
 static bool is_up(const struct mrc_plane *plane) {
     return plane->state == MRC_PLANE_UP && plane->good > 0;
 }
@@ -14,6 +23,44 @@ bool mrc_paths_usable(const struct mrc_paths *paths, const struct mrc_plane *pla
             return false;
     }
     return plane->state != MRC_PLANE_LINK_DOWN && plane->good > 0;
+}
+
+static double rate_of(const struct mrc_plane *plane) {
+    const struct mrc_cc *cc = &plane->cc.common;
+    return cc->rate > 0 ? cc->rate : cc->window / (double)(plane->response.smoothed + 1);
+}
+
+/* Until the answer to `size` more bytes. */
+static double time_to_deliver(const struct mrc_plane *plane, uint64_t size) {
+    double rate = rate_of(plane);
+    return mrc_most((double)plane->delay.base_rtt, (double)plane->in_flight / rate) + (double)size / rate;
+}
+
+bool mrc_paths_would_lag(const struct mrc_paths *paths, const struct mrc_plane *plane, uint32_t candidates,
+                         uint64_t size, uint64_t waiting) {
+    double own = time_to_deliver(plane, size) - (double)paths->context->config.granularity_ns / 8,
+           carried = 0;
+    for (; candidates; candidates &= candidates - 1) {
+        const struct mrc_plane *other = &paths->planes[__builtin_ctz(candidates)];
+        if (time_to_deliver(other, size) < own)
+            carried += (own - time_to_deliver(other, 0)) * rate_of(other);
+    }
+    return LAG_MARGIN * carried > (double)waiting;
+}
+
+uint64_t mrc_paths_horizon(const struct mrc_paths *paths) {
+    double rate = 0, first = INFINITY, last = 0;
+    for (const struct mrc_plane *plane = paths->planes; plane < paths->planes + paths->plane_count; plane++) {
+        if (!is_up(plane) || plane->rested_until > paths->context->now)
+            continue;
+        rate += rate_of(plane);
+        first = mrc_least(first, time_to_deliver(plane, 0));
+        last = mrc_most(last, time_to_deliver(plane, (uint64_t)mrc_least(plane->cc.common.window / 4,
+                                                                         MRC_TRANSMIT_CAPACITY) +
+                                                         mrc_nominal_size(plane->payload)));
+    }
+    double lead = last - first - (double)paths->context->config.granularity_ns / 8;
+    return lead > 0 ? (uint64_t)mrc_least(LAG_MARGIN * lead * rate, 1e15) : 0;
 }
 
 int mrc_paths_next_ev(struct mrc_paths *paths, struct mrc_plane *plane, int avoid) {
@@ -54,7 +101,23 @@ void mrc_paths_recycle(struct mrc_plane *plane, uint16_t ev) {
         plane->recycled_first++;
 }
 
+/* One EV for several round trips, so that the host's queue sees one flow. */
+static int dwell(struct mrc_paths *paths, struct mrc_plane *plane, int avoid) {
+    uint64_t now = paths->context->now;
+    const struct mrc_path *path = &paths->paths[plane->dwelling_ev];
+    if (now < plane->dwells_until && plane->dwelling_ev != avoid && path->in_service &&
+        path->plane == mrc_plane_index(paths, plane))
+        return plane->dwelling_ev;
+    int ev = mrc_paths_next_ev(paths, plane, avoid);
+    plane->dwelling_ev = (uint16_t)(ev == MRC_NO_EV ? 0 : ev);
+    plane->dwells_until =
+        now + DWELL_ROUND_TRIPS * mrc_max(plane->response.smoothed, paths->context->config.granularity_ns);
+    return ev;
+}
+
 int mrc_paths_data_ev(struct mrc_paths *paths, struct mrc_plane *plane, int avoid) {
+    if (plane->nic != MRC_NO_NIC && paths->context->now < paths->context->shared_until[plane->nic])
+        return dwell(paths, plane, avoid);
     while (plane->recycled_count) {
         plane->recycled_count--;
         int ev = plane->recycled[plane->recycled_first++ % MRC_RECYCLED_EVS];

@@ -42,6 +42,7 @@ PSN_MODULUS = 1 << 24
 TS_FLAG = 0x10  # in byte 8 of the BTH
 TAG_SIZE, SEAL_SIZE = 16, 24
 DEFAULT_KEY, TRANSLATED_KEY, SEALED_KEY = b"\xff\xff", b"\x7e\x41", b"\x5e\xa1"  # partition keys
+TIMED_FLAG, CC_FLAGS_OFFSET = 0x08, 28
 
 FIRST, MIDDLE, LAST, LAST_IMMEDIATE, ONLY, ONLY_IMMEDIATE = WRITES = range(0xC6, 0xCC)
 OPCODES = {
@@ -274,6 +275,16 @@ class CCState(Header):
         BitField("rcvd_bytes", 0, 24),
     ]
 
+    def following(self) -> type[Packet]:
+        return Arrival if isinstance(self.underlayer, SETH) and self.underlayer.cc_fl & TIMED_FLAG else Raw
+
+
+class Arrival(Header):
+    """mrc's addition to a SACK with bit 3 of `cc_fl`: the responder's clock when the trigger arrived."""
+
+    name = "MRC arrival"
+    fields_desc = [IntField("microseconds", 0)]
+
 
 class NETH(Header):
     """A refusal of one packet."""
@@ -346,7 +357,9 @@ _CONTROL: dict[int, list[type[Packet]]] = {
 }
 
 
-def headers_after_bth(opcode: int, ts: bool) -> list[type[Packet]]:
+def headers_after_bth(opcode: int, ts: bool, cc_fl: int = 0) -> list[type[Packet]]:
+    if opcode == 0xDC and cc_fl & TIMED_FLAG:
+        return [SETH, CCState, Arrival]
     if opcode not in WRITES:
         return _CONTROL.get(opcode, [])
     immediate = opcode in (LAST_IMMEDIATE, ONLY_IMMEDIATE)
