@@ -48,7 +48,7 @@ class BuildWithLibrary(build_ext):
                 include_dirs=build["INCLUDE_DIRS"],
                 extra_postargs=build["FLAGS"],
             )
-            for layers in (build["PROTOCOL"], ("os", "runtime"))
+            for layers in (build["PROTOCOL"], ("os", "runtime", "coll/api"))
         )
         built = Path(self.build_temp, SONAME)
         self.compiler.link_shared_object(
@@ -61,7 +61,8 @@ class BuildWithLibrary(build_ext):
         # A wheel holds no symbolic links, so the name that linkers look for is a copy.
         self.place(built, self.prefix / "lib" / SONAME)
         self.place(built, self.prefix / "lib" / LIBRARY)
-        self.place(build["HEADER"], self.prefix / "include" / "mrc" / "transport.h")
+        for header in build["HEADER"], build["GROUP_HEADER"]:
+            self.place(header, self.prefix / "include" / "mrc" / header.name)
         description = Path(self.build_temp, "mrc-transport.pc")
         description.write_text(PKG_CONFIG.format(version=version))
         self.place(description, self.prefix / "lib" / "pkgconfig" / description.name)

@@ -1,8 +1,8 @@
-"""Collectives over tagged messages. Other packages use only the names exported here.
+"""The Python client of <mrc/group.h>. Other packages use only the names exported here.
 
-`group` and `mrc.torch` turn arrays into `buffers`, and calls into `plans`. A `communicator` runs its plans in
-order on one thread: the algorithms of `small` and `large` talk through a `call`, while the `monitor` explains
-why one stalls. `rendezvous` and `shared_endpoint` make the connections, and `p2p` adds sends and receives.
+`group` and `mrc.torch` turn arrays into `buffers`, and calls into `plans`. A `communicator` gives them to
+the library as `jobs`, through its `membership`. `rendezvous` and `regroup` agree on the members,
+`shared_endpoint` joins them, and `p2p` adds sends and receives.
 """
 
 from mrc._collectives.buffers import Buffer, Bytes, as_buffer

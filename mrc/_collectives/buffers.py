@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import re
 import sys
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -13,19 +14,17 @@ from mrc._transport import byte_view
 
 Bytes = NDArray[np.uint8]
 
-# numpy lacks bfloat16 and the like, and its float16 arithmetic is not vectorised.
-_TORCH_TYPES_LEFT_TO_NUMPY = frozenset(
-    ["bool", "float32", "float64", "complex64", "complex128"]
-    + [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
-)
+_TORCH_KINDS = {"bool": "b", "int": "i", "uint": "u", "float": "f", "bfloat": "f", "complex": "c"}
 
 
 class Element(NamedTuple):
-    """`name` is the same for numpy and torch. `dtype` belongs to the library that does the arithmetic."""
+    """`name` is the same for numpy and torch. `number` is the library's, and `kind` is as in numpy."""
 
     name: str
     size: int
-    dtype: Any
+    number: str
+    kind: str
+    swapped: bool = False
 
 
 class Buffer(NamedTuple):
@@ -54,13 +53,17 @@ def is_tensor(value: object) -> bool:
 def _numpy_element(dtype: np.dtype[Any]) -> Element:
     if dtype.hasobject or dtype.itemsize == 0:
         raise TypeError(f"arrays of dtype {dtype} cannot be sent: they hold Python objects or nothing")
-    return Element(str(dtype), dtype.itemsize, dtype)
+    number = {"g": "longdouble", "G": "clongdouble"}.get(dtype.char, dtype.name)
+    kind = (
+        "f" if number.startswith(("bfloat", "float8")) else dtype.kind
+    )  # which is "V" for ml_dtypes' floats
+    return Element(str(dtype), dtype.itemsize, number, kind, not dtype.isnative)
 
 
 @functools.lru_cache(maxsize=64)
 def _torch_element(dtype: Any) -> Element:
     name = str(dtype).removeprefix("torch.")
-    return Element(name, dtype.itemsize, np.dtype(name) if name in _TORCH_TYPES_LEFT_TO_NUMPY else dtype)
+    return Element(name, dtype.itemsize, name, _TORCH_KINDS.get(re.split(r"\d", name)[0], "V"))
 
 
 def as_array(value: Any) -> Any:
@@ -91,10 +94,6 @@ def as_buffer(value: Any, *, writable: bool) -> Buffer:
     return Buffer(np.frombuffer(byte_view(flat, writable), np.uint8), element)
 
 
-def empty(nbytes: int) -> Bytes:
-    return np.empty(nbytes, np.uint8)
-
-
 def cut(data: Bytes, sizes: Iterable[int]) -> list[Bytes]:
     return [data[start:end] for start, end in itertools.pairwise(itertools.accumulate(sizes, initial=0))]
 
@@ -103,13 +102,3 @@ def shares(total: int, parts: int) -> list[int]:
     """As numpy.array_split divides: the first few get one more."""
     share, rest = divmod(total, parts)
     return [share + 1] * rest + [share] * (parts - rest)
-
-
-def divide(data: Bytes, parts: int, unit: int = 1) -> list[Bytes]:
-    """Nearly equal parts, each a whole number of `unit` bytes."""
-    return cut(data, (share * unit for share in shares(len(data) // unit, parts)))
-
-
-def unpack(packed: Bytes, blocks: list[Bytes]) -> None:
-    for block, part in zip(blocks, cut(packed, map(len, blocks)), strict=True):
-        block[:] = part

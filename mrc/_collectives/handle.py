@@ -44,7 +44,7 @@ class Handle(Generic[T]):
         return self._outcome()
 
     def add_done_callback(self, callback: Callable[[], None]) -> None:
-        """The callback may run on the group's thread, so it must not block."""
+        """The callback may run on any thread, so it must not block."""
         self._callbacks.append(callback)
         if self._done:
             self._run_callbacks()
@@ -60,10 +60,13 @@ class Handle(Generic[T]):
             self._failure.reported = max(self._failure.reported, reported)
         raise copy.copy(self._error)  # the original is shared, and must not hold the caller's frames
 
-    def _finish(self, error: Exception | None = None, failure: Failure | None = None) -> None:
+    def _settle(self, error: Exception | None, failure: Failure | None) -> None:
         self._error, self._failure = error, failure
         self._done = True
         self._gate.release()
+
+    def _finish(self, error: Exception | None = None, failure: Failure | None = None) -> None:
+        self._settle(error, failure)
         self._run_callbacks()
 
     def _run_callbacks(self) -> None:

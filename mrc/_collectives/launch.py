@@ -4,9 +4,9 @@ import os
 from ipaddress import ip_address
 from typing import NamedTuple
 
-from mrc._transport import default_port
+from mrc._transport import default_port, lib
 
-MAX_RANKS = 1024  # all of them fit in one endpoint's backlog
+MAX_RANKS: int = lib.MRC_MAX_RANKS
 VARIABLES = ("RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
 # Those of Slurm, Open MPI, MPICH and Intel MPI, and MVAPICH. A task may start several ranks.
 _LOCAL_TASK = ("SLURM_LOCALID", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "MV2_COMM_WORLD_LOCAL_RANK")

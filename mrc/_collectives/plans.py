@@ -1,45 +1,80 @@
-"""Checks a collective's arguments, describes it and picks its algorithm.
+"""Checks a collective's arguments, and describes it.
 
-A description holds all that ranks must agree on, and so all that the choice of algorithm depends on. Buffers
-are read only when the plan runs, since an earlier collective may still be writing them.
+A description holds all that ranks must agree on. Buffers are read only when the plan runs, since an earlier
+collective may still be writing them.
 """
 
+import functools
 import operator
 import zlib
 from collections.abc import Callable, Sequence
-from types import ModuleType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import numpy as np
+from mrc._collectives.buffers import Buffer, Element
+from mrc._collectives.call import COLLECTIVE, Call, Collectives
+from mrc._transport import ffi, lib
 
-from mrc._collectives import large, small
-from mrc._collectives.buffers import Buffer, Bytes
-from mrc._collectives.call import Call
-from mrc._collectives.reductions import reduction
+TUNING: dict[str, int] = {}  # further fields of every `struct mrc_collective`
 
-SMALL_BYTES_PER_RANK = 32 << 10
-_SMALL_ALL_TO_ALL_BLOCK = 4 << 10  # Bruck's algorithm forwards each block several times
+# The kinds of element, as in numpy's dtype.kind, that each op accepts.
+_OPS = {"sum": "biufc", "avg": "iufc", "prod": "biufc", "min": "biuf", "max": "biuf"}
+_OPS |= dict.fromkeys(["band", "bor", "bxor"], "biu")
+_PARTS = ffi.typeof("struct mrc_part[]")
 
 
 class Plan(NamedTuple):
+    """If `run` is a program's own function, it runs on the communicator's thread, and so needs the GIL."""
+
     description: str
     run: Callable[[Call], None]
-    rooted: bool = False  # otherwise every rank's result depends on every other rank
 
 
 def in_sequence(plans: Sequence[Plan]) -> Plan:
     """Several collectives as one call."""
+    if len(plans) == 1:
+        return plans[0]
+    description, runs = " + ".join(plan.description for plan in plans), [plan.run for plan in plans]
+    native = [run for run in runs if isinstance(run, Collectives)]
+    if plans and len(native) == len(runs):
+        return Plan(description, Collectives([each for run in native for each in run.structs], native))
 
     def run(call: Call) -> None:
-        for plan in plans:
-            plan.run(call)
-            call.flush()
+        for each in runs:
+            each(call)
 
-    return plans[0] if len(plans) == 1 else Plan(" + ".join(plan.description for plan in plans), run)
+    return Plan(description, run)
 
 
-def _bytes(blocks: Sequence[Buffer]) -> list[Bytes]:
-    return [block.data for block in blocks]
+@functools.lru_cache(maxsize=256)
+def _arithmetic(op: str, element: Element) -> dict[str, int]:
+    if op not in _OPS:
+        raise ValueError(f"unknown op {op!r}: choose from {', '.join(_OPS)}")
+    number = getattr(lib, f"MRC_{element.number.upper()}", None) if element.kind in _OPS[op] else None
+    if number is None:
+        raise TypeError(f"op {op!r} is not defined for {element.name}")
+    return {"type": number, "op": getattr(lib, f"MRC_{op.upper()}"), "swapped": element.swapped}
+
+
+def _part(buffer: Buffer) -> tuple[Any, int]:
+    return ffi.from_buffer(buffer.data), len(buffer.data)
+
+
+def _plan(
+    description: str,
+    kind: int,
+    own: Buffer | None = None,
+    sources: Sequence[Buffer] = (),
+    targets: Sequence[Buffer] = (),
+    **fields: Any,
+) -> Plan:
+    if own is not None:
+        fields["own"] = _part(own)
+    if sources:
+        fields["sources"] = ffi.new(_PARTS, list(map(_part, sources)))
+    if targets:
+        fields["targets"] = ffi.new(_PARTS, list(map(_part, targets)))
+    collective = ffi.new(COLLECTIVE, {"kind": kind, **fields, **TUNING})
+    return Plan(description, Collectives([collective], [fields, *sources, *targets]))
 
 
 def _describe(blocks: Sequence[Buffer]) -> str:
@@ -50,101 +85,55 @@ def _describe(blocks: Sequence[Buffer]) -> str:
     return f"{shown} x {blocks[0].element.name}"
 
 
-def _apart(sources: list[Bytes], targets: list[Bytes]) -> list[Bytes]:
-    """The sources, with a copy in place of each that a target overlaps."""
-    return [
-        source.copy() if any(np.may_share_memory(source, target) for target in targets) else source
-        for source in sources
-    ]
-
-
 class Planner:
-    """Makes one rank's plans. `blocks` always has one buffer per rank."""
+    """Makes one rank's plans. `blocks` always has one buffer per rank. Sources may overlap targets."""
 
     def __init__(self, rank: int, size: int) -> None:
         self._rank = rank
         self._size = size
 
     def barrier(self) -> Plan:
-        return Plan("barrier()", small.barrier)
+        return _plan("barrier()", lib.MRC_BARRIER)
 
     def all_reduce(self, buffer: Buffer, op: str) -> Plan:
-        how, algorithms = reduction(op, buffer.element), self._algorithms(len(buffer.data))
-        return Plan(f"all_reduce({buffer}, {op})", lambda call: algorithms.all_reduce(call, buffer.data, how))
+        how = _arithmetic(op, buffer.element)
+        return _plan(f"all_reduce({buffer}, {op})", lib.MRC_ALL_REDUCE, buffer, (), (), **how)
 
     def broadcast(self, buffer: Buffer, root: int) -> Plan:
-        root, algorithms = self.check_rank(root, "root"), self._algorithms(len(buffer.data))
-        return Plan(
-            f"broadcast({buffer}, root {root})",
-            lambda call: algorithms.broadcast(call, buffer.data, root),
-            rooted=True,
-        )
+        root = self.check_rank(root, "root")
+        return _plan(f"broadcast({buffer}, root {root})", lib.MRC_BROADCAST, buffer, root=root)
 
     def reduce(self, buffer: Buffer, root: int, op: str) -> Plan:
-        root, algorithms = self.check_rank(root, "root"), self._algorithms(len(buffer.data))
-        how = reduction(op, buffer.element)
-        return Plan(
-            f"reduce({buffer}, {op}, root {root})",
-            lambda call: algorithms.reduce(call, buffer.data, root, how),
-            rooted=True,
-        )
+        root, how = self.check_rank(root, "root"), _arithmetic(op, buffer.element)
+        return _plan(f"reduce({buffer}, {op}, root {root})", lib.MRC_REDUCE, buffer, (), (), root=root, **how)
 
     def reduce_scatter(self, blocks: Sequence[Buffer], result: Buffer, op: str) -> Plan:
         self._check_blocks("reduce_scatter", blocks, result)
-        how, parts = reduction(op, result.element), _bytes(blocks)
-        algorithms = self._algorithms(sum(map(len, parts)))
-
-        def run(call: Call) -> None:
-            algorithms.reduce_scatter(call, _apart(parts, [result.data]), result.data, how)
-
-        return Plan(f"reduce_scatter({_describe(blocks)}, {op})", run)
+        description, how = f"reduce_scatter({_describe(blocks)}, {op})", _arithmetic(op, result.element)
+        return _plan(description, lib.MRC_REDUCE_SCATTER, result, blocks, (), **how)
 
     def all_gather(self, own: Buffer, blocks: Sequence[Buffer]) -> Plan:
         self._check_blocks("all_gather", blocks, own)
-        parts = _bytes(blocks)
-        algorithms = self._algorithms(sum(map(len, parts)))
-
-        def run(call: Call) -> None:
-            parts[call.rank][:] = own.data
-            algorithms.all_gather(call, parts)
-
-        return Plan(f"all_gather({_describe(blocks)})", run)
+        return _plan(f"all_gather({_describe(blocks)})", lib.MRC_ALL_GATHER, own, targets=blocks)
 
     def gather(self, own: Buffer, blocks: Sequence[Buffer], root: int) -> Plan:
-        root, algorithms = self._rooted("gather", own, blocks, root)
-        parts = _bytes(blocks)
-        return Plan(
-            f"gather({own} per rank, root {root})",
-            lambda call: algorithms.gather(call, own.data, parts, root),
-            rooted=True,
-        )
+        root = self._check_rooted("gather", own, blocks, root)
+        return _plan(f"gather({own} per rank, root {root})", lib.MRC_GATHER, own, targets=blocks, root=root)
 
     def scatter(self, blocks: Sequence[Buffer], own: Buffer, root: int) -> Plan:
-        root, algorithms = self._rooted("scatter", own, blocks, root)
-        parts = _bytes(blocks)
-        return Plan(
-            f"scatter({own} per rank, root {root})",
-            lambda call: algorithms.scatter(call, parts, own.data, root),
-            rooted=True,
-        )
+        root = self._check_rooted("scatter", own, blocks, root)
+        return _plan(f"scatter({own} per rank, root {root})", lib.MRC_SCATTER, own, blocks, root=root)
 
     def all_to_all(
-        self, sources: Sequence[Buffer], targets: Sequence[Buffer], *, even: bool, overlapping: bool
+        self, sources: Sequence[Buffer], targets: Sequence[Buffer], *, even: bool, overlapping: bool = False
     ) -> Plan:
         """`even` says that every rank knows all blocks to be of one size. Otherwise sizes are checked as
-        the blocks arrive."""
+        the blocks arrive. The library finds any overlap itself."""
         self._check_count("all_to_all", targets)
         self._check_blocks("all_to_all", sources, targets[self._rank])
         self._check_blocks("all_to_all", targets, sources[self._rank])
-        outgoing, incoming = _bytes(sources), _bytes(targets)
-        algorithms: ModuleType = small if even and len(outgoing[0]) <= _SMALL_ALL_TO_ALL_BLOCK else large
-
-        def run(call: Call) -> None:
-            algorithms.all_to_all(
-                call, [part.copy() for part in outgoing] if overlapping else outgoing, incoming
-            )
-
-        return Plan(f"all_to_all({_describe(sources) if even else sources[0].element.name})", run)
+        description = f"all_to_all({_describe(sources) if even else sources[0].element.name})"
+        return _plan(description, lib.MRC_ALL_TO_ALL, None, sources, targets, uneven=not even)
 
     def check_rank(self, rank: int, role: str) -> int:
         rank = operator.index(rank)
@@ -152,16 +141,13 @@ class Planner:
             raise ValueError(f"{role} is {rank}, but the ranks are 0 to {self._size - 1}")
         return rank
 
-    def _algorithms(self, nbytes: int) -> ModuleType:
-        return small if nbytes <= SMALL_BYTES_PER_RANK * self._size or self._size == 1 else large
-
-    def _rooted(self, name: str, own: Buffer, blocks: Sequence[Buffer], root: int) -> tuple[int, ModuleType]:
+    def _check_rooted(self, name: str, own: Buffer, blocks: Sequence[Buffer], root: int) -> int:
         root = self.check_rank(root, "root")
         if root == self._rank:
             self._check_blocks(name, blocks, own)
             if any(block.length != own.length for block in blocks):
                 raise ValueError(f"{name} needs {own} for every rank, not {_describe(blocks)}")
-        return root, self._algorithms(len(own.data) * self._size)
+        return root
 
     def _check_count(self, name: str, blocks: Sequence[Buffer]) -> None:
         if len(blocks) != self._size:

@@ -1,4 +1,4 @@
-"""The small JSON records that ranks exchange to connect and to explain failures."""
+"""The small JSON records that ranks exchange to make a group."""
 
 import json
 from typing import Any
@@ -6,8 +6,7 @@ from typing import Any
 from mrc._errors import Error
 from mrc._util.records import checked, parse
 
-VERSION = 1
-MAX_SIZE = 8192
+VERSION = 2
 MAX_TEXT = 2000  # characters shown of what a peer says
 
 

@@ -2,7 +2,7 @@
 
 That takes an endpoint of its own, which is closed afterwards. MASTER_ADDR is often on a management network
 that the group is told not to use, and the port is then free for the job's next group.
-On the wire an address record is the field `card`, and the list of them `cards`.
+A `card` is a rank's address record.
 """
 
 import contextlib
@@ -11,33 +11,67 @@ import re
 import secrets
 import socket
 import time
+import zlib
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from mrc import Connection, Endpoint
 from mrc._collectives import records, tags
-from mrc._collectives.acceptor import Acceptor
 from mrc._collectives.best_effort import close_quietly, send_quietly
+from mrc._collectives.contact import Contact
+from mrc._collectives.context import Context
 from mrc._collectives.launch import Launch, confining_loopback, dialled_host
 from mrc._collectives.shared_endpoint import SharedEndpoint
 from mrc._collectives.timers import Deadline
 from mrc._collectives.tunnel import Tunnel, host_of
-from mrc._errors import ConnectError, ConnectionClosed, PeerLost
-from mrc._transport import endpoint_options
+from mrc._errors import ConnectError, ConnectionClosed, Error, PeerLost
+from mrc._transport import Address, endpoint_options
 from mrc._util.text import printable
 
 _PATHS = 16
 _BIND_SECONDS = 10.0  # how long rank 0 waits for its port
-_REPLY_SECONDS = 10.0
+REPLY_SECONDS = 10.0
+_POLL_SECONDS = 0.05
+_MAX_ROSTER = 8 << 20
 _LONGEST_PAUSE_SECONDS = 0.5
 _ACCESS = ("secret", "public", "encrypt")  # the job's options that hold for the rendezvous too
 _REFUSAL = re.compile(r"\b(secrets?|keys?|encrypt\w*|version)\b")
 
 
-class AddressTable(NamedTuple):
+class Roster(NamedTuple):
+    """A group's members, as one of them knows it. The groups that are made from it keep its `job`."""
+
+    job: str
     group: str
-    address_records: list[bytes]
+    cards: list[str]
+    own: str
     tunnel: Tunnel | None = None
+
+    @property
+    def rank(self) -> int:
+        return self.cards.index(self.own)
+
+
+def write_roster(roster: Roster) -> bytes:
+    """Compressed, since every rank gets every rank's card."""
+    return zlib.compress(records.encode(job=roster.job, group=roster.group, cards=roster.cards))
+
+
+def write_refusal(cause: str) -> bytes:
+    return zlib.compress(records.encode(refusal=cause))
+
+
+def read_roster(reply: bytes | bytearray, own: str, tunnel: Tunnel | None) -> Roster:
+    try:
+        record = zlib.decompressobj().decompress(reply, _MAX_ROSTER)
+    except zlib.error:
+        raise Error("a peer sent a bad group record; do all ranks run one release of mrc?") from None
+    if refusal := records.decode(record).get("refusal"):
+        raise ConnectError(printable(str(refusal), records.MAX_TEXT))
+    fields = records.decode(record, job=str, group=str, cards=list[str])
+    if own not in fields["cards"]:
+        raise ConnectError("the others have made a group without this rank")
+    return Roster(fields["job"], fields["group"], fields["cards"], own, tunnel)
 
 
 @contextlib.contextmanager
@@ -55,10 +89,11 @@ def reserve_port(port: int) -> Iterator[None]:
 
 def exchange_addresses(
     launch: Launch, shared: SharedEndpoint, given: dict[str, Any], deadline: Deadline
-) -> AddressTable:
+) -> Roster:
     """Gives rank 0 this rank's address record, and gets every rank's."""
     if launch.size == 1:
-        return AddressTable("", [shared.address_record()])
+        own = shared.address_record().decode()
+        return Roster(name := secrets.token_hex(8), name, [own], own)
     options = endpoint_options(**{name: given.get(name) for name in _ACCESS})
     options |= {"interfaces": confining_loopback(launch.host, launch.size), "paths": _PATHS, "profile": None}
     options["environment"] = False  # MASTER_ADDR need not be on one of MRC_INTERFACES
@@ -91,45 +126,50 @@ def _listen(port: int, options: dict[str, Any], deadline: Deadline) -> Endpoint:
         time.sleep(0.01)
 
 
-def _serve(endpoint: Endpoint, launch: Launch, shared: SharedEndpoint, deadline: Deadline) -> AddressTable:
+def _serve(endpoint: Endpoint, launch: Launch, shared: SharedEndpoint, deadline: Deadline) -> Roster:
     try:
         tunnel = shared.tunnel_to(launch.host)
     except ConnectError:
         tunnel = None  # only the others need to know this host by that name, and they keep to their tunnels
     clients: list[Connection] = []
+    own = shared.address_record(tunnel).decode()
     try:
-        address_records = _gather(endpoint, launch, shared.address_record(tunnel), clients, deadline)
+        with contextlib.closing(Context(endpoint)) as context:
+            cards = _gather(context, launch, own, clients, deadline)
     except ConnectError as error:
-        send_quietly(clients, records.encode(refusal=str(error)), tags.HELLO, _REPLY_SECONDS)
+        send_quietly(clients, write_refusal(str(error)), tags.GREETING, REPLY_SECONDS)
         raise
-    group = secrets.token_hex(8)
-    reply = records.encode(group=group, cards=[each.decode() for each in address_records])
-    send_quietly(clients, reply, tags.HELLO, _REPLY_SECONDS)
-    return AddressTable(group, address_records, tunnel)
+    roster = Roster(name := secrets.token_hex(8), name, cards, own, tunnel)
+    send_quietly(clients, write_roster(roster), tags.GREETING, REPLY_SECONDS)
+    return roster
 
 
 def _gather(
-    endpoint: Endpoint, launch: Launch, own: bytes, clients: list[Connection], deadline: Deadline
-) -> list[bytes]:
-    acceptor, address_records = Acceptor(endpoint), {0: own}
-    while missing := [rank for rank in range(launch.size) if rank not in address_records]:
+    context: Context, launch: Launch, own: str, clients: list[Connection], deadline: Deadline
+) -> list[str]:
+    """A rank that has given up, or restarted, may come again."""
+    guests: dict[int, Contact] = {}
+    while missing := [rank for rank in range(1, launch.size) if rank not in guests] or _departed(guests):
         if deadline.passed():
             raise ConnectError(
                 f"{records.name_ranks(missing)} of {launch.size} did not reach rank 0 "
-                f"on UDP port {launch.port} within {deadline.timeout:g} s{_hints(endpoint, launch)}"
+                f"on UDP port {launch.port} within {deadline.timeout:g} s{_hints(context.endpoint, launch)}"
             )
-        accepted = acceptor.poll(rank=int, size=int, card=str)
-        clients += [connection for connection, _ in accepted]
-        for connection, hello in accepted:
-            rank, size = hello["rank"], hello["size"]
+        if guest := context.accept(_POLL_SECONDS, rank=int, size=int, card=str):
+            clients.append(guest.connection)
+            rank, size, peer = guest.greeting["rank"], guest.greeting["size"], guest.connection.peer
             if size != launch.size:
                 raise ConnectError(
-                    f"WORLD_SIZE is {launch.size} on rank 0 but {size} on rank {rank} ({connection.peer})"
+                    f"WORLD_SIZE is {launch.size} on rank 0 but {size} on rank {rank} ({peer})"
                 )
-            if rank in address_records or not 0 < rank < size:
-                raise ConnectError(f"RANK={rank} is claimed by {connection.peer}, but is not free")
-            address_records[rank] = hello["card"].encode()
-    return [address_records[rank] for rank in range(launch.size)]
+            if not 0 < rank < size or (rank in guests and not guests[rank].has_ended()):
+                raise ConnectError(f"RANK={rank} is claimed by {peer}, but is not free")
+            guests[rank] = guest
+    return [own] + [guests[rank].greeting["card"] for rank in range(1, launch.size)]
+
+
+def _departed(guests: dict[int, Contact]) -> list[int]:
+    return sorted(rank for rank, guest in guests.items() if guest.has_ended())
 
 
 def _hints(endpoint: Endpoint, launch: Launch) -> str:
@@ -144,27 +184,27 @@ def _hints(endpoint: Endpoint, launch: Launch) -> str:
     return text
 
 
-def _dial(endpoint: Endpoint, launch: Launch, deadline: Deadline) -> Connection:
-    """Rank 0 may start last, and its name may exist only from then on. Its refusal is final."""
-    host, pause = dialled_host(launch.host), 0.01
+def dial(endpoint: Endpoint, address: Address, deadline: Deadline) -> Connection:
+    """The listener may start last, and its name may exist only from then on. Its refusal is final."""
+    host, pause = host_of(address) or address if isinstance(address, str) else address[0], 0.01
     while True:
         try:
-            return endpoint.connect((host, launch.port), timeout=max(deadline.left(), 0.1))
+            return endpoint.connect(address, timeout=max(deadline.left(), 0.1))
         except ConnectError as error:
             time.sleep(deadline.left(pause))
-            if deadline.passed() or _REFUSAL.search(str(error).partition(host)[2].replace(host, "")):
+            if deadline.passed() or _REFUSAL.search(str(error).replace(host, "")):
                 raise
         pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
 
 
-def _request(endpoint: Endpoint, launch: Launch, shared: SharedEndpoint, deadline: Deadline) -> AddressTable:
+def _request(endpoint: Endpoint, launch: Launch, shared: SharedEndpoint, deadline: Deadline) -> Roster:
     while True:
         try:
-            connection = _dial(endpoint, launch, deadline)
+            connection = dial(endpoint, (dialled_host(launch.host), launch.port), deadline)
             tunnel = shared.tunnel_to(host_of(connection.peer))
             own = shared.address_record(tunnel).decode()
-            connection.send(records.encode(rank=launch.rank, size=launch.size, card=own), tag=tags.HELLO)
-            reply = connection.recv(tag=tags.HELLO).wait(deadline.left())
+            connection.send(records.encode(rank=launch.rank, size=launch.size, card=own), tag=tags.GREETING)
+            reply = connection.recv(tag=tags.GREETING).wait(deadline.left())
             break
         except ConnectError as error:
             raise ConnectError(f"rank {launch.rank} cannot reach rank 0: {error}") from error
@@ -175,9 +215,9 @@ def _request(endpoint: Endpoint, launch: Launch, shared: SharedEndpoint, deadlin
             ) from None
         except (ConnectionClosed, PeerLost):
             time.sleep(0.01)  # that was the end of an earlier rendezvous, or rank 0 is restarting
-    if refusal := records.decode(reply).get("refusal"):
-        raise ConnectError(printable(str(refusal), records.MAX_TEXT))
-    table = records.decode(reply, group=str, cards=list[str])
-    if len(table["cards"]) != launch.size:
-        raise ConnectError(f"rank 0 listed {len(table['cards'])} ranks, not {launch.size}")
-    return AddressTable(table["group"], [each.encode() for each in table["cards"]], tunnel)
+    roster = read_roster(reply, own, tunnel)
+    if (roster.rank, len(roster.cards)) != (launch.rank, launch.size):
+        raise ConnectError(
+            f"rank 0 listed rank {launch.rank} of {launch.size} as {roster.rank} of {len(roster.cards)}"
+        )
+    return roster

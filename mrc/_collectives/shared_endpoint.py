@@ -1,42 +1,42 @@
-"""A process's endpoint, and the connections that each of its groups makes on it.
+"""A process's endpoint, on which each of its groups makes connections.
 
 Groups share the sockets and the engine thread but not connections, so one can fail or close alone.
 """
 
-import contextlib
 import errno
+import hashlib
 import os
 import socket
 import threading
-import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from mrc import Connection, Endpoint
-from mrc._collectives import records, tags
-from mrc._collectives.acceptor import Acceptor
+from mrc import Endpoint
+from mrc._collectives import records
 from mrc._collectives.best_effort import close_quietly
+from mrc._collectives.context import Context
 from mrc._collectives.launch import MAX_RANKS, data_ports, dialled_host
+from mrc._collectives.membership import Membership
 from mrc._collectives.timers import Deadline
 from mrc._collectives.tunnel import Tunnel, find_tunnel, host_of
-from mrc._errors import ConnectError
+from mrc._errors import ConnectError, ConnectionClosed, PeerLost
 from mrc._transport import endpoint_options, handle_of
 from mrc._util.text import printable
 
-_MAX_UNCLAIMED = 4096
-_DIAL_SECONDS = 3.0
-_LOOPBACK_SECONDS = 1.0
-_RECORD_POLL_SECONDS = 0.05
+
+def _digest(*parts: object) -> bytes:
+    return hashlib.blake2b(repr(parts).encode(), digest_size=8).digest()
 
 
-def _loopback_identity() -> str:
-    """Equal in processes that can reach each other on loopback, but also in clones of one machine."""
+def _host_identity(endpoint: Endpoint) -> str:
+    """Equal for the ranks of one host. It is only a hint, since clones can be alike in all this."""
+    addresses = sorted(str(each.address) for each in handle_of(endpoint).interfaces())
     try:
-        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-        return f"{boot}/{os.stat('/proc/thread-self/ns/net').st_ino}"
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text()
+        return _digest(boot, os.stat("/proc/thread-self/ns/net").st_ino, addresses).hex()
     except OSError:
-        return ""
+        return _digest(socket.gethostname(), addresses).hex()
 
 
 def _open(options: dict[str, Any]) -> Endpoint:
@@ -62,15 +62,17 @@ class SharedEndpoint:
             options["interfaces"] = loopback
         self.endpoint = _open(options)
         self.peer_timeout = handle_of(self.endpoint).peer_timeout
-        self._loopback = "" if options.keys() & {"interfaces", "profile"} else _loopback_identity()
+        self._host = _host_identity(self.endpoint)
+        self._has_loopback = not options.keys() & {"interfaces", "profile"}
         self._interfaces_named = "interfaces" in options
         self._pid = os.getpid()
         self._references = 1
         self._references_lock = threading.Lock()
-        self._acceptor = Acceptor(self.endpoint)
-        self._acceptor_lock = threading.Lock()
-        # By group and rank. Some are for groups that this rank has yet to make.
-        self._arrived: dict[tuple[str, int], Connection] = {}
+        try:
+            self.context = Context(self.endpoint)
+        except BaseException:
+            close_quietly(self.endpoint)
+            raise
 
     def acquire(self) -> bool:
         """Adds a reference, unless the endpoint has closed or belongs to the parent of this process."""
@@ -80,14 +82,14 @@ class SharedEndpoint:
             self._references += self._references > 0
             return self._references > 0
 
-    def release(self, connections: Iterable[Connection] = ()) -> None:
+    def release(self) -> None:
+        if os.getpid() != self._pid:
+            return
         with self._references_lock:
             self._references -= 1
             if self._references == 0:
-                close_quietly(self.endpoint)  # all connections together, and the port under the lock
-                return
-        for connection in connections:
-            close_quietly(connection)
+                self.context.close()
+                close_quietly(self.endpoint)  # the port too, under the lock
 
     def tunnel_to(self, host: str) -> Tunnel | None:
         """The tunnel that a group has to stay in if its ranks meet at `host`."""
@@ -106,7 +108,41 @@ class SharedEndpoint:
         if tunnel:
             places = (f"[{host}]:{port}" if ":" in host else f"{host}:{port}" for host in tunnel.offered)
             address = f"{','.join(places)}#{address.partition('#')[2]}"
-        return records.encode(address=address, port=port, loopback=self._loopback)
+        return records.encode(address=address, port=port, host=self._host, loopback=self._has_loopback)
+
+    def address_in(self, record: bytes, tunnel: Tunnel | None) -> str:
+        """For a rank that seems to be on this host, loopback comes first. The transport leaves out the
+        addresses that this host has, and takes only an answer from the rank's instance."""
+        fields = records.decode(record, address=str, port=int, host=str, loopback=bool)
+        listed, _, instance = fields["address"].partition("#")
+        places = listed.split(",")
+        if tunnel:  # a rank that met the others over loopback lists all its addresses
+            places = [place for place in places if tunnel.leads_to(host_of(place))]
+        if self._has_loopback and fields["loopback"] and fields["host"] == self._host:
+            places.insert(0, f"127.0.0.1:{fields['port']}")
+        if tunnel and not places:
+            raise ConnectError(
+                f"the ranks met through the tunnel {tunnel.name}, which does not lead to "
+                f"{printable(listed, records.MAX_TEXT)}; to leave it, set MRC_INTERFACES on every rank"
+            )
+        return printable(f"{','.join(places)}#{instance}", records.MAX_TEXT)
+
+    def start(self, group: str, rank: int, cards: list[bytes], tunnel: Tunnel | None) -> Membership:
+        """Starts joining. Every rank listens already, but may make its part of the group later."""
+        if len(cards) > MAX_RANKS:
+            raise ValueError(f"a group has at most {MAX_RANKS} ranks, not {len(cards)}")
+        members = []
+        for peer, card in enumerate(cards):
+            try:
+                members.append(
+                    (self.address_in(card, None if peer == rank else tunnel), records.decode(card)["host"])
+                )
+            except ConnectError as error:
+                raise ConnectError(f"cannot reach rank {peer}: {error}") from None
+        with self.context.lock:
+            return Membership(
+                self.endpoint, self.context.pointer, int.from_bytes(_digest(group, cards)), rank, members
+            )
 
     def join(
         self,
@@ -116,88 +152,14 @@ class SharedEndpoint:
         record_of: Callable[[int], bytes],
         deadline: Deadline,
         tunnel: Tunnel | None = None,
-    ) -> dict[int, Connection]:
-        """Dials the lower ranks and accepts the higher ones."""
-        if size > MAX_RANKS:
-            raise ValueError(f"a group has at most {MAX_RANKS} ranks, not {size}")
-        connections: dict[int, Connection] = {}
+    ) -> Membership:
+        """Returns when this rank's neighbours have joined. If it fails, it may be tried again."""
+        membership = self.start(group, rank, list(map(record_of, range(size))), tunnel)
         try:
-            for peer in reversed(range(rank)):
-                connections[peer] = self._dial(peer, record_of, deadline, tunnel)
-                connections[peer].send(records.encode(group=group, rank=rank), tag=tags.HELLO)
-            while missing := self._collect(group, range(rank + 1, size), connections):
-                if deadline.passed():
-                    raise ConnectError(
-                        f"{records.name_ranks(missing)} did not connect to rank {rank} "
-                        f"at {self.endpoint.address} within {deadline.timeout:g} s"
-                    )
-        except BaseException:
-            for connection in connections.values():
-                connection.abort()
+            membership.wait_until_joined(deadline)
+        except BaseException as error:
+            membership.abort()
+            if isinstance(error, PeerLost | ConnectionClosed):
+                raise ConnectError(str(error)) from None
             raise
-        return connections
-
-    def _dial(
-        self, peer: int, record_of: Callable[[int], bytes], deadline: Deadline, tunnel: Tunnel | None
-    ) -> Connection:
-        timeout = _DIAL_SECONDS
-        while True:
-            # Read again for each attempt, since a store may still hold a record from before a restart.
-            record = record_of(peer)
-            if local := self._loopback_in(record):
-                with contextlib.suppress(ConnectError):
-                    return self.endpoint.connect(local, timeout=_LOOPBACK_SECONDS)
-            attempt = Deadline(deadline.left(timeout))
-            try:
-                return self.endpoint.connect(
-                    self._address_in(record, tunnel), timeout=max(attempt.timeout, 0.1), retry=True
-                )
-            except (ConnectError, ValueError) as error:
-                # A refusal is final, unless it came from a new endpoint whose record is about to be stored.
-                refused = not attempt.passed()
-                while not attempt.passed() and record_of(peer) == record:
-                    time.sleep(_RECORD_POLL_SECONDS)
-                if deadline.passed() or (refused and record_of(peer) == record):
-                    raise ConnectError(f"cannot reach rank {peer}: {error}") from error
-            timeout *= 2
-
-    def _loopback_in(self, record: bytes) -> str | None:
-        """Where the rank is if it is on this host, which only an answer from its instance proves."""
-        fields = records.decode(record, address=str, port=int, loopback=str)
-        places, _, instance = fields["address"].partition("#")
-        own = {str(each.address) for each in handle_of(self.endpoint).interfaces()}
-        if self._loopback and fields["loopback"] == self._loopback and host_of(places.split(",")[0]) in own:
-            return printable(f"127.0.0.1:{fields['port']}#{instance}", records.MAX_TEXT)
-        return None
-
-    def _address_in(self, record: bytes, tunnel: Tunnel | None) -> str:
-        fields = records.decode(record, address=str, port=int, loopback=str)
-        places, _, instance = fields["address"].partition("#")
-        if tunnel:
-            # A rank that met the others over loopback lists all its addresses.
-            inside = [place for place in places.split(",") if tunnel.leads_to(host_of(place))]
-            if not inside:
-                raise ConnectError(
-                    f"the ranks met through the tunnel {tunnel.name}, which does not lead to "
-                    f"{printable(places, records.MAX_TEXT)}; to leave it, set MRC_INTERFACES on every rank"
-                )
-            places = ",".join(inside)
-        return printable(f"{places}#{instance}", records.MAX_TEXT)
-
-    def _collect(self, group: str, ranks: range, connections: dict[int, Connection]) -> list[int]:
-        """Moves those of `ranks` that have arrived into `connections`, and returns the rest."""
-        with self._acceptor_lock:
-            if any(rank not in connections and (group, rank) not in self._arrived for rank in ranks):
-                for connection, hello in self._acceptor.poll(group=str, rank=int):
-                    self._keep((hello["group"], hello["rank"]), connection)
-            for rank in ranks:
-                if (group, rank) in self._arrived:
-                    connections[rank] = self._arrived.pop((group, rank))
-        return [rank for rank in ranks if rank not in connections]
-
-    def _keep(self, key: tuple[str, int], connection: Connection) -> None:
-        if key in self._arrived:
-            self._arrived.pop(key).abort()
-        elif len(self._arrived) == _MAX_UNCLAIMED:
-            self._arrived.pop(next(iter(self._arrived))).abort()
-        self._arrived[key] = connection
+        return membership

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from mrc import Connection
 from mrc._transport import Timeout, seconds
 
+POLL_SECONDS = 0.05
 _SAMPLE_SECONDS = 0.25
 
 

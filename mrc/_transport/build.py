@@ -7,10 +7,11 @@ from cffi import FFI
 
 CSRC = Path("csrc")  # setuptools runs this from the top of the tree, and wants relative paths
 HEADER = CSRC / "include" / "mrc" / "transport.h"
+GROUP_HEADER = HEADER.with_name("group.h")
 INCLUDE_DIRS = [str(CSRC), str(CSRC / "include")]
 # Hidden, so that the library exports only its header, and the simulator's engine never binds to it.
 FLAGS = ["-std=gnu11", "-O2", "-fvisibility=hidden", "-D_GNU_SOURCE"]
-PROTOCOL = ("util", "crypto", "wire", "cc", "path", "qp", "ops", "engine")
+PROTOCOL = ("util", "crypto", "wire", "cc", "path", "qp", "ops", "engine", "coll")
 
 
 def sources(*layers: str) -> list[str]:
@@ -22,14 +23,14 @@ def _declarations(header: Path) -> str:
 
 
 def binding() -> FFI:
-    """It sees nothing but the public header."""
+    """It sees nothing but the public headers."""
     ffi = FFI()
-    ffi.cdef(_declarations(HEADER))
+    ffi.cdef(_declarations(HEADER) + _declarations(GROUP_HEADER))
     ffi.set_source(
         "mrc._transport._core",
-        "#include <mrc/transport.h>",
+        "#include <mrc/group.h>",
         include_dirs=[str(HEADER.parents[1])],
-        depends=[str(HEADER)],
+        depends=[str(HEADER), str(GROUP_HEADER)],
         libraries=["mrc-transport"],
         runtime_library_dirs=["$ORIGIN/../lib"],
     )
@@ -38,12 +39,14 @@ def binding() -> FFI:
 
 def simulator() -> FFI:
     ffi = FFI()
-    ffi.cdef(re.sub(r"(?m)^\w[^;{(]*\bmrc_\w+\([^;]*;", "", _declarations(HEADER)))  # its types alone
+    public = _declarations(HEADER) + _declarations(GROUP_HEADER)
+    ffi.cdef(re.sub(r"(?m)^\w[^;{(]*\bmrc_\w+\([^;]*;", "", public))  # their types alone
     ffi.cdef(_declarations(CSRC / "config.h") + _declarations(CSRC / "sim" / "sim.h"))
+    ffi.cdef(_declarations(CSRC / "coll" / "sim" / "job.h"))
     ffi.set_source(
         "mrc._tools.sim._core",
-        '#include "sim/sim.h"',
-        sources=sources("sim"),
+        '#include "coll/sim/job.h"',
+        sources=sources("sim", "coll/sim"),
         depends=[str(path) for path in CSRC.rglob("*.[ch]")],
         include_dirs=INCLUDE_DIRS,
         libraries=["m"],

@@ -7,11 +7,14 @@ import random
 import socket
 import subprocess
 import sys
+import threading
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import mrc
+from mrc._collectives import shared_endpoint
 from mrc._collectives.launch import Launch
 
 TIMEOUT = 30
@@ -38,16 +41,22 @@ def in_threads(function, items):
 
 
 @contextlib.contextmanager
-def local_groups(size, timeout=TIMEOUT):
-    """Every rank of one group. Calls return at once, so one thread can play them all."""
-    port = free_port()
+def local_groups(size, timeout=TIMEOUT, hosts=None):
+    """Every rank of one group. Calls return at once, so one thread can play them all.
+
+    `hosts` has a name for each rank's host, as far as the algorithms are concerned.
+    """
+    port, own = free_port(), threading.local()
 
     def join(rank):
+        own.host = hosts[rank] if hosts else "one"
         launch = Launch(rank, size, "127.0.0.1", port)
         return mrc.Group._join(launch, timeout, interfaces="127.0.0.1", paths=16)
 
+    with mock.patch.object(shared_endpoint, "_host_identity", lambda _: own.host):
+        groups = in_threads(join, range(size))
     with contextlib.ExitStack() as stack:
-        yield [stack.enter_context(group) for group in in_threads(join, range(size))]
+        yield [stack.enter_context(group) for group in groups]
 
 
 def results(handles):

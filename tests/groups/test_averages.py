@@ -6,9 +6,6 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from mrc._collectives.buffers import as_buffer
-from mrc._collectives.launch import MAX_RANKS
-from mrc._collectives.reductions import reduction
 from tests.groups.ranks import results
 from tests.groups.test_results import algorithms, groups  # noqa: F401
 
@@ -60,18 +57,6 @@ def test_every_collective(groups, dtype):  # noqa: F811
     everywhere = results(group.all_reduce(data[group.rank].copy(), "avg") for group in groups)
     assert_average(everywhere[0], data)
     assert all((each == everywhere[0]).all() for each in everywhere)
-
-
-@pytest.mark.parametrize("dtype", INTEGERS + FLOATS)
-def test_the_most_ranks(dtype):
-    values = extremes(np.dtype(dtype))
-    own, result = as_buffer(values, writable=False), np.empty_like(values)
-    how, total = reduction("avg", own.element), own.data
-    with np.errstate(all="ignore"):
-        for _ in range(MAX_RANKS.bit_length() - 1):
-            total = how.combine(total, total, np.empty_like(own.data))
-        how.finish(total, result.view(np.uint8), MAX_RANKS)
-    assert (result == values).all()
 
 
 @pytest.mark.usefixtures("algorithms")

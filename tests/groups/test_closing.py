@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 
 import mrc
-from mrc._collectives.call import Call
 from tests.groups.ranks import TIMEOUT, local_groups, on_all, processes, python, results
+from tests.groups.test_fabric import lab_groups
 
 
 def test_closing_waits_for_as_long_as_the_queue_moves():
@@ -142,21 +142,15 @@ def test_a_rank_that_has_done_its_part_may_vanish():
         assert early.process.exitcode == 0
 
 
-def test_a_collective_is_not_done_before_its_sends(trio, monkeypatch):
-    sends, post = [[] for _ in trio], Call._post_send
-
-    def recording(call, rank, data):
-        sends[call.rank].append(post(call, rank, data))
-        return sends[call.rank][-1]
-
-    monkeypatch.setattr(Call, "_post_send", recording)
-    delivered = []
-    for _ in range(50):
-        handles = [group.all_reduce(np.ones(4000)) for group in trio]
-        for handle, own in zip(handles, sends, strict=True):
-            handle.add_done_callback(lambda own=own: delivered.append(all(send.done() for send in own)))
-        results(handles)
-    assert delivered and all(delivered)
+def test_a_collective_is_not_done_before_its_sends(make_lab):
+    lab = make_lab(hosts=2, planes=1)
+    with lab_groups(lab) as (root, other):
+        with lab.hosts[1].black_hole() as hole:
+            handle = root.broadcast(np.ones(1))
+            with pytest.raises(TimeoutError):
+                handle.wait(0.2)
+        assert hole.packets
+        assert results([handle, other.broadcast(np.zeros(1))]) == [1, 1]
 
 
 @pytest.mark.parametrize("length", [3, 100_000])

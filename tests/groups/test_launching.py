@@ -5,7 +5,7 @@ import time
 import pytest
 
 import mrc
-from mrc._collectives import records, shared_endpoint
+from mrc._collectives import shared_endpoint
 from mrc._collectives.launch import Launch
 from tests.groups.ranks import TIMEOUT, free_port, in_threads, on_all, processes
 from tests.groups.test_fabric import check_all_reduce, lab_groups
@@ -88,21 +88,11 @@ def test_fixed_ports_without_local_rank(make_lab, variable):
         assert sorted(on_all(ranks, port)) == [5000, 5001, 5002]
 
 
-@pytest.mark.parametrize("shared_address", [False, True])
-def test_clones_of_one_machine_reach_each_other(make_lab, monkeypatch, shared_address):
-    """With an address in common too, as a container bridge has, only the instance tells them apart."""
+def test_clones_of_one_machine_reach_each_other(make_lab, monkeypatch):
+    """Each finds its own endpoint on loopback, at the other's port."""
     lab = make_lab(hosts=2, planes=1)
     monkeypatch.setenv("MRC_PORT", "5000")
-    monkeypatch.setattr(shared_endpoint, "_loopback_identity", lambda: "one snapshot")
-    if shared_address:
-        encode = records.encode
-
-        def with_loopback_first(**fields):
-            if "address" in fields:
-                fields["address"] = f"127.0.0.1:5000,{fields['address']}"
-            return encode(**fields)
-
-        monkeypatch.setattr(records, "encode", with_loopback_first)
+    monkeypatch.setattr(shared_endpoint, "_host_identity", lambda _: "one snapshot")
     with lab_groups(lab) as groups:
         check_all_reduce(groups, 1 << 16)
     assert lab.hosts[1].nics[0].counters().tx_bytes > 1 << 18

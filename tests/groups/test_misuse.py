@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import mrc
-from mrc._collectives import communicator, records, tags
+from mrc._collectives import jobs
 from tests.groups.ranks import TIMEOUT, in_threads, local_groups, results
 
 ONES = np.ones(6)
@@ -165,7 +165,7 @@ def test_an_exception_leaves_the_group_without_waiting(trio):
 
 
 def test_the_queue_is_bounded(monkeypatch):
-    monkeypatch.setattr(communicator, "MAX_QUEUED", 4)
+    monkeypatch.setattr(jobs, "MAX_QUEUED", 4)
     with local_groups(2) as (eager, slow):
         handles = []
         with pytest.raises(mrc.Error, match="4 collectives are already queued"):
@@ -178,15 +178,17 @@ def test_the_queue_is_bounded(monkeypatch):
 @pytest.mark.parametrize(
     ("record", "shown"),
     [
-        (records.encode(failure="SystemExit", text="red\x1b[31m\n"), r"^red\\x1b\[31m\\n$"),
-        (records.encode(calls=[[1]]), "malformed"),
-        (records.encode(calls=[[1, "2", "barrier()"]]), "malformed"),
-        (b'{"version": 2}', "version 1"),
-        (b"\xff", "bad group record"),
-        (b"[" * 8000, "bad group record"),
+        (b"\5\xf0\xff\xf0red\x1b[31m\n", r"^red\\x1b\[31m\\x0a$"),
+        (b"\2" + (1).to_bytes(8) + bytes(8) + b"\2\x1b!", r"barrier\(\) on rank 0 but \\x1b! on rank 1"),
+        (b"\2" + (1).to_bytes(8) + bytes(8) + b"\3ab", "malformed"),
+        (b"\2", "malformed"),
+        (b"\5\1", "malformed"),
+        (b"", "malformed"),
+        (b'{"version": 1}', "one release"),
+        (b"[" * 8000, "malformed"),
     ],
 )
 def test_what_a_peer_says_stays_text(record, shown):
     with local_groups(2) as (listener, speaker):
-        speaker._comm.connections[0].send(record, tag=tags.CONTROL).wait(TIMEOUT)
+        speaker._comm.membership.connect(0).send(record, tag=0).wait(TIMEOUT)
         assert_all_fail([listener.barrier()], mrc.Error, shown)

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from mrc._collectives.reductions import _Elementwise
+from mrc._collectives import plans
 from mrc._tools.perf._collectives import NAMES
 from mrc.perf import main
 from tests.groups.ranks import on_all, processes, python
@@ -43,7 +43,12 @@ def test_every_type_and_operation(capfd):
 
 
 def test_wrong_results_fail_the_run(capfd, monkeypatch):
-    monkeypatch.setattr(_Elementwise, "finish", lambda self, partial, result, ranks: result[:4].fill(0))
+    part = plans._part
+    monkeypatch.setattr(
+        plans,
+        "_part",
+        lambda buffer: part(buffer._replace(data=buffer.data[:-4] if buffer.length > 64 else buffer.data)),
+    )
     status, data = report(capfd, "all_reduce", "-e", "1K", *BRIEF)
     assert (status, data["error"]) == (1, "4 elements were wrong")
 

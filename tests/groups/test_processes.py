@@ -88,7 +88,7 @@ def port():
 
 
 def peers():
-    return [connection.peer.split(":")[0] for connection in group._comm.connections.values()]
+    return [group._comm.membership.connect(1 - group.rank).peer.split(":")[0]]
 
 
 def test_ports_can_be_fixed_for_a_firewall_and_one_host_uses_loopback(make_lab):

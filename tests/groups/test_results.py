@@ -7,16 +7,20 @@ import time
 import numpy as np
 import pytest
 
-from mrc._collectives import large, plans
-from mrc._collectives.call import Call
+from mrc._collectives import plans
+from mrc._transport import lib
 from tests.groups.ranks import TIMEOUT, local_groups, results
 
 LENGTHS = [0, 1, 5, 331]
 
 
-@pytest.fixture(scope="module", params=[1, 2, 3, 4, 7], ids=lambda size: f"{size}-ranks")
+HOSTS = {"two-hosts": "aabb", "uneven-hosts": "abacbb", "a-crowded-host": "aaaaaaaaaab"}
+
+
+@pytest.fixture(scope="module", params=[1, 2, 3, 4, 7, *HOSTS])
 def groups(request):
-    with local_groups(request.param) as groups:
+    hosts = HOSTS.get(request.param)
+    with local_groups(len(hosts) if hosts else request.param, hosts=hosts) as groups:
         yield groups
 
 
@@ -24,9 +28,7 @@ def groups(request):
 def algorithms(request, monkeypatch):
     """Large arrays in miniature: 331 elements make several rounds of uneven chunks."""
     if request.param == "large":
-        monkeypatch.setattr(plans, "SMALL_BYTES_PER_RANK", -1)
-        monkeypatch.setattr(plans, "_SMALL_ALL_TO_ALL_BLOCK", -1)
-        monkeypatch.setattr(large, "CHUNK_BYTES", 72)
+        monkeypatch.setattr(plans, "TUNING", {"algorithm": lib.MRC_FEWEST_BYTES, "chunk_size": 72})
 
 
 def numbers(groups, *shape, dtype=np.int64):
@@ -130,18 +132,11 @@ def test_nobody_leaves_a_barrier_before_all_have_come(groups):
     assert results([groups[0].barrier(), *early]) == [None] * len(groups)
 
 
-def traffic(groups, monkeypatch, start):
-    """The most messages, and the most bytes, that any rank sends in one collective."""
-    sent, post = [[] for _ in groups], Call._post_send
-
-    def counting(call, rank, data):
-        sent[call.rank].append(len(data))
-        return post(call, rank, data)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(Call, "_post_send", counting)
-        results(map(start, groups))
-    return max(map(len, sent)), max(map(sum, sent))
+def traffic(groups, start, counter):
+    """What each rank's counter gains in one collective."""
+    before = [getattr(group._comm.membership.stats(), counter) for group in groups]
+    results(map(start, groups))
+    return np.subtract([getattr(group._comm.membership.stats(), counter) for group in groups], before)
 
 
 COLLECTIVES = {
@@ -157,13 +152,18 @@ COLLECTIVES = {
 
 
 @pytest.mark.parametrize("name", COLLECTIVES)
-def test_small_arrays_take_few_messages_and_large_ones_few_bytes(groups, monkeypatch, name):
-    size, block = len(groups), 1 << 17
-    messages, _ = traffic(groups, monkeypatch, lambda group: COLLECTIVES[name](group, np.ones((size, 4))))
-    assert messages <= math.ceil(math.log2(size))
-    _, nbytes = traffic(groups, monkeypatch, lambda g: COLLECTIVES[name](g, np.ones((size, block), "u1")))
-    blocks = {"all_reduce": 2 * (size - 1), "broadcast": size, "reduce": size}.get(name, size - 1)
-    assert nbytes <= blocks * block
+def test_small_arrays_take_few_messages_and_large_ones_few_bytes(groups, request, name):
+    size, block, hosts = len(groups), 3 << 17, HOSTS.get(request.node.callspec.params["groups"])
+    messages = traffic(groups, lambda group: COLLECTIVES[name](group, np.ones((size, 4))), "messages_sent")
+    assert messages.max() <= math.ceil(math.log2(size)) + bool(hosts)
+    counter = "bytes_sent_away" if hosts else "bytes_sent"
+    nbytes = traffic(groups, lambda group: COLLECTIVES[name](group, np.ones((size, block), "u1")), counter)
+    if not hosts:
+        blocks = {"all_reduce": 2 * (size - 1), "broadcast": size, "reduce": size}.get(name, size - 1)
+        assert nbytes.max() <= blocks * block
+    elif name not in ("all_to_all", "gather", "scatter"):  # in which each byte is sent only once anyway
+        crossings = (len(set(hosts)) - 1) * (2 if name == "all_reduce" else 1)
+        assert nbytes.sum() == crossings * size * block
 
 
 @pytest.mark.parametrize("length", [9_001, 2_000_003])

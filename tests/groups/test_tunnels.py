@@ -51,8 +51,12 @@ def test_the_user_may_choose_ways_outside_the_tunnel(lab, overlay, outside):
 def test_a_rank_that_is_only_outside_the_tunnel_is_not_dialled(lab, overlay):
     with lab.hosts[0].enter():
         listener = SharedEndpoint(interfaces="p1")
-    with lab.hosts[1].enter(), listener.endpoint, (dialler := SharedEndpoint()).endpoint:
-        record, tunnel = listener.address_record(), dialler.tunnel_to(FIRST_IPV4)
+    with lab.hosts[1].enter():
+        dialler = SharedEndpoint()
+        tunnel = dialler.tunnel_to(FIRST_IPV4)
+        cards = [listener.address_record(), dialler.address_record(tunnel)]
         with pytest.raises(mrc.ConnectError, match=r"cannot reach rank 0: .*tunnel vx.*MRC_INTERFACES"):
-            dialler.join("group", 1, 2, lambda _: record, Deadline(TIMEOUT / 100), tunnel)
+            dialler.join("group", 1, 2, cards.__getitem__, Deadline(TIMEOUT / 100), tunnel)
+    listener.release()
+    dialler.release()
     assert lab.hosts[1].nics[1].counters().tx_bytes < 4096

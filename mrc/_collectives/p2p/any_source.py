@@ -1,20 +1,21 @@
 """Finds the sender for a receive from any rank."""
 
 import contextlib
-import copy
 import threading
+import time
 import traceback
 from typing import Any
 
 from mrc import BufferTooSmall, Transfer
-from mrc._collectives.call import POLL_SECONDS
 from mrc._collectives.communicator import Communicator
 from mrc._collectives.p2p.message import Message
 from mrc._collectives.p2p.table import MessageTable
+from mrc._collectives.timers import POLL_SECONDS
 from mrc._errors import ConnectionClosed, Error, PeerLost
 from mrc._transport import wait_any
 
 MAX_ANY_SOURCE = 256
+_CONNECTING_SECONDS = 0.002
 
 
 class AnySource:
@@ -48,7 +49,8 @@ class AnySource:
 
     def _match(self, message: Message[Any]) -> None:
         """A rank that has gone may have had nothing more to send, unless some message has failed by it."""
-        monitor, candidates = self._comm.monitor, list(self._comm.connections)
+        membership = self._comm.membership
+        candidates = list(membership.peers)
         lost: PeerLost | None = None
         while candidates:
             if (rank := self._first_ready(message, candidates, lost is not None)) is None:
@@ -60,8 +62,8 @@ class AnySource:
                         message.post(rank)
                         return
             except (ConnectionClosed, PeerLost) as error:
-                cause = monitor.explain(rank, error, "recv from any rank")
-                if monitor.failure:
+                cause = membership.explain(rank, error, "recv from any rank")
+                if membership.failure():
                     raise cause from error
                 lost = lost or (cause if isinstance(cause, PeerLost) else None)
                 candidates.remove(rank)
@@ -69,20 +71,34 @@ class AnySource:
 
     def _probe(self, rank: int, tag: int) -> Transfer[int]:
         """A receive with no room. A message fails it and stays, or if empty goes back on `cancel`."""
-        return self._comm.connections[rank].recv(into=bytearray(), tag=tag)
+        connection = self._comm.membership.connect(rank)
+        assert connection is not None
+        return connection.recv(into=bytearray(), tag=tag)
 
     def _first_ready(self, message: Message[Any], ranks: list[int], any_lost: bool) -> int | None:
         """A rank that has sent a message or has gone. None if `message` has been withdrawn."""
-        monitor = self._comm.monitor
+        membership = self._comm.membership
         probes: dict[int, Transfer[int]] = {}
         try:
-            probes.update((rank, self._probe(rank, message.tag)) for rank in ranks)
-            while message.own_probes(list(probes.values())):
+            while True:
+                for rank in ranks:
+                    try:
+                        if rank not in probes and membership.connect(rank, 0) is not None:
+                            probes[rank] = self._probe(rank, message.tag)
+                    except (ConnectionClosed, PeerLost):
+                        return rank
+                if not message.own_probes(list(probes.values())):
+                    break
+                timeout = (
+                    _CONNECTING_SECONDS if len(probes) < len(ranks) else POLL_SECONDS if any_lost else None
+                )
                 with contextlib.suppress(TimeoutError):
-                    wait_any(list(probes.values()), POLL_SECONDS if any_lost else None)
-                    return next(rank for rank, probe in probes.items() if probe.done())
-                if failure := monitor.poll() or monitor.lost_peer:
-                    raise copy.copy(failure)
+                    if probes:
+                        wait_any(list(probes.values()), timeout)
+                        return next(rank for rank, probe in probes.items() if probe.done())
+                    time.sleep(_CONNECTING_SECONDS)
+                if any_lost and (failure := membership.failure() or membership.loss()):
+                    raise failure
             return None
         finally:
             for probe in probes.values():

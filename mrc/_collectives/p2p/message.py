@@ -8,13 +8,12 @@ from typing import Any, Protocol, TypeVar
 
 from mrc import BufferTooSmall, Transfer
 from mrc._collectives.buffers import Bytes
-from mrc._collectives.call import POLL_SECONDS
 from mrc._collectives.communicator import Communicator
 from mrc._collectives.failures import Failure
 from mrc._collectives.handle import Handle
 from mrc._collectives.p2p.table import MessageTable
 from mrc._collectives.p2p.watcher import Watcher
-from mrc._collectives.timers import Deadline
+from mrc._collectives.timers import POLL_SECONDS, Deadline
 from mrc._errors import Error, PeerLost
 from mrc._transport import Timeout, wait_any
 
@@ -86,7 +85,7 @@ class Message(Handle[T]):
             self._table.reclaim()
             if not self.collect():
                 if self.key is None:
-                    self._comm.connections[self.peer].abort()
+                    self._comm.membership.connections[self.peer].abort()
                 self.cancel_transfers()
                 self._complete(error)
 
@@ -115,7 +114,7 @@ class Message(Handle[T]):
                 if not deadline.passed():
                     self.pause(deadline.left(POLL_SECONDS))
                     continue
-                name = self._comm.monitor.names[self._comm.rank]
+                name = self._comm.names[self._comm.rank]
                 text = f"{name} reached its timeout of {deadline.timeout:g} s in {self.description}"
                 if timeout is not None:
                     raise TimeoutError(text)
@@ -147,16 +146,18 @@ class Message(Handle[T]):
     # The rest need the table's lock.
 
     def post(self, peer: int) -> None:
-        self.peer, connection = peer, self._comm.connections[peer]
+        self.peer = peer
         self._table.move_to_end(self)
         try:
+            connection = self._comm.membership.connect(peer)
+            assert connection is not None
             if self.key is None:
                 self.transfer = connection.send(self._data, tag=self.tag)
             else:
                 self.queue = peer, self.tag
                 self.transfer = connection.recv(into=self._data, tag=self.tag)
         except Error as error:
-            self._complete(self._comm.monitor.explain(peer, error, self.description))
+            self._complete(self._comm.membership.explain(peer, error, self.description))
         self.posted.set()
 
     def cancel_transfers(self) -> None:
@@ -179,11 +180,11 @@ class Message(Handle[T]):
         try:
             nbytes = self.transfer.wait()
         except BufferTooSmall as error:
-            sender = self._comm.monitor.names[self.peer]
+            sender = self._comm.names[self.peer]
             text = f"{sender} sent {error.nbytes} bytes, but {self.description} has room for {self._nbytes}"
             self._complete(Error(text), persistent=False)
         except Error as error:
-            self._complete(self._comm.monitor.explain(self.peer, error, self.description))
+            self._complete(self._comm.membership.explain(self.peer, error, self.description))
         else:
             if nbytes:  # a shorter message fills the start of the buffer, as with Gloo
                 assert self._payload is not None
@@ -194,10 +195,10 @@ class Message(Handle[T]):
     def _complete(self, error: Exception | None, *, persistent: bool = True) -> None:
         comm, error = self._comm, copy.copy(error)
         if isinstance(error, PeerLost):
-            comm.monitor.announce_lost_peer(error)
+            comm.membership.announce_loss(error)
         if error is None:
             self._finish()
-        elif persistent and comm.monitor.failure is not None:
+        elif persistent and comm.membership.failure() is not None:
             self._finish(error, comm.record_failure())
         else:
             self._finish(error, comm.failures.record((self.peer, persistent), error, persistent=persistent))

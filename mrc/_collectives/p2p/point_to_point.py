@@ -1,17 +1,17 @@
 """Posts a communicator's sends and receives, and finishes them when it closes."""
 
+import contextlib
 from collections.abc import Hashable
 from typing import TypeVar
 
 from mrc._collectives import tags
-from mrc._collectives.call import POLL_SECONDS
 from mrc._collectives.communicator import Communicator
 from mrc._collectives.p2p.any_source import AnySource
 from mrc._collectives.p2p.message import Message, Payload
 from mrc._collectives.p2p.table import MessageTable
 from mrc._collectives.p2p.watcher import Watcher
-from mrc._collectives.timers import StallTimer
-from mrc._errors import ConnectionClosed
+from mrc._collectives.timers import POLL_SECONDS, StallTimer
+from mrc._errors import ConnectionClosed, Error
 
 T = TypeVar("T")
 
@@ -43,7 +43,7 @@ class PointToPoint:
 
     def finish(self) -> None:
         """Waits for a late rank as a collective does, but not so long for one that is closing too."""
-        comm, monitor = self._comm, self._comm.monitor
+        comm, membership = self._comm, self._comm.membership
         stalls: dict[int, StallTimer] = {}
         with self._table.lock:
             self._table.reclaim()
@@ -53,25 +53,24 @@ class PointToPoint:
                 self._table.drop(message)
                 continue
             while not message.poll():
-                peers = [message.peer] if message.peer >= 0 else list(comm.connections)
+                peers = [message.peer] if message.peer >= 0 else membership.peers
                 if message.peer not in stalls:
-                    stalls[message.peer] = StallTimer(comm.connections[peer] for peer in peers)
-                timeout = monitor.close_timeout
-                if all(map(monitor.is_closing, peers)):
+                    stalls[message.peer] = StallTimer(filter(None, map(membership.connections.get, peers)))
+                timeout = comm.close_timeout
+                if all(map(membership.is_closing, peers)):
                     timeout = min(timeout, comm.peer_timeout)
-                if monitor.aborting or stalls[message.peer].seconds() >= timeout:
-                    name = monitor.names[comm.rank]
+                if not timeout or stalls[message.peer].seconds() >= timeout:
+                    name = comm.names[comm.rank]
                     text = f"{name} left the group without finishing {message.description}"
                     message.fail(ConnectionClosed(text))
                 else:
                     message.pause(POLL_SECONDS)
-                    monitor.poll()
         self._table.sweep()  # for a drop that found the lock taken
 
     def _name(self, rank: int) -> str:
         if self._comm.planner.check_rank(rank, "the peer") == self._comm.rank:
             raise ValueError(f"rank {rank} cannot send to or receive from itself")
-        return self._comm.monitor.names[rank]
+        return self._comm.names[rank]
 
     def _message(self, action: str, payload: Payload[T], tag: int, key: Hashable) -> Message[T]:
         self._comm.check_usable()
@@ -80,6 +79,8 @@ class PointToPoint:
         return Message(self._comm, self._table, self._watcher, description, payload, wire_tag, key)
 
     def _post(self, message: Message[T], rank: int) -> Message[T]:
+        with contextlib.suppress(Error):  # the first message waits for the connection, but not with the lock
+            self._comm.membership.connect(rank)
         with self._table.lock:
             self._table.reclaim()
             message.post(rank)
