@@ -13,7 +13,7 @@ from mrc._collectives import records, tags
 from mrc._collectives.best_effort import close_quietly, send_quietly
 from mrc._collectives.contact import Contact
 from mrc._collectives.launch import MAX_RANKS
-from mrc._collectives.rendezvous import REPLY_SECONDS, Roster, dial, read_roster, write_refusal, write_roster
+from mrc._collectives.rendezvous import REPLY_SECONDS, Roster, read_roster, write_refusal, write_roster
 from mrc._collectives.shared_endpoint import SharedEndpoint
 from mrc._collectives.timers import Deadline
 from mrc._collectives.tunnel import host_of
@@ -178,7 +178,7 @@ JOINING = "join"
 def apply(shared: SharedEndpoint, address: str, deadline: Deadline) -> Roster:
     """Asks the rank at `address` for a place, and waits until its group grows."""
     while True:
-        connection = dial(shared.endpoint, address, deadline)
+        connection = shared.endpoint.connect(address, max(deadline.left(), 0.1), retry=True)
         tunnel = shared.tunnel_to(host_of(connection.peer))
         own = shared.address_record(tunnel).decode()
         try:

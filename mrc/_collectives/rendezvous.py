@@ -7,7 +7,6 @@ A `card` is a rank's address record.
 
 import contextlib
 import errno
-import re
 import secrets
 import socket
 import time
@@ -25,7 +24,7 @@ from mrc._collectives.shared_endpoint import SharedEndpoint
 from mrc._collectives.timers import Deadline
 from mrc._collectives.tunnel import Tunnel, host_of
 from mrc._errors import ConnectError, ConnectionClosed, Error, PeerLost
-from mrc._transport import Address, endpoint_options
+from mrc._transport import endpoint_options
 from mrc._util.text import printable
 
 _PATHS = 16
@@ -33,9 +32,7 @@ _BIND_SECONDS = 10.0  # how long rank 0 waits for its port
 REPLY_SECONDS = 10.0
 _POLL_SECONDS = 0.05
 _MAX_ROSTER = 8 << 20
-_LONGEST_PAUSE_SECONDS = 0.5
 _ACCESS = ("secret", "public", "encrypt")  # the job's options that hold for the rendezvous too
-_REFUSAL = re.compile(r"\b(secrets?|keys?|encrypt\w*|version)\b")
 
 
 class Roster(NamedTuple):
@@ -184,23 +181,12 @@ def _hints(endpoint: Endpoint, launch: Launch) -> str:
     return text
 
 
-def dial(endpoint: Endpoint, address: Address, deadline: Deadline) -> Connection:
-    """The listener may start last, and its name may exist only from then on. Its refusal is final."""
-    host, pause = host_of(address) or address if isinstance(address, str) else address[0], 0.01
-    while True:
-        try:
-            return endpoint.connect(address, timeout=max(deadline.left(), 0.1))
-        except ConnectError as error:
-            time.sleep(deadline.left(pause))
-            if deadline.passed() or _REFUSAL.search(str(error).replace(host, "")):
-                raise
-        pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
-
-
 def _request(endpoint: Endpoint, launch: Launch, shared: SharedEndpoint, deadline: Deadline) -> Roster:
+    """Rank 0 may start last, and its name may exist only from then on."""
+    master = dialled_host(launch.host), launch.port
     while True:
         try:
-            connection = dial(endpoint, (dialled_host(launch.host), launch.port), deadline)
+            connection = endpoint.connect(master, max(deadline.left(), 0.1), retry=True)
             tunnel = shared.tunnel_to(host_of(connection.peer))
             own = shared.address_record(tunnel).decode()
             connection.send(records.encode(rank=launch.rank, size=launch.size, card=own), tag=tags.GREETING)

@@ -1,15 +1,18 @@
 """Jobs as launchers start them: late masters, unspecified and loopback addresses, fixed ports, clones."""
 
+import os
+import subprocess
+import sys
 import time
 
 import pytest
 
 import mrc
 from mrc._collectives import shared_endpoint
-from mrc._collectives.launch import Launch
-from tests.groups.ranks import TIMEOUT, free_port, in_threads, on_all, processes
+from tests.groups.ranks import TIMEOUT, launcher_variables, on_all, processes
 from tests.groups.test_fabric import check_all_reduce, lab_groups
 from tests.groups.test_processes import assert_all_raise, count, join, port, set_variable
+from tests.needs import need_tools
 
 
 @pytest.mark.parametrize("master", ["0.0.0.0", "::", "[::]", " localhost "])
@@ -19,26 +22,36 @@ def test_masters_that_mean_this_host(make_lab, master):
         assert on_all(ranks, count) == [2, 2]
 
 
-@pytest.mark.parametrize(
-    "cause", ["cannot resolve 'key-master': unknown", "nothing listens on that UDP port"]
-)
-def test_a_master_that_is_not_there_yet_is_waited_for(monkeypatch, cause):
-    connect, failures, master_port = mrc.Endpoint.connect, [cause] * 3, free_port()
+LATE_NAME = """import subprocess, sys
+subprocess.run(["mount", "--bind", sys.argv[1], "/etc/hosts"], check=True)
+import mrc
+print("starting", flush=True)
+with mrc.Group.from_env(timeout=20) as group:
+    group.barrier().wait()
+"""
 
-    def late(endpoint, address, timeout):
-        if address == ("key-master", master_port):
-            if failures:
-                raise mrc.ConnectError(failures.pop())
-            address = "127.0.0.1", master_port
-        return connect(endpoint, address, timeout)
 
-    def join_as(rank):
-        launch = Launch(rank, 2, "key-master" if rank else "127.0.0.1", master_port)
-        with mrc.Group._join(launch, TIMEOUT, interfaces="127.0.0.1") as group:
-            return group.barrier().wait(TIMEOUT)
+def test_a_master_whose_name_and_listener_come_late(make_lab, tmp_path):
+    need_tools("unshare", "mount")
+    (hosts := tmp_path / "hosts").write_text("")
+    with make_lab(hosts=1, planes=1).hosts[0].enter(), processes(2, MASTER_PORT="29500") as (master, _):
+        variables = (
+            os.environ | launcher_variables(1, 2, 29500, "job-master-0") | {"MRC_INTERFACES": "127.0.0.1"}
+        )
+        command = ["unshare", "--mount", sys.executable, "-c", LATE_NAME, hosts]
+        with subprocess.Popen(command, env=variables, stdout=subprocess.PIPE) as worker:
+            worker.stdout.readline()
+            time.sleep(0.3)
+            hosts.write_text("127.0.0.1 job-master-0\n")
+            time.sleep(0.5)
+            assert worker.poll() is None
+            master.run(join_and_meet)
+        assert worker.returncode == 0
 
-    monkeypatch.setattr(mrc.Endpoint, "connect", late)
-    assert in_threads(join_as, range(2)) == [None, None] and not failures
+
+def join_and_meet():
+    with mrc.Group.from_env(timeout=TIMEOUT) as group:
+        group.barrier().wait()
 
 
 @pytest.mark.parametrize("master", ["127.0.0.1", "::1", "localhost"])
