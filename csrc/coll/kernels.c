@@ -62,8 +62,8 @@
 #define FLOAT(name, type)                                                                                    \
     KERNEL(sum_##name, type, a + b)                                                                          \
     KERNEL(product_##name, type, a *b)                                                                       \
-    KERNEL(min_##name, type, (a < b) | __builtin_isunordered(a, a) ? a : b)                                  \
-    KERNEL(max_##name, type, (a > b) | __builtin_isunordered(a, a) ? a : b)                                  \
+    KERNEL(min_##name, type, ((a < b) | __builtin_isunordered(a, a)) ? a : b)                                \
+    KERNEL(max_##name, type, ((a > b) | __builtin_isunordered(a, a)) ? a : b)                                \
     DIVIDE(divide_##name, type, type, to[index] = from[index] / (type)ranks)                                 \
     static void complex_product_##name(void *result, const void *first, const void *second, size_t count) {  \
         typedef type number MRC_ANYWHERE;                                                                    \

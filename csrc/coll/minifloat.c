@@ -48,7 +48,7 @@ INLINE float decode(struct mrc_minifloat format, struct limits limits, int32_t c
     float rebias = as_float((uint32_t)(2 * BIAS - format.bias) << MANTISSA);
     uint32_t bits = as_bits(as_float((uint32_t)magnitude << (MANTISSA - format.mantissa)) * rebias);
     bits = magnitude > limits.largest ? NOT_A_NUMBER : bits;
-    bits = (magnitude > limits.largest) & (magnitude == limits.overflow) ? INFINITE : bits;
+    bits = ((magnitude > limits.largest) & (magnitude == limits.overflow)) ? INFINITE : bits;
     bits = code == limits.nan ? NOT_A_NUMBER : bits;
     return as_float(bits | (code & limits.sign ? UINT32_C(1) << 31 : 0));
 }

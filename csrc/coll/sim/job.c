@@ -11,6 +11,8 @@ enum {
     NUMBER_SIZE = 12
 };
 
+static const uint64_t GRID = MRC_MILLISECOND; /* on which timers fall, so that many share each stop */
+
 struct rank {
     struct mrc_sim_job *job;
     struct mrc_hub hub;
@@ -116,7 +118,7 @@ static void review(struct rank *rank) {
     job->working += (uint32_t)(rank->has_work - had_work);
     if (had_work && !rank->has_work)
         rank->settled_ns = mrc_sim_now(job->sim);
-    rank->deadline = mrc_hub_deadline(&rank->hub);
+    rank->deadline = (mrc_min(mrc_hub_deadline(&rank->hub), MRC_NEVER / 2) / GRID + 1) * GRID;
     if ((had_work && !job->working) || rank->deadline < job->horizon)
         mrc_sim_stop(job->sim, MRC_SIM_STOPPED);
 }
