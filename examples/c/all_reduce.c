@@ -51,7 +51,7 @@ int main(int count, char **words) {
           mrc_group_last_error);
     for (int index = 0; index < COUNT; index++)
         gradients[index] = (float)rank;
-    check(mrc_all_reduce(group, gradients, COUNT, MRC_FLOAT32, MRC_AVG, &number), mrc_group_last_error);
+    check(mrc_group_all_reduce(group, gradients, COUNT, MRC_FLOAT32, MRC_AVG, &number), mrc_group_last_error);
     /* It goes on meanwhile. */
     check(mrc_group_wait(group, number, MRC_FOREVER), mrc_group_last_error);
     printf("the average rank is %g\n", gradients[COUNT - 1]);

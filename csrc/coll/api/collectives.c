@@ -20,54 +20,54 @@ static int post(mrc_group *group, struct mrc_collective call, size_t count, cons
     return mrc_group_post(group, &call, sizeof call, number);
 }
 
-int mrc_barrier(mrc_group *group, uint64_t *number) {
+int mrc_group_barrier(mrc_group *group, uint64_t *number) {
     return post(group, (struct mrc_collective){.kind = MRC_BARRIER}, 0, NULL, NULL, NULL, number);
 }
 
-int mrc_all_reduce(mrc_group *group, void *data, size_t count, enum mrc_type type, enum mrc_reduce_op op,
-                   uint64_t *number) {
+int mrc_group_all_reduce(mrc_group *group, void *data, size_t count, enum mrc_type type,
+                         enum mrc_reduce_op op, uint64_t *number) {
     return post(group, (struct mrc_collective){MRC_ALL_REDUCE, type, .op = op}, count, data, NULL, NULL,
                 number);
 }
 
-int mrc_broadcast(mrc_group *group, void *data, size_t count, enum mrc_type type, uint32_t root,
-                  uint64_t *number) {
+int mrc_group_broadcast(mrc_group *group, void *data, size_t count, enum mrc_type type, uint32_t root,
+                        uint64_t *number) {
     return post(group, (struct mrc_collective){MRC_BROADCAST, type, .root = root}, count, data, NULL, NULL,
                 number);
 }
 
-int mrc_reduce(mrc_group *group, void *data, size_t count, enum mrc_type type, enum mrc_reduce_op op,
-               uint32_t root, uint64_t *number) {
+int mrc_group_reduce(mrc_group *group, void *data, size_t count, enum mrc_type type, enum mrc_reduce_op op,
+                     uint32_t root, uint64_t *number) {
     return post(group, (struct mrc_collective){MRC_REDUCE, type, op, .root = root}, count, data, NULL, NULL,
                 number);
 }
 
-int mrc_reduce_scatter(mrc_group *group, const void *parts, void *own, size_t count, enum mrc_type type,
-                       enum mrc_reduce_op op, uint64_t *number) {
+int mrc_group_reduce_scatter(mrc_group *group, const void *parts, void *own, size_t count, enum mrc_type type,
+                             enum mrc_reduce_op op, uint64_t *number) {
     return post(group, (struct mrc_collective){MRC_REDUCE_SCATTER, type, .op = op}, count, own, parts, NULL,
                 number);
 }
 
-int mrc_all_gather(mrc_group *group, const void *own, void *parts, size_t count, enum mrc_type type,
-                   uint64_t *number) {
+int mrc_group_all_gather(mrc_group *group, const void *own, void *parts, size_t count, enum mrc_type type,
+                         uint64_t *number) {
     return post(group, (struct mrc_collective){MRC_ALL_GATHER, .type = type}, count, own, NULL, parts,
                 number);
 }
 
-int mrc_gather(mrc_group *group, const void *own, void *parts, size_t count, enum mrc_type type,
-               uint32_t root, uint64_t *number) {
+int mrc_group_gather(mrc_group *group, const void *own, void *parts, size_t count, enum mrc_type type,
+                     uint32_t root, uint64_t *number) {
     return post(group, (struct mrc_collective){MRC_GATHER, type, .root = root}, count, own, NULL, parts,
                 number);
 }
 
-int mrc_scatter(mrc_group *group, const void *parts, void *own, size_t count, enum mrc_type type,
-                uint32_t root, uint64_t *number) {
+int mrc_group_scatter(mrc_group *group, const void *parts, void *own, size_t count, enum mrc_type type,
+                      uint32_t root, uint64_t *number) {
     return post(group, (struct mrc_collective){MRC_SCATTER, type, .root = root}, count, own, parts, NULL,
                 number);
 }
 
-int mrc_all_to_all(mrc_group *group, const void *sources, void *targets, size_t count, enum mrc_type type,
-                   uint64_t *number) {
+int mrc_group_all_to_all(mrc_group *group, const void *sources, void *targets, size_t count,
+                         enum mrc_type type, uint64_t *number) {
     return post(group, (struct mrc_collective){MRC_ALL_TO_ALL, .type = type}, count, NULL, sources, targets,
                 number);
 }

@@ -133,23 +133,23 @@ enum mrc_reduce_op {
 
 /* Each queues a collective, and sets `number` for mrc_group_wait. With NULL they wait themselves. `count` is
  * in elements, and is one rank's part where a buffer has a part for each. Sources may overlap targets. */
-int mrc_barrier(mrc_group *group, uint64_t *number);
-int mrc_all_reduce(mrc_group *group, void *data, size_t count, enum mrc_type type, enum mrc_reduce_op op,
-                   uint64_t *number);
-int mrc_broadcast(mrc_group *group, void *data, size_t count, enum mrc_type type, uint32_t root,
-                  uint64_t *number);
-int mrc_reduce(mrc_group *group, void *data, size_t count, enum mrc_type type, enum mrc_reduce_op op,
-               uint32_t root, uint64_t *number);
-int mrc_reduce_scatter(mrc_group *group, const void *parts, void *own, size_t count, enum mrc_type type,
-                       enum mrc_reduce_op op, uint64_t *number);
-int mrc_all_gather(mrc_group *group, const void *own, void *parts, size_t count, enum mrc_type type,
-                   uint64_t *number);
-int mrc_gather(mrc_group *group, const void *own, void *parts, size_t count, enum mrc_type type,
-               uint32_t root, uint64_t *number);
-int mrc_scatter(mrc_group *group, const void *parts, void *own, size_t count, enum mrc_type type,
-                uint32_t root, uint64_t *number);
-int mrc_all_to_all(mrc_group *group, const void *sources, void *targets, size_t count, enum mrc_type type,
-                   uint64_t *number);
+int mrc_group_barrier(mrc_group *group, uint64_t *number);
+int mrc_group_all_reduce(mrc_group *group, void *data, size_t count, enum mrc_type type,
+                         enum mrc_reduce_op op, uint64_t *number);
+int mrc_group_broadcast(mrc_group *group, void *data, size_t count, enum mrc_type type, uint32_t root,
+                        uint64_t *number);
+int mrc_group_reduce(mrc_group *group, void *data, size_t count, enum mrc_type type, enum mrc_reduce_op op,
+                     uint32_t root, uint64_t *number);
+int mrc_group_reduce_scatter(mrc_group *group, const void *parts, void *own, size_t count, enum mrc_type type,
+                             enum mrc_reduce_op op, uint64_t *number);
+int mrc_group_all_gather(mrc_group *group, const void *own, void *parts, size_t count, enum mrc_type type,
+                         uint64_t *number);
+int mrc_group_gather(mrc_group *group, const void *own, void *parts, size_t count, enum mrc_type type,
+                     uint32_t root, uint64_t *number);
+int mrc_group_scatter(mrc_group *group, const void *parts, void *own, size_t count, enum mrc_type type,
+                      uint32_t root, uint64_t *number);
+int mrc_group_all_to_all(mrc_group *group, const void *sources, void *targets, size_t count,
+                         enum mrc_type type, uint64_t *number);
 
 enum mrc_collective_kind {
     MRC_BARRIER,
