@@ -1,6 +1,7 @@
 """<mrc/group.h> from C, and the library's groups on the simulator under sanitizers."""
 
 import json
+import re
 import subprocess
 from importlib.resources import files
 from pathlib import Path
@@ -36,3 +37,13 @@ def test_the_example_whose_first_rank_starts_last(tmp_path, monkeypatch):
             assert early.communicate(timeout=TIMEOUT)[0] == "the average rank is 0.5\n"
         finally:
             early.kill()
+
+
+def test_the_core_knows_only_its_own_headers():
+    """So it can make no system call and read no clock, and the simulator runs what sockets do."""
+    core = HERE.parents[1] / "csrc/coll"
+    text = "".join(path.read_text() for path in core.glob("*.[ch]"))
+    assert set(re.findall(r'#include "(\w+)/', text)) == {"coll", "util"}
+    assert not re.search(r'#include "coll/(api|sim)/|#include <(pthread|time|unistd|sys/)', text)
+    api = "".join(path.read_text() for path in core.glob("api/*.[ch]"))
+    assert set(re.findall(r'#include "(\w+)/', api)) <= {"coll", "util"}
