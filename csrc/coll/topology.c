@@ -13,7 +13,7 @@ void mrc_topology_init(struct mrc_topology *topology, uint32_t rank, const struc
                        uint32_t size) {
     MRC_ASSERT(rank < size && size <= MRC_MAX_RANKS);
     *topology = (struct mrc_topology){.rank = rank, .size = size};
-    uint64_t digests[MRC_MAX_RANKS];
+    uint64_t digests[MRC_MAX_RANKS] = {0};
     for (uint32_t each = 0; each < size; each++) {
         uint64_t digest = host_digest(&members[each]);
         uint16_t host = 0;

@@ -79,7 +79,7 @@ static struct mrc_operand reduce(struct mrc_builder *builder, const struct team 
 /* Three ranks need one step this way, and three by doubling. */
 static void exchange_among_three(struct mrc_builder *builder, const struct team *team,
                                  struct mrc_operand partial, struct mrc_operand result) {
-    struct mrc_operand all[3];
+    struct mrc_operand all[3] = {0};
     all[team->place] = partial;
     for (uint32_t distance = 1; distance < 3; distance++) {
         uint32_t other = (team->place + distance) % 3;

@@ -18,11 +18,10 @@ from mrc._collectives.failures import is_failure
 from mrc._collectives.handle import Handle
 from mrc._collectives.launch import MAX_RANKS, Launch, confining_loopback
 from mrc._collectives.membership import Membership
-from mrc._collectives.regroup import JOINING, Lobby, Survivors, apply
+from mrc._collectives.regroup import JOINING, Lobby, Survivors, apply, loopback_of
 from mrc._collectives.rendezvous import Roster, exchange_addresses, reserve_port, write_roster
 from mrc._collectives.shared_endpoint import SharedEndpoint
 from mrc._collectives.timers import Deadline
-from mrc._collectives.tunnel import host_of
 from mrc._errors import ConnectionClosed, Error
 from mrc._transport import Timeout, lib
 
@@ -108,8 +107,9 @@ class Group:
         if not isinstance(address, str):
             raise TypeError(f'an address is a group\'s `address` or "host:port", not {address!r}')
         deadline, access = Deadline(timeout), {"secret": secret, "public": public, "encrypt": encrypt}
-        loopback = confining_loopback(host_of(address.partition("#")[0].split(",")[0]), 1)
-        shared = SharedEndpoint(loopback, interfaces=interfaces, peer_timeout=peer_timeout, **access)
+        shared = SharedEndpoint(
+            loopback_of(address), interfaces=interfaces, peer_timeout=peer_timeout, **access
+        )
         group = cls._start(shared, lambda: apply(shared, address, deadline), deadline)
         group._previous = []
         return group
@@ -263,7 +263,7 @@ class Group:
         if not 0 <= operator.index(at_least) <= room:
             raise ValueError(f"at_least is {at_least}, but the group has room for 0 to {room} more ranks")
         while True:
-            waiting = list(self._lobby.waiting(JOINING))
+            waiting = self._lobby.applicants(self._roster.own)
             count, late = self.all_reduce(np.array([len(waiting), deadline.passed()])).wait()
             if count >= at_least:
                 break

@@ -12,7 +12,7 @@ import time
 from mrc._collectives import records, tags
 from mrc._collectives.best_effort import close_quietly, send_quietly
 from mrc._collectives.contact import Contact
-from mrc._collectives.launch import MAX_RANKS
+from mrc._collectives.launch import MAX_RANKS, confining_loopback
 from mrc._collectives.rendezvous import REPLY_SECONDS, Roster, read_roster, write_refusal, write_roster
 from mrc._collectives.shared_endpoint import SharedEndpoint
 from mrc._collectives.timers import Deadline
@@ -20,12 +20,23 @@ from mrc._collectives.tunnel import host_of
 from mrc._errors import ConnectError, ConnectionClosed, Error, PeerLost
 from mrc._transport import lib
 
+JOINING = "join"
+
 _SUSPECT_SECONDS = 0.3  # for a rank that was lost to answer after all
 _PROBE_AFTER_SECONDS = 0.05  # most ranks will have come by then
 _POLL_SECONDS = 0.005
 _MAX_WAITING = 2 * MAX_RANKS
 # A dial that ends so proves that the rank's endpoint is no more.
 _DEAD = (lib.MRC_END_UNREACHABLE, lib.MRC_END_WRONG_ENDPOINT, lib.MRC_END_NOT_LISTENING)
+
+
+def _is_confined(card: str) -> bool:
+    return loopback_of(records.decode(card.encode(), address=str)["address"]) is not None
+
+
+def loopback_of(address: str) -> str | None:
+    """An endpoint's address lists loopback first only if it has nothing else."""
+    return confining_loopback(host_of(address.partition("#")[0].split(",")[0]), 1)
 
 
 class Lobby:
@@ -45,6 +56,15 @@ class Lobby:
             self._waiting[key] = guest
         self._waiting = {key: guest for key, guest in self._waiting.items() if not guest.has_ended()}
         return {card: guest for (wanted, card), guest in self._waiting.items() if wanted == purpose}
+
+    def applicants(self, own: str) -> list[str]:
+        """One that listens only on loopback is turned away, unless the group does too."""
+        cards = list(self.waiting(JOINING))
+        confined = [card for card in cards if _is_confined(card) and not _is_confined(own)]
+        cause = "the group is not confined to loopback; join it at `group.address`, or name the interfaces"
+        if confined:
+            self.answer(JOINING, confined, write_refusal(cause))
+        return [card for card in cards if card not in confined]
 
     def answer(self, purpose: str, cards: list[str], reply: bytes) -> None:
         """Each guest closes its connection once it has read the reply."""
@@ -170,9 +190,6 @@ class Survivors:
 
     def _refuse(self, cause: str) -> None:
         self._lobby.answer(self._purpose, list(self._lobby.waiting(self._purpose)), write_refusal(cause))
-
-
-JOINING = "join"
 
 
 def apply(shared: SharedEndpoint, address: str, deadline: Deadline) -> Roster:

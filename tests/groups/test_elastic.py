@@ -135,6 +135,27 @@ def test_several_join_at_once_and_one_that_gave_up_does_not():
         in_threads(mrc.Group.close, everybody)
 
 
+def test_a_replacement_on_another_host_joins_but_not_one_confined_to_loopback(make_lab):
+    lab = make_lab(hosts=3, planes=2)
+
+    def join_from(host, address):
+        with lab.hosts[host].enter():
+            return mrc.Group.join(address, timeout=TIMEOUT)
+
+    with (
+        lab_groups(lab, [(0, lab.hosts[0].ipv4), (1, lab.hosts[0].ipv4)]) as groups,
+        ThreadPoolExecutor() as pool,
+    ):
+        confined = pool.submit(join_from, 0, f"localhost:{groups[0]._shared.endpoint.port}")
+        while not confined.done():
+            in_threads(mrc.Group.grow, groups)
+        assert "not confined to loopback" in str(confined.exception())
+        joining = pool.submit(join_from, 2, groups[1].address)
+        in_threads(lambda each: each.grow(1), groups)
+        with joining.result() as newcomer:
+            check_all_reduce([*groups, newcomer], 1 << 16)
+
+
 @pytest.mark.parametrize(
     ("call", "kind"),
     [

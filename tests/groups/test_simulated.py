@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 import pytest
-
 from mrc._tools.sim._core import ffi, lib
+
 from mrc._tools.sim._network import cluster
 from tests.groups.test_averages import extremes
 
