@@ -10,7 +10,7 @@
 
 enum {
     MOST_COLUMNS = MRC_WINDOW / 2,
-    CHUNK = 1 << 20,
+    CHUNK = 4 << 20, /* each costs a round trip and often a switch of threads, so large ones are faster */
     LEAST_CHUNK = 128 << 10 /* below this, another lane costs more than it hides */
 };
 
@@ -31,9 +31,12 @@ static size_t divide_up(size_t total, size_t each) {
     return (total + each - 1) / each;
 }
 
-/* As near to `wanted` as the limits on a chunk's size allow. Lanes get equal shares. */
-static size_t count_chunks(const struct mrc_collective *call, size_t size, size_t wanted) {
-    size_t largest = mrc_max(call->chunk_size ? call->chunk_size : CHUNK, mrc_type_info(call->type)->size);
+/* As near to `wanted` as the limits on a chunk's size allow. Lanes get equal shares. Columns and wide sums
+ * take more slots or larger ones, and so get smaller chunks. */
+static size_t count_chunks(const struct mrc_builder *builder, size_t size, size_t wanted, size_t columns) {
+    const struct mrc_collective *call = builder->call;
+    size_t usual = CHUNK / mrc_max(columns, builder->schedule->reduction.growth);
+    size_t largest = mrc_max(call->chunk_size ? call->chunk_size : usual, mrc_type_info(call->type)->size);
     size_t count = mrc_max(mrc_max(divide_up(size, largest), mrc_min(wanted, size / LEAST_CHUNK)), 1);
     return count > MRC_LANES ? divide_up(count, MRC_LANES) * MRC_LANES : count;
 }
@@ -172,7 +175,7 @@ static void make_passes(struct mrc_builder *builder, const struct mrc_part *part
     size_t largest = parts ? 0 : divide_up(builder->call->own.size, (size_t)topology->hosts * pass.columns);
     for (uint32_t rank = 0; parts && rank < topology->size; rank++)
         largest = mrc_max(largest, parts[rank].size);
-    pass.chunks = count_chunks(builder->call, largest, MRC_LANES);
+    pass.chunks = count_chunks(builder, largest, MRC_LANES, pass.columns);
     size_t rows = parts ? divide_up(topology->widest, pass.columns) : 1;
     largest = divide_up(largest, pass.chunks) + pass.unit;
     for (unsigned lane = 0; lane < MRC_LANES; lane++) {
@@ -216,7 +219,7 @@ static void make_chain(struct mrc_builder *builder, bool reduces) {
     uint32_t nearer = chain_rank(topology, call->root, place ? place - 1 : 0);
     uint32_t further = chain_rank(topology, call->root, place + 1);
     /* It takes one chunk's time for each rank to fill, so it needs many more chunks than ranks. */
-    size_t chunks = count_chunks(call, call->own.size, (size_t)8 * (topology->size - 2) + MRC_LANES);
+    size_t chunks = count_chunks(builder, call->own.size, (size_t)8 * (topology->size - 2) + MRC_LANES, 1);
     size_t unit = mrc_type_info(call->type)->size;
     for (unsigned lane = 0; lane < MRC_LANES; lane++) {
         mrc_build_lane(builder, lane, mrc_share(call->own, unit, 0, chunks).size);

@@ -5,7 +5,7 @@
 enum {
     ALIGNMENT = 64,
     LARGEST_COPY = 1 << 20,  /* in one step, since other work waits meanwhile */
-    KEPT_SCRATCH = 32 << 20, /* fresh pages are slow */
+    KEPT_SCRATCH = 64 << 20, /* fresh pages are slow */
     KEPT_STEPS = 4096
 };
 
