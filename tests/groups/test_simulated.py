@@ -60,7 +60,7 @@ def make_job():
         job.close()
 
 
-def test_the_most_ranks_join_average_their_extremes_and_all_name_a_frozen_one(make_job):
+def test_the_most_ranks_join_and_average_their_extremes(make_job):
     job = make_job(RANKS)
     assert job.total("connections") <= 4 * RANKS
     types = {
@@ -80,6 +80,9 @@ def test_the_most_ranks_join_average_their_extremes_and_all_name_a_frozen_one(ma
     assert duration < 200e-6  # ten steps
     assert job.total("connections") <= (math.log2(RANKS) + 2) * RANKS
 
+
+def test_the_most_ranks_all_name_a_frozen_one(make_job):
+    job, data = make_job(RANKS), np.ones((RANKS, 1))
     pause = {"kind": lib.MRC_SIM_SET_PAUSED, "host": 677, "leaf": -1, "spine": -1, "amount": 1}
     lib.mrc_sim_apply(job.sim, ffi.new("struct mrc_sim_change *", pause))
     assert job.all_reduce(data, lib.MRC_FLOAT64, ranks=[rank for rank in range(RANKS) if rank != 677]) < 2.5
