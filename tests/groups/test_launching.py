@@ -9,6 +9,7 @@ import pytest
 
 import mrc
 from mrc._collectives import shared_endpoint
+from mrc._transport import generate_key
 from tests.groups.ranks import TIMEOUT, launcher_variables, on_all, processes
 from tests.groups.test_fabric import check_all_reduce, lab_groups
 from tests.groups.test_processes import assert_all_raise, count, join, port, set_variable
@@ -83,9 +84,9 @@ def test_the_rendezvous_is_not_fenced_in_by_the_variable(make_lab, monkeypatch):
 
 
 def test_rank_0_says_that_it_refused_a_key():
-    with processes(2, MRC_SECRET="right") as ranks:
-        ranks[1].run(set_variable, "MRC_SECRET", "wrong")
-        ranks[0].start(join, 2)
+    with processes(2, MRC_SECRET=generate_key()) as ranks:
+        ranks[1].run(set_variable, "MRC_SECRET", generate_key())  # a passphrase takes long to stretch
+        ranks[0].start(join, 3)
         started = time.monotonic()
         ranks[1].start(join)
         assert isinstance(ranks[1].error(), mrc.ConnectError) and time.monotonic() - started < TIMEOUT / 2
