@@ -50,7 +50,8 @@ def test_every_misuse_gets_a_clear_error_and_nothing_leaks(tmp_path):
 
 def test_the_library_exports_its_header_and_nothing_else():
     need_tools("nm", "readelf")
-    header = re.sub(r"/\*.*?\*/", "", (files("mrc") / "include/mrc/transport.h").read_text(), flags=re.DOTALL)
+    declared = "".join(each.read_text() for each in (files("mrc") / "include/mrc").iterdir())
+    header = re.sub(r"/\*.*?\*/", "", declared, flags=re.DOTALL)
     exported = output_of("nm", "--dynamic", "--defined-only", "--format=just-symbols", LIBRARY).split()
     assert set(exported) == set(re.findall(r"\b(mrc_\w+)\(", header))
     dynamic = output_of("readelf", "--dynamic", LIBRARY)
