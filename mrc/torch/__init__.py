@@ -1,16 +1,9 @@
 """Importing this module adds the backend "mrc" to torch.distributed."""
 
-import torch.distributed as dist
-
 from mrc.torch._options import Options
-from mrc.torch._process_group import NAME, create
+from mrc.torch._process_group import ProcessGroup
+from mrc.torch._registration import register as _register  # also the `torch.distributed.backends` entry point
 
-__all__ = ["Options"]
-
-
-def _register() -> None:
-    """Also the target of the `torch.distributed.backends` entry point."""
-    dist.Backend.register_backend(NAME, create, extended_api=True, devices=["cpu"])
-
+__all__ = ["Options", "ProcessGroup"]
 
 _register()

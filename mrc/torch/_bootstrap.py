@@ -13,6 +13,7 @@ from mrc._errors import ConnectError, Error
 from mrc._util.text import printable
 from mrc.torch._endpoints import Settings
 from mrc.torch._options import Options
+from mrc.torch._roster import Roster
 from mrc.torch._store import Attempt, Superseded, listed
 
 _REFUSAL_SECONDS = 0.5  # for the others to read the cause, before a rank that hosts the store exits
@@ -20,7 +21,9 @@ _TELLING_SECONDS = 5.0
 _MAX_TEXT = 500
 
 
-def join(store: Store, rank: int, names: list[str], timeout: float, options: Options) -> Communicator:
+def join(
+    store: Store, rank: int, names: list[str], timeout: float, options: Options
+) -> tuple[Roster, Communicator]:
     """Returns once every rank has joined, and so has no more use for the store, which rank 0 may host."""
     deadline = Deadline(timeout)
     while True:
@@ -35,33 +38,22 @@ def join(store: Store, rank: int, names: list[str], timeout: float, options: Opt
 
 def _join(
     attempt: Attempt, store: Store, rank: int, names: list[str], timeout: float, options: Options
-) -> Communicator:
+) -> tuple[Roster, Communicator]:
     with _telling_the_others(attempt):
         settings = Settings(options, store)
     # Rank 0 may reach the store on loopback while others come from afar, so it takes every rank's word.
     places = attempt.exchange([own := settings.loopback(len(names)), socket.gethostname()])
-    with contextlib.ExitStack() as on_failure:
+    with contextlib.ExitStack() as held:
         with _telling_the_others(attempt):
             shared = settings.acquire(own if all(place == places[0] for place in places) else None)
-            on_failure.callback(shared.release)
-            tunnel = shared.tunnel_to(settings.store_host) if settings.store_host else None
-        address = shared.address_record(tunnel).decode()
-        cards = attempt.exchange({"address": address, "has_secret": settings.has_secret})
-        if refusal := _refusal(cards, names):
+            held.callback(shared.release)
+            card, tunnel = settings.card(shared)
+        cards = attempt.exchange(card)
+        if cause := refusal(cards, names):
             time.sleep(_REFUSAL_SECONDS)
-            raise ConnectError(refusal)
-        addresses = [card["address"].encode() for card in cards]
-        connections = shared.join(
-            attempt.name, rank, len(names), addresses.__getitem__, Deadline(timeout), tunnel
-        )
-        on_failure.pop_all()
-    comm = Communicator(shared, rank, connections, names, timeout)
-    try:
-        comm.submit(comm.planner.barrier(), None, timeout).wait()
-    except BaseException:
-        comm.abort()
-        raise
-    return comm
+            raise ConnectError(cause)
+        roster = Roster(shared, tunnel, attempt.name, [each["address"] for each in cards], names)
+        return roster, roster.connect(rank, timeout)
 
 
 @contextlib.contextmanager
@@ -76,7 +68,7 @@ def _telling_the_others(attempt: Attempt) -> Iterator[None]:
         raise
 
 
-def _refusal(cards: list[dict[str, Any]], names: list[str]) -> str | None:
+def refusal(cards: list[dict[str, Any]], names: list[str]) -> str | None:
     """Every rank has the same cards, so all of them refuse, and for the same reason."""
     if len(cards) != len(names):
         return f"the group has {len(names)} ranks here, but {len(cards)} on {names[0]}"

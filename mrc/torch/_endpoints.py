@@ -44,6 +44,11 @@ class Settings:
                 _open.append((self._arguments, loopback, shared))
             return shared
 
+    def card(self, shared: SharedEndpoint) -> tuple[dict[str, Any], Any]:
+        """What the other ranks need to know of this one, and the tunnel that it has to stay in, if any."""
+        tunnel = shared.tunnel_to(self.store_host) if self.store_host else None
+        return {"address": shared.address_record(tunnel).decode(), "has_secret": self.has_secret}, tunnel
+
     def _reuse(self, loopback: str | None) -> SharedEndpoint | None:
         """Also forgets those that have closed."""
         found = None

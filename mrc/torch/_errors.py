@@ -1,19 +1,23 @@
 """mrc's errors as torch's."""
 
-import contextlib
-from collections.abc import Iterator
+from types import TracebackType
 
 import torch.distributed as dist
 
 from mrc._errors import Error
 
 
-@contextlib.contextmanager
-def backend_errors() -> Iterator[None]:
-    try:
-        yield
-    except (Error, TimeoutError) as error:
-        raise backend_error(error) from error
+class backend_errors:
+    """A context manager. One made from a generator is several times slower, and every call uses it."""
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        if isinstance(error, Error | TimeoutError):
+            raise backend_error(error) from error
 
 
 def backend_error(error: Exception) -> Exception:

@@ -5,7 +5,7 @@ from collections.abc import Hashable
 import torch
 
 from mrc._collectives import Bytes
-from mrc.torch._staging import Staging, check_dense
+from mrc.torch._staging import Staging, check_dense, is_expanded
 
 
 class TensorPayload:
@@ -23,6 +23,11 @@ class TensorPayload:
         return tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
 
     def load(self, *, writable: bool) -> Bytes:
+        check_dense(self._tensor)
+        if writable and is_expanded(self._tensor):
+            raise ValueError(
+                "cannot receive into an expanded tensor, whose elements share memory; clone it first"
+            )
         data = self._staging.buffer(self._tensor, read=True, write=writable).data
         self._staging.load()
         return data

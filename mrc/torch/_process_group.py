@@ -1,59 +1,56 @@
-"""The process group that torch.distributed, DDP and FSDP call. Method names and signatures are torch's."""
+"""A process group in one object: the backend for torch 2.13, and a group that needs no `init_process_group`."""
 
 # torch's stubs overload most methods, with other parameter names in each form.
-# mypy: disable-error-code="override, assignment"
+# mypy: disable-error-code="override, misc"
 
-import math
-import sys
 from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any
 
-import numpy as np
 import torch
 import torch.distributed as dist
-from torch import Tensor
 
-from mrc._collectives import Buffer, Communicator, Plan, PointToPoint, in_sequence
-from mrc.torch import _bootstrap, _sparse
-from mrc.torch._call_options import CallOptions
+from mrc.torch import _bootstrap
+from mrc.torch._calls import Calls
+from mrc.torch._dispatch import dispatching
 from mrc.torch._errors import backend_errors
 from mrc.torch._options import Options
-from mrc.torch._payload import TensorPayload
-from mrc.torch._staging import Staging, overlap
-from mrc.torch._work import MessageWork, Work
-
-NAME = "mrc"
+from mrc.torch._roster import rank_names
+from mrc.torch._tracing import opaque_to_dynamo
 
 
-def _only(items: Any) -> Any:
-    """The tensor in a list of one, or the list in a list of one. The short forms leave out the outer list."""
-    if isinstance(items, Tensor):
-        return items
-    if len(items) != 1:
-        raise ValueError(f"the mrc backend takes one tensor per rank and call, not {len(items)}")
-    return items[0]
+@opaque_to_dynamo
+@dispatching
+class ProcessGroup(Calls, dist.ProcessGroup):
+    """Joins the `size` ranks that meet at `store`. Errors call them by their `global_ranks`, if given."""
 
-
-def _per_rank(lists: Sequence[Any]) -> list[Tensor]:
-    return list(lists if not lists or isinstance(lists[0], Tensor) else _only(lists))
-
-
-class ProcessGroup(dist.ProcessGroup):
     # A method named `new_group` here would be taken for a hook, and replace torch's creation of subgroups.
 
-    def __init__(self, comm: Communicator) -> None:
-        super().__init__(comm.rank, comm.size)  # type: ignore[call-arg]
-        self._comm = comm
-        self._planner = comm.planner
-        self._messages = comm.messages = PointToPoint(comm)
+    # torch takes it for its own backend too.
+    supports_coalescing = supports_shrinking = supports_splitting = supports_time_estimate = False
+
+    def __init__(
+        self,
+        store: dist.Store,
+        rank: int,
+        size: int,
+        timeout: timedelta = dist.default_pg_timeout,
+        options: Options | None = None,
+        *,
+        global_ranks: Sequence[int] = (),
+    ) -> None:
+        if not 0 <= rank < size or len(global_ranks) not in (0, size):
+            raise ValueError(f"there is no rank {rank} of {size} in a group of {list(global_ranks) or size}")
+        dist.ProcessGroup.__init__(self, rank, size)  # type: ignore[call-arg, arg-type]
+        self._store, self._options = store, options or Options()
+        self._global_ranks = list(global_ranks or range(size))
         self._name = self._description = ""
+        names = rank_names(self._global_ranks)
+        with backend_errors():
+            self._use(_bootstrap.join(store, rank, names, timeout.total_seconds(), self._options)[1])
 
     def __repr__(self) -> str:
-        return f"<mrc process group {self._name!r}: rank {self._comm.rank} of {self._comm.size}>"
-
-    def getBackendName(self) -> str:
-        return NAME
+        return f"<mrc process group {self._name!r}: rank {self.rank()} of {self.size()}>"
 
     def getGroupName(self) -> str:
         return self._name
@@ -67,206 +64,39 @@ class ProcessGroup(dist.ProcessGroup):
     def setGroupDesc(self, description: str) -> None:
         self._description = description
 
+    def get_group_store(self) -> dist.Store:
+        return self._store
+
     @property
     def _device_types(self) -> list[torch.device]:
         """Asynchronous checkpoints, and state dicts broadcast from rank 0, look for the CPU here."""
         return [torch.device("cpu")]
 
     def _get_backend(self, device: torch.device) -> Any:
-        if device.type != "cpu":
-            raise RuntimeError(f"the mrc backend has no support for {device.type} devices")
+        """With `device_id=`, torch asks for that device's, whatever the group is for."""
         return self
 
-    def set_timeout(self, timeout: timedelta) -> None:
-        self._comm.timeout = timeout.total_seconds()
-
-    def shutdown(self) -> None:
-        if isinstance(sys.exception(), KeyboardInterrupt):  # as in `finally: destroy_process_group()`
-            self._comm.abandon()
-        else:
-            with backend_errors():
-                self._comm.close()
-
-    def abort(self) -> None:
-        self._comm.abort()
-
-    def barrier(self, *given: Any, **named: Any) -> Work:
-        return self._submit(self._planner.barrier(), Staging(), [], CallOptions(*given, **named))
-
-    def allreduce(self, tensors: Any, *given: Any, **named: Any) -> Work:
-        tensor = _only(tensors)
-        if not tensor.is_sparse:
-            return self.allreduce_coalesced([tensor], *given, **named)
-        options = CallOptions(*given, **named)
-        plan = _sparse.all_reduce(self._planner, tensor, options.op)
-        return self._submit(plan, Staging(), [tensor], options)
-
-    def allreduce_coalesced(self, tensors: list[Tensor], *given: Any, **named: Any) -> Work:
-        options = CallOptions(*given, **named)
-        staging = Staging()
-        return self._submit(
-            self._planner.all_reduce(staging.joined(tensors), options.op), staging, tensors, options
-        )
-
-    def broadcast(self, tensors: Any, *given: Any, **named: Any) -> Work:
-        options = CallOptions(*given, **named)
-        staging, tensor, root = Staging(), _only(tensors), options.root
-        buffer = staging.input(tensor) if root == self._comm.rank else staging.output(tensor)
-        return self._submit(self._planner.broadcast(buffer, root), staging, [tensor], options)
-
-    def reduce(self, tensors: Any, *given: Any, **named: Any) -> Work:
-        options = CallOptions(*given, **named)
-        staging, tensor, root = Staging(), _only(tensors), options.root
-        buffer = staging.buffer(tensor, read=True, write=root == self._comm.rank)
-        return self._submit(self._planner.reduce(buffer, root, options.op), staging, [tensor], options)
-
-    def allgather(self, output_tensors: Any, input_tensors: Any, *given: Any, **named: Any) -> Work:
-        return self.allgather_coalesced(
-            [[output] for output in _per_rank(output_tensors)], [_only(input_tensors)], *given, **named
-        )
-
-    def allgather_coalesced(
-        self, output_lists: list[list[Tensor]], input_list: list[Tensor], *given: Any, **named: Any
-    ) -> Work:
-        if any(len(outputs) != len(input_list) for outputs in output_lists):
-            raise ValueError(
-                f"each rank's list of outputs must have {len(input_list)} tensors, as the input has"
-            )
-        staging = Staging()
-        plans = [
-            self._planner.all_gather(
-                staging.input(own), staging.outputs([row[index] for row in output_lists])
-            )
-            for index, own in enumerate(input_list)
-        ]
-        results = [output for outputs in output_lists for output in outputs]
-        return self._submit(in_sequence(plans), staging, results, CallOptions(*given, **named))
-
-    def all_gather_single(self, output: Tensor, input: Tensor, *given: Any, **named: Any) -> Work:
-        return self.all_gather_single_coalesced([output], [input], *given, **named)
-
-    def all_gather_single_coalesced(
-        self, outputs: list[Tensor], inputs: list[Tensor], *given: Any, **named: Any
-    ) -> Work:
-        staging = Staging()
-        plans = [
-            self._planner.all_gather(staging.input(own), self._evenly(staging.output(whole)))
-            for whole, own in zip(outputs, inputs, strict=True)
-        ]
-        return self._submit(in_sequence(plans), staging, outputs, CallOptions(*given, **named))
-
-    def reduce_scatter(self, output_tensors: Any, input_tensors: Any, *given: Any, **named: Any) -> Work:
-        options = CallOptions(*given, **named)
-        staging, output = Staging(), _only(output_tensors)
-        blocks = [staging.input(block) for block in _per_rank(input_tensors)]
-        plan = self._planner.reduce_scatter(blocks, staging.output(output), options.op)
-        return self._submit(plan, staging, [output], options)
-
-    def reduce_scatter_single(self, output: Tensor, input: Tensor, *given: Any, **named: Any) -> Work:
-        return self.reduce_scatter_single_coalesced([output], [input], *given, **named)
-
-    def reduce_scatter_single_coalesced(
-        self, outputs: list[Tensor], inputs: list[Tensor], *given: Any, **named: Any
-    ) -> Work:
-        options = CallOptions(*given, **named)
-        staging = Staging()
-        plans = [
-            self._planner.reduce_scatter(self._evenly(staging.input(whole)), staging.output(own), options.op)
-            for own, whole in zip(outputs, inputs, strict=True)
-        ]
-        return self._submit(in_sequence(plans), staging, outputs, options)
-
-    def gather(self, output_tensors: Any, input_tensors: Any, *given: Any, **named: Any) -> Work:
-        options = CallOptions(*given, **named)
-        staging, outputs = Staging(), _per_rank(output_tensors)
-        blocks = staging.outputs(outputs)
-        plan = self._planner.gather(staging.input(_only(input_tensors)), blocks, options.root)
-        return self._submit(plan, staging, outputs, options)
-
-    def scatter(self, output_tensors: Any, input_tensors: Any, *given: Any, **named: Any) -> Work:
-        options = CallOptions(*given, **named)
-        staging, output = Staging(), _only(output_tensors)
-        blocks = [staging.input(block) for block in _per_rank(input_tensors)]
-        plan = self._planner.scatter(blocks, staging.output(output), options.root)
-        return self._submit(plan, staging, [output], options)
-
-    def alltoall(
-        self, output_tensors: list[Tensor], input_tensors: list[Tensor], *given: Any, **named: Any
-    ) -> Work:
-        staging = Staging()
-        sources = [staging.input(tensor) for tensor in input_tensors]
-        targets = staging.outputs(output_tensors)
-        overlapping = overlap([*input_tensors, *output_tensors])
-        plan = self._planner.all_to_all(sources, targets, even=False, overlapping=overlapping)
-        return self._submit(plan, staging, output_tensors, CallOptions(*given, **named))
-
-    def all_to_all_single(
+    def split_group(
         self,
-        output: Tensor,
-        input: Tensor,
-        output_split_sizes: Sequence[int] | None = None,
-        input_split_sizes: Sequence[int] | None = None,
-        *given: Any,
-        **named: Any,
-    ) -> Work:
-        """Never planned as even: that this rank gives no sizes does not mean that the others give none."""
-        staging = Staging()
-        source, target = staging.input(input), staging.output(output)
-        plan = self._planner.all_to_all(
-            self._by_rows(source, input, input_split_sizes),
-            self._by_rows(target, output, output_split_sizes),
-            even=False,
-            overlapping=np.may_share_memory(source.data, target.data),
+        ranks: list[int],
+        timeout: timedelta | None = None,
+        opts: object = None,
+        group_name: str | None = None,
+        group_desc: str | None = None,
+        device_types: object = None,
+    ) -> "ProcessGroup | None":
+        if len(set(ranks)) != len(ranks) or not all(0 <= rank < self.size() for rank in ranks):
+            raise ValueError(f"cannot split {ranks} from a group whose ranks are 0 to {self.size() - 1}")
+        if self.rank() not in ranks:
+            return None
+        name = group_name or f"{self._name}:split:{ranks}"
+        group = ProcessGroup(
+            dist.PrefixStore(f"{name}/{ranks}", self._store),
+            ranks.index(self.rank()),
+            len(ranks),
+            timeout or timedelta(seconds=self._comm.timeout),
+            self._options,
+            global_ranks=[self._global_ranks[rank] for rank in ranks],
         )
-        return self._submit(plan, staging, [output], CallOptions(*given, **named))
-
-    def send(self, tensors: list[Tensor], dstRank: int, tag: int) -> Work:
-        return MessageWork(self._messages.send(TensorPayload(_only(tensors)), dstRank, tag))
-
-    def recv(self, tensors: list[Tensor], srcRank: int, tag: int) -> Work:
-        return MessageWork(self._messages.recv(TensorPayload(_only(tensors)), srcRank, tag))
-
-    def recv_anysource(self, tensors: list[Tensor], tag: int) -> Work:
-        return MessageWork(self._messages.recv_any(TensorPayload(_only(tensors)), tag))
-
-    # The names in earlier releases of torch.
-    _allgather_base = all_gather_single
-    _reduce_scatter_base = reduce_scatter_single
-    alltoall_base = all_to_all_single
-    allgather_into_tensor_coalesced = all_gather_single_coalesced
-    reduce_scatter_tensor_coalesced = reduce_scatter_single_coalesced
-
-    def _submit(self, plan: Plan, staging: Staging, results: list[Tensor], options: CallOptions) -> Work:
-        return Work(self._comm.submit(staging.around(plan), results, options.timeout or self._comm.timeout))
-
-    def _evenly(self, whole: Buffer) -> list[Buffer]:
-        size = self._comm.size
-        if whole.length % size:
-            raise ValueError(f"a tensor of {whole.length} elements cannot be shared equally by {size} ranks")
-        return whole.split([whole.length // size] * size)
-
-    def _by_rows(self, whole: Buffer, tensor: Tensor, counts: Sequence[int] | None) -> list[Buffer]:
-        rows = tensor.shape[0] if tensor.dim() else 1
-        counts = list(counts or [rows // self._comm.size] * self._comm.size)
-        if sum(counts) != rows or min(counts) < 0:
-            raise ValueError(f"a tensor of {rows} rows cannot be split into {counts}")
-        return whole.split(count * math.prod(tensor.shape[1:]) for count in counts)
-
-
-_default_options = Options()
-
-
-def create(request: Any, options: object = None) -> ProcessGroup:
-    """Errors call ranks by their global numbers, which are what launchers and logs show."""
-    global _default_options
-    if not isinstance(options, Options):  # with several backends, each is given the same options
-        inherits = dist.is_initialized() and NAME in dist.get_backend_config()
-        options = _default_options if inherits else Options()
-    if not request.global_ranks_in_group:
-        _default_options = options
-    names = [f"rank {rank}" for rank in request.global_ranks_in_group or range(request.group_size)]
-    with backend_errors():
-        comm = _bootstrap.join(
-            request.store, request.group_rank, names, request.timeout.total_seconds(), options
-        )
-    return ProcessGroup(comm)
+        group._name, group._description = name, group_desc or f"{self._description}:split"
+        return group

@@ -5,6 +5,7 @@ import itertools
 import torch
 
 from mrc._collectives import Buffer, Call, Plan, as_buffer
+from mrc._errors import Error
 
 
 def check_dense(tensor: torch.Tensor) -> None:
@@ -13,6 +14,11 @@ def check_dense(tensor: torch.Tensor) -> None:
     if tensor.layout != torch.strided or tensor.is_quantized:
         kind = "quantized" if tensor.is_quantized else str(tensor.layout)
         raise ValueError(f"this operation of the mrc backend takes plain dense tensors, not {kind} ones")
+
+
+def is_expanded(tensor: torch.Tensor) -> bool:
+    """Whether several of its elements are one in memory."""
+    return any(stride == 0 and size > 1 for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
 
 
 def overlap(tensors: list[torch.Tensor]) -> bool:
@@ -90,4 +96,18 @@ def _copy(pairs: list[tuple[torch.Tensor, torch.Tensor]]) -> None:
     for target, source in pairs:
         # Through `.data`, autograd sees no change, as with other backends. Inference tensors need the mode.
         with torch.inference_mode():
-            target.data.copy_(source)
+            target = target.data
+            if target.numel() and is_expanded(target):
+                target, source = _collapsed(target, source)
+            target.copy_(source)
+
+
+def _collapsed(target: torch.Tensor, result: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """An expanded tensor, such as the gradient of a sum, can hold only a result that repeats as it does."""
+    first = tuple(slice(None) if stride else slice(1) for stride in target.stride())
+    repeated = result[first].expand_as(result).flatten().contiguous()
+    if not torch.equal(repeated.view(torch.uint8), result.flatten().view(torch.uint8)):
+        raise Error(
+            "the result differs between elements that share memory in an expanded tensor; clone it first"
+        )
+    return target[first], result[first]
