@@ -32,7 +32,9 @@ _open: set["Backend"] = set()  # torch's wrapper for debugging keeps only the C+
 class Backend(Calls, _distributed_c10d.Backend):
     """`global_ranks` has one for each rank of the group."""
 
+    # Each needs a value, or torch's C++ and Python ask each other for ever.
     supports_splitting = supports_shrinking = True
+    supports_coalescing = supports_reconfigure = supports_time_estimate = supports_window = False
     _roster: Roster
 
     def __init__(self, rank: int, global_ranks: list[int], timeout: timedelta, options: Options) -> None:
@@ -109,9 +111,7 @@ class Backend(Calls, _distributed_c10d.Backend):
         excluded, parents = set(ranks_to_exclude), self._options.global_ranks_in_group
         kept = [rank for rank in range(len(parents)) if rank not in excluded]
         if self.rank() in excluded or len(kept) + len(excluded) != len(parents):
-            raise ValueError(
-                f"rank {self.rank()} of {len(parents)} cannot go on without ranks {ranks_to_exclude}"
-            )
+            raise ValueError(f"rank {self.rank()} of {len(parents)} cannot exclude {ranks_to_exclude}")
         # torch numbers the ranks of a shrunk default group afresh.
         is_default = dist.is_initialized() and self._options.group_name == dist.group.WORLD.group_name  # type: ignore[union-attr]
         members = list(range(len(kept))) if is_default else [parents[rank] for rank in kept]

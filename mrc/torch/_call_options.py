@@ -39,10 +39,6 @@ class CallOptions:
         self.timeout = timeout.total_seconds() if timeout > _UNSET else None
 
     @property
-    def reduce_op(self) -> Any:
-        return self._op if type(self._op) is dist.ReduceOp else dist.ReduceOp(self._op)
-
-    @property
     def op(self) -> str:
         op = getattr(self._op, "op", self._op)
         if op not in _OPS:

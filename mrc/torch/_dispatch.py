@@ -8,7 +8,6 @@ puts a kernel in front of torch's, to bring the call back. Other calls go straig
 import functools
 import inspect
 import threading
-import warnings
 from collections.abc import Callable, Iterable
 from datetime import timedelta
 from types import SimpleNamespace
@@ -18,8 +17,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 from torch._C._distributed_c10d import _create_work_from_future
+from torch.utils._python_dispatch import TorchDispatchMode
 
-from mrc.torch._call_options import CallOptions
 from mrc.torch._calls import Calls
 from mrc.torch._tracing import opaque_to_dynamo
 
@@ -46,10 +45,12 @@ _OPERATORS = {
     "scatter": "scatter_",
     "send": "send",
 }
-# Besides tensors, the arguments that an operator and its method share, in the same order.
-_SHARED = ("output_split_sizes", "input_split_sizes", "dst", "src", "tag")
+# The rest of an operator's arguments are its method's, in the same order.
+_NOT_PASSED_ON = frozenset(
+    {"process_group", "reduce_op", "root_rank", "root_tensor", "timeout", "async_op", "sparse_indices"}
+    | {"tensor", "device_ids"}  # a barrier's
+)
 _PLAIN = (Tensor, torch.nn.Parameter)
-_NOTHING = torch.empty(0, device="cpu")  # a barrier's tensor
 _MILLISECOND = timedelta(milliseconds=1)
 
 
@@ -95,71 +96,48 @@ def _operator(method: Callable[..., Any]) -> Any:
     return getattr(torch.ops.c10d, _OPERATORS[method.__name__]).default
 
 
-def _is_shared(method: Callable[..., Any], argument: Any) -> bool:
-    is_data = "Tensor" in str(argument.type) and argument.name != "sparse_indices"
-    return (is_data and method is not Calls.barrier) or argument.name in _SHARED
+class _InPlaceOfStandIn(TorchDispatchMode):
+    def __init__(self, group: Any) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._group = group
 
-
-def _in_long_form(value: Any, kind: str) -> Any:
-    """The short forms of a method leave out the outer list."""
-    if kind == "List[int]":
-        return list(value or ())
-    if kind == "List[List[Tensor]]" and value and isinstance(value[0], Tensor):
-        return [value]
-    return [value] if kind == "List[Tensor]" and isinstance(value, Tensor) else value
+    def __torch_dispatch__(self, operator: Any, types: Any, values: Any = (), named: Any = None) -> Any:
+        pairs = zip(operator._schema.arguments, values, strict=False)
+        values = [self._group.boxed() if each.name == "process_group" else value for each, value in pairs]
+        return operator(*values, **named or {})
 
 
 def _dispatch(method: Callable[..., Any], group: Any, arguments: Any, named: Any) -> Any:
+    """Only torch's C++ can make an operator's arguments, so a group of torch's own starts the call."""
     _bring_back(method)
-    bound = inspect.signature(method).bind(group, *arguments, **named)
-    bound.apply_defaults()
-    options = CallOptions(*bound.arguments.pop("given", ()), **bound.arguments.pop("named", {}))
-    shared = iter(list(bound.arguments.values())[1:])
-    others = {
-        "process_group": group.boxed(),
-        "reduce_op": options.reduce_op.boxed(),
-        "root_rank": options.root,
-        "root_tensor": 0,
-        "sparse_indices": None,
-        "async_op": True,
-        "timeout": -1 if options.timeout is None else max(round(options.timeout * 1000), 1),
-        "device_ids": [],
-        "tensor": _NOTHING,
-    }
-    operator = _operator(method)
-    values = [
-        _in_long_form(next(shared), str(each.type)) if _is_shared(method, each) else others[each.name]
-        for each in operator._schema.arguments
-    ]
+    stand_in = dist.ProcessGroup(group.rank(), group.size())  # type: ignore[call-arg]
     outer, _calling.works = _calling.works, []
     try:
-        result = operator(*values)
-        return dist.Work.unbox(result[-1] if isinstance(result, tuple) else result)
+        with _InPlaceOfStandIn(group):
+            return getattr(stand_in, method.__name__)(*arguments, **named)
     finally:
         _calling.works = outer
 
 
 def _bring_back(method: Callable[..., Any]) -> None:
-    operator = _operator(method)
-    with _libraries_lock, warnings.catch_warnings():
+    """Replacing the CPU's kernel instead would make Gloo's calls hold the GIL, which can deadlock."""
+    with _libraries_lock:
         if method.__name__ not in _libraries:
-            warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
             library = _libraries[method.__name__] = torch.library.Library("c10d", "IMPL")
-            for key in ["CPU", "SparseCPU"] if method is Calls.allreduce else ["CPU"]:
-                kernel = functools.partial(_kernel, method, torch.library.get_kernel(operator, key))
-                library.impl(operator, kernel, key, with_keyset=True)
+            kernel = functools.partial(_kernel, method)
+            library.impl(_operator(method), kernel, "BackendSelect", with_keyset=True)
 
 
 @opaque_to_dynamo
-def _kernel(method: Callable[..., Any], original: Any, keys: Any, *values: Any) -> Any:
+def _kernel(method: Callable[..., Any], keys: Any, *values: Any) -> Any:
     schema = _operator(method)._schema
     given = {each.name: value for each, value in zip(schema.arguments, values, strict=False)}
     group = dist.ProcessGroup.unbox(given["process_group"])
-    if not isinstance(group, Calls):
-        return original.call_boxed(keys, *values)
-    arguments = [given[each.name] for each in schema.arguments if _is_shared(method, each)]
+    if not isinstance(group, Calls) or keys.has(torch.DispatchKey.Meta):
+        return _operator(method).redispatch(keys.remove(torch.DispatchKey.BackendSelect), *values)
+    arguments = [value for name, value in given.items() if name not in _NOT_PASSED_ON]
     if "tag" not in given:
-        op = dist.ReduceOp.unbox(given["reduce_op"]) if "reduce_op" in given else dist.ReduceOp.SUM
+        op = dist.ReduceOp.RedOpType(given["reduce_op"].op()) if "reduce_op" in given else None
         timeout = given.get("timeout", -1) * _MILLISECOND
         arguments.append(SimpleNamespace(timeout=timeout, rootRank=given.get("root_rank", 0), reduceOp=op))
     _calling.direct = True

@@ -1,4 +1,4 @@
-"""A process group in one object: the backend for torch 2.13, and a group that needs no `init_process_group`."""
+"""A process group in one object: the backend for torch 2.13, and a group outside torch's registry."""
 
 # torch's stubs overload most methods, with other parameter names in each form.
 # mypy: disable-error-code="override, misc"

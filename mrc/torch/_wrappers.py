@@ -35,7 +35,7 @@ def mend() -> None:
 
 def _inside(wrapper: Any) -> Work | None:
     """Gloo's and NCCL's work has a type of operation, so it is not even asked."""
-    if type(wrapper) is not dist.Work or wrapper._get_op_type() != OpType.UNKNOWN:
+    if type(wrapper) is not dist.Work or wrapper._get_op_type() != OpType.UNKNOWN.value:
         return None
     answers: list[Work] = []
     inquiry.answers = answers

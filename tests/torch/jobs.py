@@ -12,12 +12,13 @@ from datetime import timedelta
 import torch
 import torch.distributed as dist
 
-import mrc.torch  # noqa: F401
+from mrc.torch._backend import SUPPORTED as HAS_BACKEND  # noqa: F401 (torch 2.14 or later)
 from tests.groups.ranks import TIMEOUT, free_port, on_all, processes
 
 FORKSERVER = multiprocessing.get_context("forkserver")
 FORKSERVER.set_forkserver_preload(
-    ["tests.torch.shipped", "torch._dynamo", "torch.distributed.fsdp", "torch.distributed.checkpoint"]
+    ["tests.torch.shipped", "torch._dynamo", "torch._inductor.compile_fx"]
+    + [f"torch.distributed.{name}" for name in ("fsdp", "checkpoint", "pipelining", "tensor.debug")]
 )
 
 

@@ -124,7 +124,7 @@ def give_up_the_first_of_three(drops):
             dist.send(torch.tensor([value]), 1)
     dist.barrier()
     if dist.get_rank() == 1:
-        dist.group.WORLD._messages.sweep()
+        dist.group.WORLD._get_backend(torch.device("cpu"))._messages.sweep()
         if drops:
             del works[0]
             works.append(dist.irecv(tensors[0], 0))

@@ -127,6 +127,29 @@ def test_the_timeout_names_the_late_rank_and_fails_it_too(call, cause):
         assert_all_raise(ranks[1:], cause)
 
 
+def broadcast_into_an_expanded_tensor():
+    dist.broadcast(torch.ones(1).expand(2) if dist.get_rank() else torch.arange(2.0), 0)
+
+
+def test_a_result_that_an_expanded_tensor_cannot_hold_is_an_error():
+    with job(2) as ranks:
+        for rank in ranks:
+            rank.start(broadcast_into_an_expanded_tensor)
+        assert_all_raise(ranks[1:], "share memory in an expanded tensor")
+
+
+def monitored_barrier(seconds):
+    dist.group.WORLD.monitored_barrier(timedelta(seconds=seconds), wait_all_ranks=True)
+
+
+def test_a_monitored_barrier_names_every_late_rank_to_those_that_came():
+    with job(4) as ranks:
+        on_all(ranks, monitored_barrier, 20)
+        for rank in ranks[2], ranks[0]:
+            rank.start(monitored_barrier, 1)
+        assert_all_raise(ranks[::2], "Ranks 1, 3 failed to pass monitoredBarrier in 1000 ms")
+
+
 def start_without_rank_0():
     dist.init_process_group(
         "mrc", store=dist.HashStore(), rank=1, world_size=2, timeout=timedelta(seconds=0.2)

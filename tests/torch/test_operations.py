@@ -7,6 +7,7 @@ import pytest
 import torch
 import torch.distributed as dist
 import torch.distributed._functional_collectives as functional
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from tests.groups.ranks import on_all
 from tests.torch.jobs import job, rank_tensor
@@ -185,6 +186,26 @@ def assert_like_gloo(function, *arguments):
     )
 
 
+def compare_operation_under_a_mode(name):
+    """Which on torch 2.13 takes another way to the group, and puts Gloo's calls through the same kernels."""
+    seen = []
+
+    class Watching(TorchDispatchMode):
+        def __torch_dispatch__(self, operator, types, arguments=(), named=None):
+            if "c10d" in operator.namespace:
+                seen.append(operator)
+            return operator(*arguments, **named or {})
+
+    def watched(group):
+        seen.clear()
+        with Watching():
+            result = OPERATIONS[name](group, functools.partial(rank_tensor, 5, 3))
+        assert seen
+        return result, torch.tensor([hash(operator) % 9973 for operator in seen])
+
+    assert_like_gloo(watched)
+
+
 def compare_operation(name):
     assert dist.get_backend() == "mrc"
     for dtype in FLOATS + INTEGERS:
@@ -196,6 +217,7 @@ def compare_operation(name):
 @pytest.mark.parametrize("name", OPERATIONS)
 def test_operation(ranks, name):
     on_all(ranks, compare_operation, name)
+    on_all(ranks, compare_operation_under_a_mode, name)
 
 
 def reduced(group, op, dtype):
@@ -269,6 +291,9 @@ def beyond_gloo():
     dist.reduce_scatter(own := torch.empty(rank * 20_000), uneven)
     assert (own == SIZE * rank).all()
 
+    dist.all_reduce(expanded := torch.tensor([[1.0], [torch.nan]]).expand(2, 3))
+    assert expanded[0].tolist() == [SIZE] * 3 and expanded[1].isnan().all()
+
     every_other = torch.ones(8)
     first = dist.all_reduce(every_other[::2], async_op=True)
     assert dist.all_reduce(every_other[::2], async_op=True).get_future().wait()[0].tolist() == [9] * 4
@@ -283,12 +308,13 @@ def test_types_and_shapes_that_gloo_lacks(ranks):
 
 
 def refusals():
-    ones = torch.ones(4)
+    ones, backend = torch.ones(4), dist.group.WORLD._get_backend(torch.device("cpu"))
     for call, cause in [
-        (lambda: dist.all_reduce(torch.ones(1, device="meta")), "CPU tensors.*meta"),
+        (lambda: backend.allreduce([torch.ones(1, device="meta")]), "CPU tensors.*meta"),
+        (lambda: dist.irecv(torch.ones(1).expand(4)), "expanded"),
         (lambda: dist.all_reduce(ones, dist.ReduceOp.BAND), "not defined for float32"),
         (lambda: dist.all_reduce(ones, dist._make_nccl_premul_sum(2.0)), "PREMUL_SUM"),
-        (lambda: dist.broadcast(ones.to_sparse(), 0), "dense"),
+        (lambda: backend.broadcast([ones.to_sparse()]), "dense"),
         (lambda: dist.all_gather([ones], ones), "each of 3 ranks"),
         (lambda: dist.all_gather_single(torch.ones(9), ones), "4 x float32.*3 x float32"),
         (lambda: dist.all_to_all_single(ones, ones.clone()), "4 rows"),
