@@ -12,18 +12,14 @@ import torch.distributed as dist
 from torch._C import _distributed_c10d
 
 from mrc._collectives import Communicator
-from mrc._errors import ConnectionClosed
 from mrc.torch import _bootstrap, _wrappers
+from mrc.torch._c10d import c10d
 from mrc.torch._calls import NAME, Calls
 from mrc.torch._errors import backend_errors
+from mrc.torch._members import Members, rank_names
 from mrc.torch._options import Options
-from mrc.torch._roster import Roster, rank_names
 from mrc.torch._tracing import opaque_to_dynamo
 from mrc.torch._work import Work
-
-c10d: Any = _distributed_c10d  # the stubs of torch 2.13 lack most of what is used here
-
-SUPPORTED = hasattr(c10d.Backend, "reconfigure")  # it came with subclassing
 
 _open: set["Backend"] = set()  # torch's wrapper for debugging keeps only the C++ half alive
 
@@ -35,7 +31,6 @@ class Backend(Calls, _distributed_c10d.Backend):
     # Each needs a value, or torch's C++ and Python ask each other for ever.
     supports_splitting = supports_shrinking = True
     supports_coalescing = supports_reconfigure = supports_time_estimate = supports_window = False
-    _roster: Roster
 
     def __init__(self, rank: int, global_ranks: list[int], timeout: timedelta, options: Options) -> None:
         c10d.Backend.__init__(self, rank, len(global_ranks))
@@ -53,7 +48,7 @@ class Backend(Calls, _distributed_c10d.Backend):
     ) -> "Backend":
         backend = cls(rank, global_ranks, timeout, options)
         with backend_errors():
-            backend._start(
+            backend._use(
                 *_bootstrap.join(store, rank, rank_names(global_ranks), timeout.total_seconds(), options)
             )
         return backend
@@ -80,16 +75,6 @@ class Backend(Calls, _distributed_c10d.Backend):
 
     _set_default_timeout = set_timeout
 
-    def shutdown(self) -> None:
-        try:
-            super().shutdown()
-        finally:
-            self._forget()
-
-    def abort(self) -> None:
-        super().abort()
-        self._forget()
-
     def split(self, store: Any, ranks: list[int], options: Any) -> "Backend":
         parents = self._options.global_ranks_in_group
         if len(set(ranks)) != len(ranks) or not all(0 <= rank < len(parents) for rank in ranks):
@@ -107,29 +92,25 @@ class Backend(Calls, _distributed_c10d.Backend):
     def shrink(
         self, ranks_to_exclude: list[int], shrink_flags: int = 0, opts_override: Any = None
     ) -> "Backend":
-        """Needs neither the ranks that it leaves out nor the store, which one of them may have hosted."""
+        """Every rank that is left calls it. If it fails, it may be called again."""
         excluded, parents = set(ranks_to_exclude), self._options.global_ranks_in_group
         kept = [rank for rank in range(len(parents)) if rank not in excluded]
         if self.rank() in excluded or len(kept) + len(excluded) != len(parents):
             raise ValueError(f"rank {self.rank()} of {len(parents)} cannot exclude {ranks_to_exclude}")
         # torch numbers the ranks of a shrunk default group afresh.
         is_default = dist.is_initialized() and self._options.group_name == dist.group.WORLD.group_name  # type: ignore[union-attr]
-        members = list(range(len(kept))) if is_default else [parents[rank] for rank in kept]
+        global_ranks = list(range(len(kept))) if is_default else [parents[rank] for rank in kept]
         timeout = getattr(opts_override, "_timeout", self._options._timeout)
-        shrunk = Backend(kept.index(self.rank()), members, timeout, self._endpoint_options)
-        aborting = shrink_flags & dist.distributed_c10d.SHRINK_ABORT
-        if aborting:  # which frees the ranks that still wait in a call, but keeps the endpoint open
-            self._comm.fail(ConnectionClosed(f"rank {parents[self.rank()]} has left for a smaller group"))
-        roster = self._roster.without(excluded, rank_names(members))
+        shrunk = Backend(kept.index(self.rank()), global_ranks, timeout, self._endpoint_options)
+        if shrink_flags & dist.distributed_c10d.SHRINK_ABORT:
+            self._give_up()
+        members = self._members.without(excluded, rank_names(global_ranks))
         with backend_errors():
-            shrunk._start(roster, roster.connect(shrunk.rank(), timeout.total_seconds()))
-        if aborting:
-            self.abort()
+            shrunk._use(members, members.connect(shrunk.rank(), timeout.total_seconds()))
         return shrunk
 
-    def _start(self, roster: Roster, comm: Communicator) -> None:
-        self._roster = roster
-        self._use(comm)
+    def _use(self, members: Members, comm: Communicator) -> None:
+        super()._use(members, comm)
         _open.add(self)
 
     def _set_group_uid(self, name: str) -> None:
@@ -149,8 +130,9 @@ class Backend(Calls, _distributed_c10d.Backend):
         self._group, self._unrecorded = None, False
         self._recorder = c10d.FlightRecorderHook.attach(group)
 
-    def _forget(self) -> None:
+    def _closed(self) -> None:
         """The recorder holds the group, which holds this."""
+        super()._closed()
         _open.discard(self)
         self._recorder, self._unrecorded = None, False
 

@@ -12,8 +12,8 @@ from mrc._collectives import Communicator, Deadline
 from mrc._errors import ConnectError, Error
 from mrc._util.text import printable
 from mrc.torch._endpoints import Settings
+from mrc.torch._members import Members
 from mrc.torch._options import Options
-from mrc.torch._roster import Roster
 from mrc.torch._store import Attempt, Superseded, listed
 
 _REFUSAL_SECONDS = 0.5  # for the others to read the cause, before a rank that hosts the store exits
@@ -23,7 +23,7 @@ _MAX_TEXT = 500
 
 def join(
     store: Store, rank: int, names: list[str], timeout: float, options: Options
-) -> tuple[Roster, Communicator]:
+) -> tuple[Members, Communicator]:
     """Returns once every rank has joined, and so has no more use for the store, which rank 0 may host."""
     deadline = Deadline(timeout)
     while True:
@@ -38,7 +38,7 @@ def join(
 
 def _join(
     attempt: Attempt, store: Store, rank: int, names: list[str], timeout: float, options: Options
-) -> tuple[Roster, Communicator]:
+) -> tuple[Members, Communicator]:
     with _telling_the_others(attempt):
         settings = Settings(options, store)
     # Rank 0 may reach the store on loopback while others come from afar, so it takes every rank's word.
@@ -52,8 +52,8 @@ def _join(
         if cause := refusal(cards, names):
             time.sleep(_REFUSAL_SECONDS)
             raise ConnectError(cause)
-        roster = Roster(shared, tunnel, attempt.name, [each["address"] for each in cards], names)
-        return roster, roster.connect(rank, timeout)
+        members = Members(shared, tunnel, attempt.name, [each["address"] for each in cards], names)
+        return members, members.connect(rank, timeout)
 
 
 @contextlib.contextmanager
@@ -82,4 +82,9 @@ def refusal(cards: list[dict[str, Any]], names: list[str]) -> str | None:
             f"there is a secret on {listed(holders)} but none on {listed(others)}; "
             "give every rank the same MRC_SECRET, or none of them"
         )
+    for field, variables in ("key", "MRC_SECRET and MRC_PUBLIC"), ("encrypt", "MRC_ENCRYPT"):
+        for name, card in zip(names, cards, strict=True):
+            if card[field] != cards[0][field]:
+                values = f"{cards[0][field]} on {names[0]} but {card[field]} on {name}"
+                return f"`{field}` is {printable(values, _MAX_TEXT)}; compare {variables}"
     return None

@@ -2,6 +2,7 @@
 
 import math
 import sys
+import weakref
 from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any
@@ -10,9 +11,11 @@ import numpy as np
 from torch import Tensor
 
 from mrc._collectives import Buffer, Communicator, Message, Plan, PointToPoint, in_sequence
+from mrc._errors import ConnectionClosed
 from mrc.torch import _monitored_barrier, _sparse
 from mrc.torch._call_options import CallOptions
-from mrc.torch._errors import backend_errors
+from mrc.torch._errors import backend_error, backend_errors
+from mrc.torch._members import Members
 from mrc.torch._payload import TensorPayload
 from mrc.torch._staging import Staging, overlap
 from mrc.torch._tracing import opaque_to_dynamo
@@ -38,8 +41,10 @@ def _per_rank(lists: Sequence[Any]) -> list[Tensor]:
 class Calls:
     """What the Backend and the ProcessGroup have in common. It goes before torch's class among the bases."""
 
-    def _use(self, comm: Communicator) -> None:
-        self._comm = comm
+    _let_go: "weakref.finalize[[], Calls] | None" = None  # of the endpoint, after `_give_up`
+
+    def _use(self, members: Members, comm: Communicator) -> None:
+        self._members, self._comm = members, comm
         self._planner = comm.planner
         self._messages = comm.messages = PointToPoint(comm)
         self._sequence = 0
@@ -59,14 +64,38 @@ class Calls:
     _set_default_timeout = set_timeout
 
     def shutdown(self) -> None:
-        if isinstance(sys.exception(), KeyboardInterrupt):  # as in `finally: destroy_process_group()`
-            self._comm.abandon()
-        else:
-            with backend_errors():
-                self._comm.close()
+        try:
+            if isinstance(sys.exception(), KeyboardInterrupt):  # as in `finally: destroy_process_group()`
+                self._comm.abandon()
+            else:
+                with backend_errors():
+                    self._comm.close()
+        finally:
+            self._closed()
 
     def abort(self) -> None:
         self._comm.abort()
+        self._closed()
+
+    def _closed(self) -> None:
+        if self._let_go is not None:
+            self._let_go()
+
+    def _give_up(self) -> None:
+        """Aborts the group, which frees the ranks that wait in it, but keeps its address for the next."""
+        if self._let_go is None or not self._let_go.alive:
+            if not self._members.shared.acquire():
+                raise backend_error(ConnectionClosed("the group is closed"))
+            self._let_go = weakref.finalize(self, self._members.shared.release)
+            self._let_go.atexit = False
+        self._comm.abort()
+
+    def _lost_ranks(self, timeout: float | None, min_size: int | None) -> list[int]:
+        self._give_up()
+        with backend_errors():
+            return self._members.roll_call(
+                self._comm, self._comm.timeout if timeout is None else timeout, min_size
+            )
 
     def monitored_barrier(self, timeout: Any = None, wait_all_ranks: bool = False) -> None:
         """It always names every rank that is late."""

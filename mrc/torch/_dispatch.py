@@ -16,9 +16,9 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 from torch import Tensor
-from torch._C._distributed_c10d import _create_work_from_future
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from mrc.torch._c10d import c10d
 from mrc.torch._calls import Calls
 from mrc.torch._tracing import opaque_to_dynamo
 
@@ -123,9 +123,10 @@ def _bring_back(method: Callable[..., Any]) -> None:
     """Replacing the CPU's kernel instead would make Gloo's calls hold the GIL, which can deadlock."""
     with _libraries_lock:
         if method.__name__ not in _libraries:
-            library = _libraries[method.__name__] = torch.library.Library("c10d", "IMPL")
+            library: Any = torch.library.Library("c10d", "IMPL")  # type: ignore[no-untyped-call]
             kernel = functools.partial(_kernel, method)
             library.impl(_operator(method), kernel, "BackendSelect", with_keyset=True)
+            _libraries[method.__name__] = library
 
 
 @opaque_to_dynamo
@@ -146,7 +147,7 @@ def _kernel(method: Callable[..., Any], keys: Any, *values: Any) -> Any:
     finally:
         _calling.direct = False
     if _calling.works is None:  # the operator was called by itself, as a traced graph does
-        work = _create_work_from_future(work.get_future())
+        work = c10d._create_work_from_future(work.get_future())
     else:
         _calling.works.append(work)
     return work.boxed() if len(schema.returns) == 1 else (values[0], work.boxed())

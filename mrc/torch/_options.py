@@ -14,5 +14,7 @@ class Options:
     """
 
     secret: str | bytes | None = dataclasses.field(default=None, repr=False)
+    public: bool | None = None
+    encrypt: bool | None = None
     interfaces: str | Sequence[str] | None = None
     peer_timeout: Timeout = None

@@ -9,13 +9,14 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch._C._distributed_c10d import PrefixStore, Store
 
 from mrc.torch import _bootstrap
 from mrc.torch._calls import Calls
 from mrc.torch._dispatch import dispatching
 from mrc.torch._errors import backend_errors
+from mrc.torch._members import rank_names
 from mrc.torch._options import Options
-from mrc.torch._roster import rank_names
 from mrc.torch._tracing import opaque_to_dynamo
 
 
@@ -31,7 +32,7 @@ class ProcessGroup(Calls, dist.ProcessGroup):
 
     def __init__(
         self,
-        store: dist.Store,
+        store: Store,
         rank: int,
         size: int,
         timeout: timedelta = dist.default_pg_timeout,
@@ -41,13 +42,13 @@ class ProcessGroup(Calls, dist.ProcessGroup):
     ) -> None:
         if not 0 <= rank < size or len(global_ranks) not in (0, size):
             raise ValueError(f"there is no rank {rank} of {size} in a group of {list(global_ranks) or size}")
-        dist.ProcessGroup.__init__(self, rank, size)  # type: ignore[call-arg, arg-type]
+        dist.ProcessGroup.__init__(self, rank, size)  # type: ignore[call-arg]
         self._store, self._options = store, options or Options()
         self._global_ranks = list(global_ranks or range(size))
         self._name = self._description = ""
         names = rank_names(self._global_ranks)
         with backend_errors():
-            self._use(_bootstrap.join(store, rank, names, timeout.total_seconds(), self._options)[1])
+            self._use(*_bootstrap.join(store, rank, names, timeout.total_seconds(), self._options))
 
     def __repr__(self) -> str:
         return f"<mrc process group {self._name!r}: rank {self.rank()} of {self.size()}>"
@@ -64,7 +65,7 @@ class ProcessGroup(Calls, dist.ProcessGroup):
     def setGroupDesc(self, description: str) -> None:
         self._description = description
 
-    def get_group_store(self) -> dist.Store:
+    def get_group_store(self) -> Store:
         return self._store
 
     @property
@@ -91,7 +92,7 @@ class ProcessGroup(Calls, dist.ProcessGroup):
             return None
         name = group_name or f"{self._name}:split:{ranks}"
         group = ProcessGroup(
-            dist.PrefixStore(f"{name}/{ranks}", self._store),
+            PrefixStore(f"{name}/{ranks}", self._store),
             ranks.index(self.rank()),
             len(ranks),
             timeout or timedelta(seconds=self._comm.timeout),

@@ -14,16 +14,17 @@ import torch.distributed as dist
 
 from mrc._errors import ConnectError, Error
 from mrc._util.records import checked, parse
-from mrc.torch._backend import Backend, c10d
+from mrc.torch._backend import Backend
 from mrc.torch._bootstrap import refusal
+from mrc.torch._c10d import c10d
 from mrc.torch._endpoints import Settings
 from mrc.torch._errors import backend_error, backend_errors
+from mrc.torch._members import Members, digest, rank_names
 from mrc.torch._options import Options
-from mrc.torch._roster import Roster, digest, rank_names
 from mrc.torch._tracing import opaque_to_dynamo
 
 _VERSION = 1
-_FIELDS = {"address": str, "has_secret": bool, "loopback": bool}
+_FIELDS = {"address": str, "has_secret": bool, "key": str, "encrypt": bool, "loopback": bool}
 _UUIDS_KEPT = 1024
 
 
@@ -55,7 +56,7 @@ class ReconfigurableBackend(Backend):
         self._handle = json.dumps(card | own)
 
     def __getattr__(self, name: str) -> Any:
-        if name in ("_comm", "_planner", "_messages", "_roster"):
+        if name in ("_comm", "_planner", "_messages", "_members"):
             raise backend_error(Error("the group has no members until it has been reconfigured"))
         raise AttributeError(name)
 
@@ -91,9 +92,9 @@ class ReconfigurableBackend(Backend):
             self.abort()
             # Ranks that were given different lists must not find each other.
             name, rank = digest(options.uuid, handles), handles.index(self._handle)
-            roster = Roster(self._shared, self._tunnel, name, [card["address"] for card in cards], names)
-            comm = roster.connect(rank, (options.timeout or self._options._timeout).total_seconds())
-        self._start(roster, comm)
+            members = Members(self._shared, self._tunnel, name, [card["address"] for card in cards], names)
+            comm = members.connect(rank, (options.timeout or self._options._timeout).total_seconds())
+        self._use(members, comm)
         self._rank, self._size = rank, len(handles)
         self._options.global_ranks_in_group = list(range(self._size))
         self.set_timeout(self._options._timeout)
@@ -122,7 +123,7 @@ class ReconfigurableBackend(Backend):
             if self._has_members:
                 super().shutdown()
         finally:
-            self._forget()
+            self._closed()
             self._release()
 
 

@@ -4,7 +4,8 @@ from typing import Any
 
 import torch.distributed as dist
 
-from mrc.torch._backend import SUPPORTED, Backend
+from mrc.torch._backend import Backend
+from mrc.torch._c10d import HAS_BACKEND
 from mrc.torch._calls import NAME
 from mrc.torch._options import Options
 from mrc.torch._process_group import ProcessGroup
@@ -33,7 +34,7 @@ def _create(request: Any, given: object = None) -> Any:
     options = _options_for(request, given)
     store, rank, timeout = request.store, request.group_rank, request.timeout
     global_ranks = request.global_ranks_in_group or list(range(request.group_size))
-    if not SUPPORTED:
+    if not HAS_BACKEND:
         return ProcessGroup(store, rank, len(global_ranks), timeout, options, global_ranks=global_ranks)
     if request.enable_reconfigure:
         return ReconfigurableGroup(request, options)

@@ -11,6 +11,7 @@ from torch._C._distributed_c10d import PrefixStore, Store, TCPStore
 
 from mrc._collectives import Deadline
 from mrc._errors import ConnectError
+from mrc._transport import generate_key
 
 T = TypeVar("T")
 
@@ -38,7 +39,7 @@ def job_key(store: Store) -> str:
 
     It is outside every group's prefix, because a process's groups share an endpoint, which has one key.
     """
-    return _root(store).compare_set(_KEY, "", secrets.token_hex(32)).decode()
+    return _root(store).compare_set(_KEY, "", generate_key()).decode()
 
 
 class Superseded(Exception):

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Callable
 from types import FunctionType
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch._C._distributed_c10d import _get_comm_profiling_name
@@ -29,9 +29,9 @@ def opaque_to_dynamo(target: T) -> T:
 
 def profile(name: str) -> Callable[[], None] | None:
     """If the profiler is on, starts an event such as "mrc:all_reduce". Any thread may end it, at any time."""
-    if not torch.autograd._profiler_enabled():
+    if not torch._C._autograd._profiler_enabled():
         return None
-    events = [torch.profiler.record_function(_get_comm_profiling_name() or f"mrc:{name}")]
+    events: list[Any] = [torch.profiler.record_function(_get_comm_profiling_name() or f"mrc:{name}")]
     with torch._C._DisableTorchDispatch():
         events[0].__enter__()
 

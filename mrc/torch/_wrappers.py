@@ -10,8 +10,8 @@ import functools
 from typing import Any
 
 import torch.distributed as dist
-from torch._C._distributed_c10d import OpType
 
+from mrc.torch._c10d import c10d
 from mrc.torch._tracing import opaque_to_dynamo
 from mrc.torch._work import Work, inquiry
 
@@ -35,7 +35,7 @@ def mend() -> None:
 
 def _inside(wrapper: Any) -> Work | None:
     """Gloo's and NCCL's work has a type of operation, so it is not even asked."""
-    if type(wrapper) is not dist.Work or wrapper._get_op_type() != OpType.UNKNOWN.value:
+    if type(wrapper) is not c10d.Work or wrapper._get_op_type() != c10d.OpType.UNKNOWN.value:
         return None
     answers: list[Work] = []
     inquiry.answers = answers

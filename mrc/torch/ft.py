@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from torch.distributed import Store
+from torch._C._distributed_c10d import Store
 from torchft.process_group import ProcessGroupWrapper
 
 from mrc.torch._options import Options

@@ -12,7 +12,7 @@ from datetime import timedelta
 import torch
 import torch.distributed as dist
 
-from mrc.torch._backend import SUPPORTED as HAS_BACKEND  # noqa: F401 (torch 2.14 or later)
+from mrc.torch._c10d import HAS_BACKEND  # noqa: F401
 from tests.groups.ranks import TIMEOUT, free_port, on_all, processes
 
 FORKSERVER = multiprocessing.get_context("forkserver")

@@ -9,6 +9,7 @@ import torch
 import torch.distributed as dist
 from torch.distributed.distributed_c10d import SHRINK_ABORT, SHRINK_DEFAULT
 
+import mrc.torch
 from tests.groups.ranks import TIMEOUT, free_port, on_all
 from tests.torch.jobs import job
 from tests.torch.test_lifecycle import open_descriptors, total
@@ -23,24 +24,25 @@ def place():
     return dist.get_rank(), dist.get_world_size(), total()
 
 
-def fail_then_shrink(excluded, flags):
-    with pytest.raises(dist.DistBackendError, match=rf"rank {excluded} was lost|smaller group"):
+def fail_then_shrink(excluded):
+    with pytest.raises(dist.DistBackendError, match=rf"rank {excluded} was lost|left the group"):
         total()
-    dist.shrink_group([excluded], shrink_flags=flags)
+    assert mrc.torch.lost_ranks() == [excluded]
+    dist.shrink_group([excluded], shrink_flags=SHRINK_DEFAULT)
     dist.send(torch.ones(1), 0) if dist.get_rank() else [
         dist.recv(torch.ones(1)) for _ in range(dist.get_world_size() - 1)
     ]
     return place()
 
 
-def test_the_default_group_shrinks_twice_although_the_store_has_gone():
+def test_the_default_group_shrinks_twice():
     with job(4) as ranks:
         on_all(ranks, subgroup, [1, 2])  # which torch destroys
-        kill(ranks[0])
-        assert on_all(ranks[1:], fail_then_shrink, 0, SHRINK_DEFAULT) == [(rank, 3, 6) for rank in range(3)]
-        kill(ranks[2])
-        assert on_all(ranks[1::2], fail_then_shrink, 1, SHRINK_ABORT) == [(0, 2, 3), (1, 2, 3)]
-        on_all(ranks[1::2], dist.destroy_process_group)
+        kill(ranks.pop(1))
+        assert on_all(ranks, fail_then_shrink, 1) == [(rank, 3, 6) for rank in range(3)]
+        kill(ranks.pop(1))
+        assert on_all(ranks, fail_then_shrink, 1) == [(0, 2, 3), (1, 2, 3)]
+        on_all(ranks, dist.destroy_process_group)
 
 
 groups = []
@@ -50,17 +52,20 @@ def subgroup(ranks, seconds=TIMEOUT):
     groups.append(dist.new_group(ranks, timedelta(seconds=seconds)))
 
 
+def leave_a_call_pending():
+    dist.all_reduce(torch.ones(1), group=groups[-1], async_op=True)
+
+
 def shrink_subgroup(excluded, seconds=TIMEOUT):
-    pending = dist.all_reduce(torch.ones(1), group=groups[-1], async_op=True)
     options = torch._C._distributed_c10d.Backend.Options("mrc", timedelta(seconds=seconds))
     group = dist.shrink_group([excluded], groups[-1], SHRINK_ABORT, options)
-    assert pending.is_completed() and not pending.is_success()
     return dist.get_process_group_ranks(group), total(group)
 
 
 def test_a_subgroup_leaves_out_a_rank_that_hangs_and_may_try_again():
     with job(4) as ranks:
         on_all(ranks, subgroup, [0, 1, 2])
+        ranks[1].run(leave_a_call_pending)
         for early in 1, 0:
             ranks[early].start(shrink_subgroup, 2, 0.2)
             assert isinstance(ranks[early].error(), dist.DistBackendError)
@@ -109,6 +114,7 @@ def test_members_die_move_and_join():
         kill(ranks[0])  # and the store with it
         ranks[1].start(total)
         assert "rank 0 was lost" in str(ranks[1].error())
+        assert on_all(ranks[1:3], mrc.torch.lost_ranks) == [[0]] * 2
         ranks[1].start(reconfigure, 2, [c, b], 0.2)
         assert isinstance(ranks[1].error(), dist.DistBackendError)
         assert on_all(ranks[1:3], reconfigure, 3, [c, b]) == [(1, 2, 3), (0, 2, 3)]

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import signal
 import sys
 import time
@@ -90,15 +91,30 @@ def test_ranks_that_differ_in_having_a_secret_all_say_so(ranks, tmp_path, variab
     assert b"only here" not in path.read_bytes()
 
 
-def join_with_a_bad_interface(path):
+def join_with(path, variable, value):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("MRC_INTERFACES", "absent0")
-        join(path)
+        patch.setenv(variable, value)
+        return join(path)
+
+
+@pytest.mark.parametrize(
+    ("variable", "values"), [("MRC_SECRET", ["one", "two"]), ("MRC_PUBLIC", "01"), ("MRC_ENCRYPT", "10")]
+)
+def test_ranks_that_differ_in_access_all_say_so(ranks, tmp_path, variable, values):
+    for rank, index in zip(ranks, (0, 0, 1), strict=True):
+        rank.start(join_with, tmp_path / "store", variable, values[index])
+    for rank in ranks:
+        assert re.search(f"on rank 0 but .* on rank 2; compare .*{variable}", str(rank.error()))
+
+
+def test_a_public_job_has_no_key(ranks, tmp_path):
+    assert on_all(ranks, join_with, tmp_path / "store", "MRC_PUBLIC", "1") == [6] * 3
+    assert key_in(tmp_path / "store") is None
 
 
 def test_a_rank_that_cannot_open_its_endpoint_tells_the_others(ranks, tmp_path):
-    for rank, function in zip(ranks, (join, join, join_with_a_bad_interface), strict=True):
-        rank.start(function, tmp_path / "store")
+    for rank, interface in zip(ranks, ("lo", "lo", "absent0"), strict=True):
+        rank.start(join_with, tmp_path / "store", "MRC_INTERFACES", interface)
     errors = [str(rank.error()) for rank in ranks]
     assert all("absent0" in error for error in errors) and "rank 2 could not open" in errors[0]
 

@@ -1,14 +1,18 @@
 """The members of a group. Those who survive can connect again from it, with no store."""
 
 import hashlib
+import weakref
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
-from mrc._collectives import Communicator, Deadline, SharedEndpoint
+from mrc._collectives import Communicator, Deadline, Lobby, Roster, SharedEndpoint, Survivors
 from mrc._errors import ConnectionClosed
+from mrc._transport import lib
+
+_lobbies = weakref.WeakKeyDictionary[SharedEndpoint, Lobby]()
 
 
-class Roster(NamedTuple):
+class Members(NamedTuple):
     shared: SharedEndpoint
     tunnel: Any
     name: str  # the same on every rank, and no other group's
@@ -35,7 +39,15 @@ class Roster(NamedTuple):
             raise
         return comm
 
-    def without(self, ranks: Collection[int], names: list[str]) -> "Roster":
+    def roll_call(self, comm: Communicator, timeout: float, min_size: int | None) -> list[int]:
+        """Agrees with the other survivors of `comm` on the ranks that have gone."""
+        roster = Roster(self.name, self.name, self.addresses, self.addresses[comm.rank], self.tunnel)
+        lobby = _lobbies.setdefault(self.shared, Lobby(self.shared))
+        suspects = comm.membership.ranks_in(lib.MRC_RANK_LOST)
+        present = set(Survivors(self.shared, lobby, roster, suspects, Deadline(timeout)).meet(min_size).cards)
+        return [rank for rank, address in enumerate(self.addresses) if address not in present]
+
+    def without(self, ranks: Collection[int], names: list[str]) -> "Members":
         addresses = [address for rank, address in enumerate(self.addresses) if rank not in ranks]
         return self._replace(name=digest(self.name, sorted(ranks)), addresses=addresses, names=names)
 
