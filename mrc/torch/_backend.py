@@ -12,7 +12,7 @@ import torch.distributed as dist
 from torch._C import _distributed_c10d
 
 from mrc._collectives import Communicator
-from mrc.torch import _bootstrap, _wrappers
+from mrc.torch import _bootstrap, _lazy_views, _wrappers
 from mrc.torch._c10d import c10d
 from mrc.torch._calls import NAME, Calls
 from mrc.torch._errors import backend_errors
@@ -35,6 +35,7 @@ class Backend(Calls, _distributed_c10d.Backend):
     def __init__(self, rank: int, global_ranks: list[int], timeout: timedelta, options: Options) -> None:
         c10d.Backend.__init__(self, rank, len(global_ranks))
         _wrappers.mend()
+        _lazy_views.let_through()
         self._endpoint_options = options
         self._options = c10d.Backend.Options(NAME, timeout)
         self._options.global_ranks_in_group = global_ranks

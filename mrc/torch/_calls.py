@@ -100,7 +100,11 @@ class Calls:
     def monitored_barrier(self, timeout: Any = None, wait_all_ranks: bool = False) -> None:
         """It always names every rank that is late."""
         self._sequence += 1
-        _monitored_barrier.run(self._comm, self._messages, CallOptions(timeout).timeout or self._comm.timeout)
+        limit = getattr(
+            timeout, "timeout", timeout
+        )  # torch's C++ gives options, where zero is no time at all
+        seconds = self._comm.timeout if limit is None or limit < timedelta() else limit.total_seconds()
+        _monitored_barrier.run(self._comm, self._messages, seconds)
 
     def barrier(self, *given: Any, **named: Any) -> Work:
         return self._submit("barrier", self._planner.barrier(), Staging(), [], CallOptions(*given, **named))

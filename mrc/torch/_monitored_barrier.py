@@ -18,18 +18,18 @@ def run(comm: Communicator, messages: PointToPoint, timeout: float) -> None:
             messages.send(nothing, 0, _TAG).wait()
             messages.recv(nothing, 0, _TAG).wait()
             return
-        deadline, late, cause = Deadline(timeout), [], None
+        deadline, late, cause = Deadline(timeout), [], ""
         for rank, arrival in [(rank, messages.recv(nothing, rank, _TAG)) for rank in range(1, comm.size)]:
             try:
                 arrival.wait(deadline.left())
             except (Error, TimeoutError) as error:
                 arrival.drop()
                 late.append(rank)
-                cause = cause or str(error)
+                cause = cause or ("" if isinstance(error, TimeoutError) else f": {error}")
         if late:
             failure = TimeoutError(
                 f"{'Ranks' if late[1:] else 'Rank'} {', '.join(map(str, late))} failed to pass "
-                f"monitoredBarrier in {timeout * 1000:.0f} ms: {cause}"
+                f"monitoredBarrier in {timeout * 1000:.0f} ms{cause}"
             )
             comm.fail(failure)
             raise failure

@@ -119,6 +119,7 @@ def test_members_die_move_and_join():
         assert isinstance(ranks[1].error(), dist.DistBackendError)
         assert on_all(ranks[1:3], reconfigure, 3, [c, b]) == [(1, 2, 3), (0, 2, 3)]
 
+        assert ranks[3].run(reconfigure, 3, [d]) == (0, 1, 1)
         ranks[2].run(abort)
         assert sorted(on_all(ranks[1:], reconfigure, 4, {b, c, d})) == [(0, 3, 6), (1, 3, 6), (2, 3, 6)]
         on_all(ranks[1:], dist.destroy_process_group)

@@ -150,6 +150,12 @@ def test_a_monitored_barrier_names_every_late_rank_to_those_that_came():
         assert_all_raise(ranks[::2], "Ranks 1, 3 failed to pass monitoredBarrier in 1000 ms")
 
 
+def test_a_monitored_barrier_with_no_time_does_not_wait():
+    with job(2) as ranks:
+        ranks[0].start(monitored_barrier, 0)
+        assert_all_raise(ranks[:1], "Rank 1 failed to pass monitoredBarrier in 0 ms")
+
+
 def start_without_rank_0():
     dist.init_process_group(
         "mrc", store=dist.HashStore(), rank=1, world_size=2, timeout=timedelta(seconds=0.2)

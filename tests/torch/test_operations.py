@@ -294,6 +294,11 @@ def beyond_gloo():
     dist.all_reduce(expanded := torch.tensor([[1.0], [torch.nan]]).expand(2, 3))
     assert expanded[0].tolist() == [SIZE] * 3 and expanded[1].isnan().all()
 
+    dist.all_reduce(negated := torch.tensor([1 + 2j]).conj().imag)
+    dist.group.WORLD.broadcast(conjugated := torch.tensor([rank + 1j]).conj(), 1).wait()
+    dist.all_gather_single(on_gloo := torch.zeros(SIZE), negated, gloo())
+    assert (negated.item(), conjugated.item(), on_gloo.tolist()) == (-6, 1 - 1j, [-6] * SIZE)
+
     every_other = torch.ones(8)
     first = dist.all_reduce(every_other[::2], async_op=True)
     assert dist.all_reduce(every_other[::2], async_op=True).get_future().wait()[0].tolist() == [9] * 4

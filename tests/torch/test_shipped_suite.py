@@ -12,13 +12,14 @@ import pytest
 import torch
 
 from tests.groups.ranks import on_all
-from tests.torch.jobs import job
+from tests.torch.jobs import HAS_BACKEND, job
 
 SOURCE = Path(torch.__file__).parent / "testing/_internal/distributed/distributed_test.py"
 CANNOT_APPLY = re.compile(
     r"gpu|cuda|requires_nccl|torchvision"
-    r"|monitored_barrier"  # torch refuses any backend but Gloo
-    r"|IS_LINUX",  # disabled in torch itself
+    r"|monitored_barrier"  # these expect Gloo's own words
+    r"|IS_LINUX"  # disabled in torch itself
+    + (r"|test_ddp_logging_data_cpu" if HAS_BACKEND else ""),  # torch's group calls every Backend "custom"
     re.IGNORECASE,
 )
 
