@@ -113,6 +113,18 @@ void mrc_cq_complete(mrc_cq *cq, const struct mrc_result *outcome, bool owns_dat
     unlock(cq);
 }
 
+int mrc_cq_signal(mrc_cq *cq) {
+    MRC_REQUIRE_HANDLE(cq, MRC_IS_CQ);
+    if (cq->endpoint->forked)
+        return mrc_fail_to(MRC_E_FORKED, "signal");
+    struct mrc_worker *worker = mrc_worker_enter_nth(cq->endpoint, 0);
+    int status = mrc_cq_reserve(cq, cq->endpoint);
+    if (status == MRC_OK)
+        mrc_cq_complete(cq, &(struct mrc_result){0}, false);
+    mrc_worker_leave(worker);
+    return status;
+}
+
 bool mrc_cq_is_idle(mrc_cq *cq) {
     pthread_mutex_lock(&cq->lock);
     bool idle = cq->reserved == 0 && cq->first == cq->end;

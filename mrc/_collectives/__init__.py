@@ -14,6 +14,8 @@ from mrc._collectives.launch import VARIABLES, Launch, confining_loopback
 from mrc._collectives.p2p.message import Message, Payload
 from mrc._collectives.p2p.point_to_point import PointToPoint
 from mrc._collectives.plans import Plan, Planner, in_sequence
+from mrc._collectives.regroup import Lobby, Survivors
+from mrc._collectives.rendezvous import Roster
 from mrc._collectives.shared_endpoint import SharedEndpoint
 from mrc._collectives.timers import Deadline
 
@@ -27,12 +29,15 @@ __all__ = [
     "Group",
     "Handle",
     "Launch",
+    "Lobby",
     "Message",
     "Payload",
     "Plan",
     "Planner",
     "PointToPoint",
+    "Roster",
     "SharedEndpoint",
+    "Survivors",
     "as_buffer",
     "confining_loopback",
     "in_sequence",

@@ -10,17 +10,18 @@ from mrc._transport.connection import (
 )
 from mrc._transport.cq import CompletionQueue
 from mrc._transport.dial import Address, Dial
-from mrc._transport.endpoint import BaseEndpoint, Endpoint, handle_of
+from mrc._transport.endpoint import BaseEndpoint, Endpoint, connection_of, handle_of
 from mrc._transport.environment import default_port, endpoint_options
 from mrc._transport.events import Event
 from mrc._transport.handle import MOST_CONNECTIONS, MOST_WITH_PATHS, EndpointHandle, Record
 from mrc._transport.keys import export_key, generate_key, import_key, key_fingerprint, key_path
 from mrc._transport.memory import byte_view
+from mrc._transport.native import ffi, lib, owning
 from mrc._transport.options import whole_number
 from mrc._transport.receive import Receive
 from mrc._transport.region import Region, RemoteRegion
 from mrc._transport.stats import PATH_STATES, ConnectionStats, EndpointStats, Histogram, PathStats, PlaneStats
-from mrc._transport.timeouts import SLICE_NS, Timeout, seconds
+from mrc._transport.timeouts import SLICE_NS, Timeout, seconds, slices
 from mrc._transport.transfer import Transfer, is_pending, not_done, wait_any
 
 __all__ = [
@@ -49,18 +50,23 @@ __all__ = [
     "Timeout",
     "Transfer",
     "byte_view",
+    "connection_of",
     "default_port",
     "endpoint_options",
     "export_key",
+    "ffi",
     "generate_key",
     "handle_of",
     "import_key",
     "is_pending",
     "key_fingerprint",
     "key_path",
+    "lib",
     "no_such_region",
     "not_done",
+    "owning",
     "seconds",
+    "slices",
     "start_close",
     "start_lookup",
     "start_notification",

@@ -95,8 +95,9 @@ class Connection:
         self._blocking = blocking
         self._pointer: CData = NULL
 
-    def _adopt(self, pointer: CData) -> None:
-        self._pointer = owning(pointer, lib.mrc_connection_release)
+    def _adopt(self, pointer: CData, lender: object = None) -> None:
+        """With a `lender`, the connection is that one's, and lasts as long as it does."""
+        self._pointer = owning(pointer, lib.mrc_connection_release if lender is None else lambda _: lender)
 
     @functools.cached_property
     def peer(self) -> str:

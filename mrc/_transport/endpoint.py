@@ -13,7 +13,7 @@ from mrc._transport.dial import Address, Dial
 from mrc._transport.environment import read_own_variables
 from mrc._transport.events import Event
 from mrc._transport.handle import EndpointHandle
-from mrc._transport.native import OK, check, ffi, last_error, lib
+from mrc._transport.native import OK, CData, check, ffi, last_error, lib
 from mrc._transport.options import Interfaces, Options, integer, joined, profile_values, switch
 from mrc._transport.region import Region
 from mrc._transport.service import Service
@@ -193,3 +193,10 @@ def handle_of(endpoint: BaseEndpoint) -> EndpointHandle:
     if not isinstance(endpoint, BaseEndpoint):
         raise TypeError(f"expected an mrc.Endpoint or mrc.aio.Endpoint, not {type(endpoint).__name__}")
     return endpoint._handle
+
+
+def connection_of(endpoint: Endpoint, pointer: CData, lender: object = None) -> Connection:
+    """For a connection that a group has made or accepted."""
+    connection = Connection(endpoint, endpoint._handle, blocking=True)
+    connection._adopt(pointer, lender)
+    return connection

@@ -32,7 +32,7 @@ _EXCEPTIONS: dict[int, type[Exception]] = {
 }
 
 
-def owning(pointer: CData, release: Callable[[CData], None]) -> CData:
+def owning(pointer: CData, release: Callable[[CData], object]) -> CData:
     """A copy of `pointer` that calls `release` once nothing can use it.
 
     `ffi.gc` would not do: in a reference cycle it releases before other finalizers have run, and they

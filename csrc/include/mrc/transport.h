@@ -361,6 +361,9 @@ int mrc_cq_fd(mrc_cq *cq);
 int mrc_cq_poll(mrc_cq *cq, struct mrc_result *results, size_t capacity, size_t result_size,
                 int64_t timeout_ns);
 
+/* Ends a poll in another thread, by adding a completion that is all zeros. */
+int mrc_cq_signal(mrc_cq *cq);
+
 /* Has a pending operation complete on `cq`, and returns its status: only with MRC_PENDING will it. A
  * revocable one completes when it is next ready. Just after a small send, this may spin for 60 microseconds
  * first. */
