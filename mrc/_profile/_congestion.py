@@ -58,9 +58,14 @@ def read_dscp(section: Section) -> dict[str, int]:
     sent, trimmed = ("data", "retransmit", "control"), ("trimmed", "trimmed_last_hop")
     section.allow((*sent, *trimmed))
     points = {name: section.need(name, integer(0, 63)) for name in section.values}
+    whole = {"data": 0, "retransmit": points.get("data", 0), "control": 48} | points
+    cut = {"trimmed": 49, "trimmed_last_hop": 50} | points
     for name, other in itertools.product(trimmed, sent):
         # A receiver never places a packet in a trimmed class. Unmarked traffic is in class 0.
-        if name in points and points[name] in (0, points.get(other)):
+        if name in points and points[name] in (0, whole[other]):
             problem = f"{points[name]} is a class of whole packets"
             raise section.error(name, f"{problem}; allowed: 1 to 63, and none of {', '.join(sent)}")
+        if cut[name] == whole[other]:
+            problem = f"{cut[name]} is the default class of {name} packets"
+            raise section.error(other, f"{problem}; allowed: another, or that one with {name} set too")
     return points

@@ -15,6 +15,7 @@ from ipaddress import (
 )
 
 from mrc._profile._section import Section, checked, integer, list_of, text
+from mrc._util.units import Ambiguous
 
 IPAddress = IPv4Address | IPv6Address
 IPInterface = IPv4Interface | IPv6Interface
@@ -40,7 +41,13 @@ class Plane:
     routes: tuple[Gateway, ...]
 
 
+def _refuse_octal(word: str) -> None:
+    if re.fullmatch(r"[0-9./]+", word) and re.search(r"(^|\.)0[0-9]", word):
+        raise Ambiguous(word, "some programs read a number that starts with 0 as octal")
+
+
 def _unicast(word: str) -> IPAddress:
+    _refuse_octal(word)
     address = ip_address(word)
     if "%" in word or address.is_multicast or address.is_unspecified or address.is_loopback:
         raise ValueError
@@ -55,15 +62,19 @@ def _host_address(word: str) -> IPInterface:
 
 
 def _network(word: str) -> IPNetwork:
+    _refuse_octal(word)
     if "%" in word:
         raise ValueError
     return ip_network(word)
 
 
 _INTERFACE = checked(
-    text("an interface name of 1 to 15 letters, digits, '.', '-' and '_'", str),
+    text("an interface name of 1 to 15 bytes, without spaces, '/', ':', ',' or '%'", str),
     lambda name: (
-        bool(re.fullmatch(r"[\w.-]{1,15}", name, re.ASCII)) and name not in (".", "..", "all", "default")
+        bool(re.fullmatch(r"[^\s/:,%]+", name))
+        and name.isprintable()
+        and len(name.encode()) <= 15
+        and name not in (".", "..", "all", "default")
     ),
 )
 _HOST_ADDRESS = text('a routable address with its prefix length, such as "10.0.1.5/24"', _host_address)

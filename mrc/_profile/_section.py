@@ -11,6 +11,7 @@ from typing import Any, Generic, TypeVar
 
 from mrc._errors import Error
 from mrc._util.text import printable
+from mrc._util.units import Ambiguous
 
 T = TypeVar("T")
 D = TypeVar("D")
@@ -97,10 +98,11 @@ class Section:
             raise self.error(key, f"missing; allowed: {kind.allowed}")
         try:
             return kind.convert(self.values[key])
-        except (ValueError, OverflowError):
+        except (ValueError, OverflowError) as error:
             shown = json.dumps(self.values[key], default=str, ensure_ascii=False)
             shown = shown if len(shown) <= 80 else shown[:77] + "..."
-            raise self.error(key, f"bad value {shown}; allowed: {kind.allowed}") from None
+            reason = f" ({error.reason})" if isinstance(error, Ambiguous) else ""
+            raise self.error(key, f"bad value {shown}{reason}; allowed: {kind.allowed}") from None
 
     def get(self, key: str, kind: Kind[T], default: D) -> T | D:
         return self.need(key, kind) if key in self.values else default

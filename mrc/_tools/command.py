@@ -8,13 +8,15 @@ from collections.abc import Callable, Sequence
 from typing import NoReturn, TypeVar
 
 from mrc import Error
-from mrc._util.units import parse_size
+from mrc._util.text import printable
+from mrc._util.units import parse_duration, parse_size
 
 FAILED = 1
 BAD_USAGE = 2
 LONGEST_SECONDS = 366 * 86400  # that a flag may give
 
 _T = TypeVar("_T")
+_KINDS: dict[object, str] = {parse_size: "a size", parse_duration: "a time in seconds", int: "a whole number"}
 
 
 class UsageError(Exception):
@@ -45,11 +47,11 @@ def between(convert: Callable[[str], float], least: float, most: float) -> Calla
         try:
             value = convert(text)
         except ValueError as error:
-            if convert is parse_size:
+            if convert in (parse_size, parse_duration):
                 raise argparse.ArgumentTypeError(str(error)) from None
             value = math.nan
         if not least <= value <= most:
-            kind = "a size" if convert is parse_size else "a whole number" if convert is int else "a number"
+            kind = _KINDS.get(convert, "a number")
             raise argparse.ArgumentTypeError(f"{text!r} is not {kind} from {least} to {most}")
         return value
 
@@ -79,5 +81,5 @@ def run_command(parser: Parser, words: Sequence[str]) -> int:
     if as_json:
         print(json.dumps({"error": message}))
     else:
-        print(f"{parser.prog}: {message}", file=sys.stderr)
+        print(f"{parser.prog}: {printable(message)}", file=sys.stderr)
     return status

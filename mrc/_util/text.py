@@ -1,5 +1,7 @@
 """Text for terminals and logs."""
 
+import os
+import shlex
 from collections.abc import Sequence
 
 
@@ -14,8 +16,15 @@ def printable(text: str, limit: int | None = None) -> str:
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)[:limit]
 
 
+def shell_word(text: str) -> str:
+    """Quoted for a shell, and safe to show."""
+    if text.isprintable():
+        return shlex.quote(text)
+    return "\"$(printf '" + "".join(f"\\{byte:03o}" for byte in os.fsencode(text)) + "')\""
+
+
 def table(rows: Sequence[Sequence[object]]) -> list[str]:
-    """A line for each row, with the columns aligned to the left."""
-    cells = [list(map(str, row)) for row in rows]
+    """A line for each row, with the columns aligned to the left and the cells made printable."""
+    cells = [[printable(str(cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]

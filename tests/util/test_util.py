@@ -19,7 +19,7 @@ def test_durations_take_units(seconds, spellings):
     assert {parse_duration(text) for text in spellings} == {seconds}
 
 
-@pytest.mark.parametrize("text", ["", "ms", "-1s", "1m", "1 min", "nan", "1MS"])
+@pytest.mark.parametrize("text", ["", "ms", "-1s", "1 day", "nan", "1e999"])
 def test_a_bad_duration_is_named(text):
     with pytest.raises(ValueError, match=f"{text!r} is not a time"):
         parse_duration(text)

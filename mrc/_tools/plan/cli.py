@@ -3,13 +3,16 @@
 import argparse
 import json
 import math
+from collections.abc import Callable
 from fractions import Fraction
 from typing import Any
 
-from mrc._tools.command import UsageError
+from mrc._tools.command import UsageError, flag_type
 from mrc._tools.plan._clos import Clos, design, radix_of
+from mrc._util.units import parse_rate
 
 _SCHEMA_VERSION = 1
+_LEAST_IN_BITS = 10**9
 
 
 def _number(text: str) -> Fraction:
@@ -22,6 +25,18 @@ def _number(text: str) -> Fraction:
     raise argparse.ArgumentTypeError(f"{text!r} is not a positive number")
 
 
+def _rate_in(unit: int) -> Callable[[str], Fraction]:
+    """A bare number is in the flag's own unit, unless it can only be bits per second."""
+
+    def parse(text: str) -> Fraction:
+        if text.strip()[-1:].isalpha() and text[:1].isdigit():
+            return _number(str(flag_type(parse_rate)(text))) / unit
+        number = _number(text)
+        return number / unit if number >= _LEAST_IN_BITS else number
+
+    return parse
+
+
 def _count(text: str) -> int:
     number = _number(text.replace(",", "_"))
     if number.denominator != 1:
@@ -32,8 +47,8 @@ def _count(text: str) -> int:
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--nics", type=_count, required=True, metavar="N", help="NICs to connect")
     for flag, kind, default, metavar, meaning in (
-        ("--nic-gbps", _number, "800", "RATE", "one NIC's rate over all planes, in Gb/s"),
-        ("--switch-tbps", _number, "51.2", "RATE", "one switch's capacity, in Tb/s"),
+        ("--nic-gbps", _rate_in(10**9), "800", "RATE", "one NIC's rate over all planes, in Gb/s"),
+        ("--switch-tbps", _rate_in(10**12), "51.2", "RATE", "one switch's capacity, in Tb/s"),
         ("--planes", _count, "8", "N", "planes that each NIC is split over"),
         ("--oversubscription", _number, "1", "RATIO", "the most NIC ports per uplink on a leaf"),
     ):

@@ -10,11 +10,12 @@ from collections.abc import Callable
 from rich.console import Console
 
 from mrc._tools.admin_client import MOST_WITH_PATHS, Busy, Listing
-from mrc._tools.command import UsageError
+from mrc._tools.command import UsageError, flag_type
 from mrc._tools.internals import LineFormatter, format_line
 from mrc._tools.top import _feed, _screen
 from mrc._tools.top._view import render
 from mrc._tools.top._watch import Watch
+from mrc._util.units import parse_duration
 
 _NUMBERS = {  # the default, the least, the most and the help
     "interval": (1.0, 0.05, 3600, "seconds between readings"),
@@ -31,7 +32,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("-J", "--json", action="store_true", help="print snapshots and events as JSON lines")
     for name, (default, _, _, summary) in _NUMBERS.items():
         flags = ["-i", f"--{name}"] if name == "interval" else [f"--{name}"]
-        add(*flags, type=type(default), default=default, metavar="N", help=f"{summary} (default {default:g})")
+        kind = flag_type(parse_duration) if name == "interval" else int
+        add(*flags, type=kind, default=default, metavar="N", help=f"{summary} (default {default:g})")
 
 
 def _write(text: str) -> None:

@@ -123,7 +123,7 @@ def test_no_endpoint_or_several(make_lab, capsys):
             with mrc.Endpoint(4972):
                 status, message = complaint()
                 assert status == 2 and re.search("port 4971.*port 4972.*choose one with --port", message)
-        assert complaint("-i", "nan") == (2, "mrc: --interval is nan; allowed: 0.05 to 3600\n")
+        assert complaint("-i", "5ms") == (2, "mrc: --interval is 0.005; allowed: 0.05 to 3600\n")
 
 
 def test_piped_output_ends_with_the_process_or_the_reader(pair):
