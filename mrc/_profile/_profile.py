@@ -2,13 +2,16 @@
 
 import errno
 import os
+import socket
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from mrc._profile._config import Config, load
 from mrc._profile._congestion import Congestion
 from mrc._profile._evs import EV
+from mrc._profile._section import ConfigError
+from mrc._util.text import printable
 
 T = TypeVar("T")
 
@@ -22,6 +25,27 @@ class Profile:
     denied: frozenset[int]  # these stay in the tables, so that an EV keeps its number, but must carry nothing
     congestion: Congestion
     dscp: dict[str, int]  # only the classes that the file gives
+
+    def absent(self) -> list[str]:
+        """The planes that this host lacks."""
+        present = {name for _, name in socket.if_nameindex()}
+        return [name for name in self.interfaces if name not in present]
+
+    def on_this_host(self) -> "Profile":
+        """An absent plane's EVs keep their numbers and carry nothing, so that the other planes can work."""
+        absent = self.absent()
+        if not absent:
+            return self
+        lost = {n for table in self.tables for n, ev in enumerate(table) if ev.interface in absent}
+        if len(absent) == len(self.interfaces) or len(self.denied | lost) == self.count:
+            raise ConfigError(
+                printable(f"{self.file}: this host has no {', '.join(absent)}, which leaves no path")
+            )
+        tables = tuple(
+            tuple(ev._replace(interface=None) if ev.interface in absent else ev for ev in table)
+            for table in self.tables
+        )
+        return replace(self, tables=tables, denied=self.denied | lost)
 
     def claim(self, open_with: Callable[[tuple[EV, ...] | None], T]) -> T:
         """Call `open_with` on each table until one's ports are free, or once with None in automatic mode.

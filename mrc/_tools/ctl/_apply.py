@@ -23,6 +23,7 @@ class Change(NamedTuple):
 class Outcome(NamedTuple):
     changes: list[Change]
     kept: list[Item]  # what earlier files made, and this one neither names nor replaces
+    absent: list[str]  # devices whose planes were left out
 
 
 def _in_order(items: Sequence[Item]) -> list[Item]:
@@ -149,15 +150,17 @@ def apply(config: Config | None, state: Path, *, prune: bool = False, dry_run: b
         journal = Journal(state)
         host = _Host(kernel, journal)
         before = host.owned()
-        asked, kept = wanted(config, kernel, journal, [] if prune else before) if config else Goal([], [])
+        asked, kept, absent = (
+            wanted(config, kernel, journal, [] if prune else before) if config else Goal([], [], [])
+        )
         goal = _in_order([*kept, *asked])
         stale = host.stale(goal)
         if dry_run:
             added = [Change("add", item) for item in host.missing(goal, stale)]
-            return Outcome([Change("remove", item) for item in stale] + added, kept)
+            return Outcome([Change("remove", item) for item in stale] + added, kept, absent)
         with _deferred_signals() as check:
             try:
-                return Outcome(host.converge(goal, check), kept)
+                return Outcome(host.converge(goal, check), kept, absent)
             except (Error, OSError) as error:
                 try:
                     host.refresh()

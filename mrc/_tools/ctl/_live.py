@@ -15,9 +15,11 @@ _WORST_FIRST = ("denied", "assumed_bad", "skip", "good")
 
 def summary(client: Client) -> Record:
     stats = client.request({"command": "stats", "paths": 0})
+    planes = [plane for each in stats["connections"] for plane in each["planes"]]
     return {
         "connections": len(stats["connections"]),
-        "planes": sorted({str(p["interface"]) for each in stats["connections"] for p in each["planes"]}),
+        "planes": sorted({str(plane["interface"]) for plane in planes}),
+        "down": sorted({str(p["interface"]) for p in planes if p["state"] in ("silent", "link_down")}),
         "denied": [int(ev) for ev in stats["denied"]],
         "drained": [str(interface) for interface in stats["drained"]],
     }

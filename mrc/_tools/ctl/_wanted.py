@@ -26,6 +26,7 @@ _OR_PRUNE = "allowed: another value, or --prune to remove what this file lacks"
 class Goal(NamedTuple):
     asked: list[Item]  # by the file
     kept: list[Item]  # of earlier files
+    absent: list[str]  # the devices that the file needs and the host lacks
 
 
 def _subject(item: Item) -> Hashable:
@@ -59,8 +60,13 @@ class _Planner:
         self._numbering = Numbering(config, earlier)
         self._earlier = list(dict.fromkeys(map(self._numbering.renumbered, earlier)))
         self._numbers = {plane.interface: number for number, plane in enumerate(config.planes)}
+        # One NIC that failed to appear must not take the others with it. If all did, it is the wrong file.
+        self._planes = [
+            p for p in config.planes if (p.parent or p.interface) in kernel.links
+        ] or config.planes
+        self._left_out = [plane for plane in config.planes if plane not in self._planes]
         # The addresses that there will be: the file's, those that are kept, and those that someone else gave.
-        named = [Address(p.interface, address) for p in config.planes for address in p.addresses]
+        named = [Address(p.interface, address) for p in self._planes for address in p.addresses]
         kept = set(_not_replaced(earlier, named))
         self._addresses = named + [
             each
@@ -119,7 +125,7 @@ class _Planner:
                 raise self._error(plane, f"routes[{number}].via", problem)
 
     def _devices(self) -> Iterator[Item]:
-        planes = self._config.planes
+        planes = self._planes
         for device in dict.fromkeys(plane.parent or plane.interface for plane in planes):
             own = next((plane.mtu for plane in planes if plane.interface == device), None)
             mtu = own or self._journal.original(self._kernel, device, "mtu") or 0
@@ -195,19 +201,20 @@ class _Planner:
             yield from self._for_everyone(_along(path, table, peer, device), device)
 
     def _asked(self) -> Iterator[Item]:
-        config, numbering, profile = self._config, self._numbering, self._config.profile
-        for plane in config.planes:
+        numbering, profile = self._numbering, self._config.profile
+        for plane in self._planes:
             self._check(plane)
         yield from self._devices()
         for device in numbering.slots:
             yield from self._arp(device)
-        for plane in config.planes:
+        for plane in self._planes:
             yield from (Address(plane.interface, address) for address in plane.addresses)
-        for plane in config.planes:
+        for plane in self._planes:
             yield from self._plane_routes(plane)
         if profile.srv6:
             for fabric in profile.srv6.fabrics:
-                yield from self._fabric_routes(profile.srv6, fabric)
+                if all(fabric.interface != plane.interface for plane in self._left_out):
+                    yield from self._fabric_routes(profile.srv6, fabric)
             for ev, (first, last) in enumerate(zip(profile.tables[0], profile.tables[-1], strict=True)):
                 yield Rule(
                     6, numbering.priority, numbering.ev_table(ev), ports=(first.source_port, last.source_port)
@@ -221,7 +228,8 @@ class _Planner:
             for item in self._earlier
             if isinstance(item, Address) and item not in self._addresses
         }
-        return Goal(asked, [item for item in _not_replaced(self._earlier, asked) if item not in old_subnets])
+        kept = [item for item in _not_replaced(self._earlier, asked) if item not in old_subnets]
+        return Goal(asked, kept, list(dict.fromkeys(p.parent or p.interface for p in self._left_out)))
 
 
 def _along(path: Path | None, table: int, peer: Peer, device: str) -> Route:

@@ -33,7 +33,9 @@ def _change_host(arguments: argparse.Namespace) -> int:
     config = load(arguments.file, arguments.deny) if arguments.verb == "apply" else None
     from mrc._tools.ctl._apply import apply  # pyroute2 is slow to load, and only this needs it
 
-    changes, kept = apply(config, arguments.state_dir, prune=arguments.prune, dry_run=arguments.dry_run)
+    changes, kept, absent = apply(
+        config, arguments.state_dir, prune=arguments.prune, dry_run=arguments.dry_run
+    )
     count = f"{len(changes)} change{'s' * (len(changes) != 1)}"
     summary = (
         "nothing to change" if not changes else f"{'would make' if arguments.dry_run else 'made'} {count}"
@@ -48,8 +50,16 @@ def _change_host(arguments: argparse.Namespace) -> int:
             f"{'would keep' if arguments.dry_run else 'kept'} {len(kept)} item{'s' * (len(kept) != 1)} of"
             " earlier files that this one lacks; -n lists them, and --prune removes them"
         )
-    fields = {"dry_run": arguments.dry_run, "changes": listed, "kept": list(map(str, kept))}
-    return _report(arguments, fields, lines)
+    fields = {"dry_run": arguments.dry_run, "changes": listed, "kept": list(map(str, kept)), "absent": absent}
+    if not absent:
+        return _report(arguments, fields, lines)
+    error = (
+        f"this host has no {', '.join(absent)}, so only the other planes are set up; apply again when it has"
+    )
+    _report(arguments, fields | {"error": error}, lines)
+    if not arguments.json:
+        print(f"mrc: {printable(error)}", file=sys.stderr)
+    return FAILED
 
 
 def _show(arguments: argparse.Namespace) -> int:
@@ -102,7 +112,7 @@ def _describe(name: str, record: Record) -> list[str]:
         return ",".join(map(str, items)) or "none"
 
     if "evs" not in record:
-        facts = "; ".join(f"{key} {listed(record[key])}" for key in ("planes", "denied", "drained"))
+        facts = "; ".join(f"{key} {listed(record[key])}" for key in ("planes", "down", "denied", "drained"))
         return [f"{name}: connections {record['connections']}; {facts}"]
     if not record["evs"]:
         return [f"{name}: no connections"]

@@ -1,13 +1,14 @@
 """Works out which paths there are to probe."""
 
 import contextlib
+import socket
 import time
 from collections.abc import Callable, Mapping, Sequence
 from ipaddress import IPv6Address, ip_address
 from typing import TYPE_CHECKING, NamedTuple
 
 from mrc import Error
-from mrc._profile import EV, Config, Fabric, IPAddress, Peer, Profile, Srv6
+from mrc._profile import EV, Config, Fabric, IPAddress, Peer, Profile, Srv6, profile_of
 from mrc._tools.command import UsageError
 from mrc._tools.dialling import port_of
 from mrc._tools.map._prober import Flow, Prober
@@ -16,6 +17,7 @@ from mrc._tools.map._wire import End
 if TYPE_CHECKING:
     from mrc import Connection
 
+_IPV6_AUTOFLOWLABEL = 70
 _QUIET_SECONDS = 0.3  # without a new plane, after which a connection has probably found them all
 
 
@@ -44,25 +46,27 @@ def claiming(
     return profile.claim(attempt) if profile else attempt(None)
 
 
-def pairs_of(connections: Mapping[str, "Connection"]) -> list[Pair]:
-    """Of each peer, once no more are being found."""
+def pairs_of(connections: Mapping[str, "Connection"]) -> tuple[list[Pair], list[tuple[str, str]]]:
+    """Of each peer, once no more are being found; and the peers and interfaces that have nothing to probe."""
     known, found = -1, {peer: each.stats().planes for peer, each in connections.items()}
     while connections and sum(map(len, found.values())) > known:
         time.sleep(_QUIET_SECONDS)
         known = sum(map(len, found.values()))
         found = {peer: each.stats().planes for peer, each in connections.items()}
-    return [
-        Pair(
-            peer, p.interface, ip_address(p.local), End(ip_address(p.remote), port_of(connections[peer].peer))
-        )
-        for peer, planes in found.items()
-        for p in planes
-    ]
+    pairs, missing = [], []
+    for peer, planes in found.items():
+        for plane in planes:
+            local, remote = ip_address(plane.local), ip_address(plane.remote)
+            if remote.is_unspecified:
+                missing.append((peer, plane.interface))
+            else:
+                pairs.append(Pair(peer, plane.interface, local, End(remote, port_of(connections[peer].peer))))
+    return pairs, missing
 
 
 def hashed(prober: Prober, pairs: Sequence[Pair], table: Sequence[EV] | None, per_plane: int) -> list[Flow]:
     """Paths that switches pick by hashing: the profile's EVs, or else so many fresh source ports."""
-    flows = []
+    flows, labelled = [], any(ev.flow_label for ev in table or ())
     for peer, interface, local, target, source_port in pairs:
         if table is None and source_port:
             flows.append(Flow(interface, local, prober.socket(local.version, source_port), target, peer))
@@ -72,6 +76,8 @@ def hashed(prober: Prober, pairs: Sequence[Pair], table: Sequence[EV] | None, pe
         for number, ev in enumerate(table or ()):
             if ev.interface in (None, interface):
                 bound = prober.socket(local.version, ev.source_port)
+                if local.version == 6 and labelled:  # As in an endpoint, 0 is then a label like any other.
+                    bound.setsockopt(socket.IPPROTO_IPV6, _IPV6_AUTOFLOWLABEL, 0)
                 flows.append(Flow(interface, local, bound, target, peer, number, ev.flow_label))
     return flows
 
@@ -103,6 +109,7 @@ class SourceRoutes:
             self._numbering = Numbering(config, kernel.routing)
             self._routes = {(r.table, str(r.to)): r for r in kernel.routing if isinstance(r, Route)}
             self._local = {a.device: a.address.ip for a in kernel.addresses if a.address.version == 6}
+        self.absent = profile_of(config).absent()
         self.barred: set[tuple[str, str]] = set()  # the interfaces and peers with no path left to probe
 
     def _not_applied(self) -> Error:
@@ -123,11 +130,16 @@ class SourceRoutes:
     def flows(
         self, prober: Prober, table: Sequence[EV], targets: dict[Peer, list[IPv6Address]], port: int
     ) -> list[Flow]:
-        flows = [flow for fabric in self._srv6.fabrics for flow in self._mirrors(prober, fabric)]
+        flows = [
+            flow
+            for fabric in self._srv6.fabrics
+            if fabric.interface not in self.absent
+            for flow in self._mirrors(prober, fabric)
+        ]
         seen = set()
         for number, (fabric, _) in enumerate(self._config.profile.ways):
             bound, interface = prober.socket(6, table[number].source_port), fabric.interface
-            for peer in filter(targets.__contains__, fabric.peers):
+            for peer in filter(targets.__contains__, () if interface in self.absent else fabric.peers):
                 route = self._routes.get((self._numbering.ev_table(number), str(peer.prefix)))
                 if route and not route.program:
                     self.barred.add((interface, peer.node))

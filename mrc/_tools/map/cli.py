@@ -15,6 +15,7 @@ from mrc._tools.internals import default_port, endpoint_options
 from mrc._tools.map import _flows, _hosts, _report
 from mrc._tools.map._prober import Flow, Prober
 from mrc._tools.map._survey import survey
+from mrc._util.units import parse_duration
 
 _CONNECT_SECONDS = 3.0
 _MOST_CAUSES = 3
@@ -32,8 +33,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
         (["--paths"], between(int, 1, 256), 32, "source ports per plane, if no file lists EVs"),
         (["-n", "--count"], between(int, 1, 10000), 400, "probes per path, at first"),
         (["--rate"], between(int, 1, 20000), 4000, "probes per second"),
-        (["--threshold"], between(float, 0, 99), 1, "the loss, in percent, above which a path is lossy"),
-        (["--timeout"], between(float, 0.01, 60), 1, "seconds to wait for an answer"),
+        (
+            ["--threshold"],
+            between(lambda text: float(text.removesuffix("%")), 0, 99),
+            1,
+            "the loss, in percent, above which a path is lossy",
+        ),
+        (["--timeout"], between(parse_duration, 0.01, 60), 1, "seconds to wait for an answer"),
     ):
         add(*flags, type=kind, default=default, metavar="N", help=f"{summary} (default {default})")
     add("--all", action="store_true", help="list every path, not only the lossy ones")
@@ -56,6 +62,7 @@ class _Plan:
     flows: list[Flow] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     unreachable: dict[str, str] = field(default_factory=dict)  # why, by peer
+    missing: list[str] = field(default_factory=list)  # planes that cannot be probed, in words
 
 
 def _connect(
@@ -78,7 +85,10 @@ def _source_routed(
         raise UsageError(f"--interfaces cannot narrow the SRv6 planes of {config.file}")
     targets = _flows.srv6_targets(config, srv6, arguments.hosts)
     routes, plan = _flows.SourceRoutes(config, srv6), _Plan()
-    options = tool_options(arguments, interfaces=[plane.interface for plane in config.planes])
+    plan.missing = [f"{name}: this host has no such interface" for name in routes.absent]
+    options = tool_options(
+        arguments, interfaces=[p.interface for p in config.planes if p.interface not in routes.absent]
+    )
     # A closed peer answers only those who have a connection to it.
     if not options["public"]:
         dialler = Dialler(options | {"profile": config.file}, held)
@@ -99,7 +109,10 @@ def _hashed(
     if not arguments.hosts:
         raise UsageError("give a HOST that runs 'mrc-perf -s', or a --profile with SRv6 peers")
     profile, plan = profile_of(config) if config else None, _Plan()
-    interfaces = arguments.interfaces or (list(profile.interfaces) if profile else None) or None
+    absent = profile.on_this_host().absent() if profile and not arguments.interfaces else []
+    plan.missing = [f"{name}: this host has no such interface" for name in absent]
+    present = [name for name in profile.interfaces if name not in absent] if profile else []
+    interfaces = arguments.interfaces or present or None
     # A connection finds the planes as an application's would, and lets a closed peer answer. It does without
     # the profile, whose ports the probes need.
     options = tool_options(arguments, interfaces=interfaces)
@@ -108,7 +121,10 @@ def _hashed(
     reached = _connect(arguments, dialler, {host: host for host in arguments.hosts}, plan)
     if not reached:
         raise mrc.Error("; ".join(itertools.islice(plan.unreachable.values(), _MOST_CAUSES)))
-    pairs = _flows.pairs_of({peer: each.connection for peer, each in reached.items()})
+    pairs, missing = _flows.pairs_of({peer: each.connection for peer, each in reached.items()})
+    plan.missing += [
+        f"{name}: it leads to no address of {peer}; mrc doctor can tell why" for peer, name in missing
+    ]
     guarded = {peer: each.endpoint for peer, each in reached.items() if each.endpoint is not dialler.endpoint}
     if guarded and not (profile and profile.tables):
         pairs = [p._replace(source_port=guarded[p.peer].port) if p.peer in guarded else p for p in pairs]
@@ -155,8 +171,9 @@ def run(arguments: argparse.Namespace) -> int:
         result = survey(prober, plan.flows, arguments.count, arguments.threshold / 100)
     if arguments.deny_list:
         arguments.deny_list.write_text(_report.as_deny_list(result.faults), encoding="utf-8")
+    notes = plan.notes + [f"missing plane {words}" for words in plan.missing]
     if arguments.json:
-        print(_report.as_json(result, plan.notes, plan.unreachable))
+        print(_report.as_json(result, notes, plan.unreachable))
     else:
-        print(_report.as_text(result, plan.notes, plan.unreachable, arguments.all))
-    return FAILED if result.lossy or plan.unreachable else 0
+        print(_report.as_text(result, notes, plan.unreachable, arguments.all))
+    return FAILED if result.lossy or plan.unreachable or plan.missing else 0

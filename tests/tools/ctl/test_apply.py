@@ -156,7 +156,6 @@ def test_remove_cleans_up_after_a_crash(host, ctl):
 @pytest.mark.parametrize(
     ("old", "new", "complaint"),
     [
-        ('"spare"', '"eth9"', "plane[1].interface: this host has no eth9 of its own; allowed: lo, "),
         ('"spare"', '"spare"\nparent = "p0"\nvlan = 5', "plane[1].interface: spare exists and is not VLAN 5"),
         (
             '"spare"',
