@@ -100,9 +100,3 @@ class Control:
 
 def peer_host(connection: Connection) -> str:
     return connection.peer.rpartition(":")[0].strip("[]")
-
-
-def near_address(connection: Connection) -> str:
-    """Ours, on the plane where the connection was made."""
-    planes, far = connection.stats().planes, peer_host(connection).partition("%")[0]
-    return str(next((plane for plane in planes if plane.remote == far), planes[0]).local)

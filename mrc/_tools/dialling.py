@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import ipaddress
 import re
+import socket
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,11 +13,12 @@ from typing import Any, NamedTuple
 from mrc import ConnectError, Connection, Endpoint
 from mrc._tools.command import LONGEST_SECONDS, UsageError, between, forbid
 from mrc._tools.internals import default_port, endpoint_options
+from mrc._util.units import parse_duration
 
 CONNECT_SECONDS = 10.0
 _FIRST_WAIT, _WAIT_GROWTH = 0.4, 4  # The second wait outlasts Linux's limit of one ICMP error a second.
 _MOST_AT_ONCE = 512
-_seconds = between(float, 0.001, LONGEST_SECONDS)
+_seconds = between(parse_duration, 0.001, LONGEST_SECONDS)
 
 
 def add_encryption(parser: argparse.ArgumentParser) -> None:
@@ -39,6 +41,15 @@ def tool_options(arguments: argparse.Namespace, **given: Any) -> dict[str, Any]:
     return {"public": "secret" not in options} | options
 
 
+def named_interfaces(options: dict[str, Any]) -> set[str]:
+    """Those that `interfaces` gives by their whole names, and which should therefore be planes."""
+    given = options.get("interfaces") or []
+    entries = [entry.strip() for entry in (given.split(",") if isinstance(given, str) else given)]
+    if entries and entries[0].lstrip("=").startswith("^"):
+        return set()
+    return {entry.removeprefix("=") for entry in entries} & {name for _, name in socket.if_nameindex()}
+
+
 def chosen_port(arguments: argparse.Namespace) -> int:
     return default_port() if arguments.port is None else int(arguments.port)
 
@@ -46,7 +57,8 @@ def chosen_port(arguments: argparse.Namespace) -> int:
 def with_port(host: str, port: int) -> str:
     """Unless it has one."""
     with contextlib.suppress(ValueError):
-        return f"[{ipaddress.IPv6Address(host.removeprefix('[').removesuffix(']'))}]:{port}"
+        if "]:" not in host:  # A zone may be any text.
+            return f"[{ipaddress.IPv6Address(host.removeprefix('[').removesuffix(']'))}]:{port}"
     return host if ":" in host else f"{host}:{port}"
 
 

@@ -1,6 +1,6 @@
 """Works out which pairs of interfaces are meant to be planes, and measures each."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from mrc._tools.probe_service import (
@@ -18,10 +18,14 @@ from mrc._tools.probe_service import (
 
 DSCP = 48  # what mrc gives its acknowledgements
 ECT0, CE = 0b10, 0b11
-# Seconds to wait after each try. Only a verdict that counts as a fault needs the long waits.
-_LONG_TIMEOUTS = (0.005, 0.02, 0.05, 0.1, 0.2, 0.3, 0.3)
-_SHORT_TIMEOUTS = (0.005, 0.01, 0.02, 0.04)
+# Seconds to wait after each try. The long ones outlast a lost ARP answer, and are for chosen pairs only.
+_SHORT_WAITS, _LONG_WAITS = (0.005, 0.02, 0.05), (0.05, 0.1, 0.2, 0.4, 0.4)
 _SIZES_PER_ROUND = 12
+_COPIES = 4  # so that loss does not pass for a filter
+# Size, count and gap: few enough bits for any link, and then few enough packets for any policer.
+_STREAM, _TRICKLE = (256, 400, 0.0005), (256, 80, 0.01)
+_TRAIN_BYTES, _TRAIN_PACKETS = 1 << 20, 256
+LEAST_LOST = 4  # of a stream
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,13 @@ class Side:
     def route(self) -> Route:
         return self.end.routes[self.index][self.far_index]
 
+    @property
+    def mtu(self) -> int:
+        return self.route.mtu or self.nic.mtu
+
+    def name_of(self, device: int) -> str:
+        return next((nic.name for nic in self.end.survey.nics if nic.device == device), f"device {device}")
+
 
 class Direction(NamedTuple):
     """One direction of a plane. `marked` has what became of each marking that was tried."""
@@ -48,14 +59,18 @@ class Direction(NamedTuple):
     receiver: Side
     delivery: Delivery
     marked: dict[int, Delivery]
+    stream: Delivery
+    trickle: Delivery
+    train: Delivery
 
     def _survives(self, mask: int) -> bool | None:
         if not self.marked:
             return None
-        arrivals = [(tos, delivery.arrival) for tos, delivery in self.marked.items()]
         # A congested switch may turn ECT into CE, but nothing else may change.
         return all(
-            got and got.tos & mask in (tos & mask, (tos | CE) & mask) for tos, got in arrivals if tos & mask
+            delivery.passed and delivery.got.tos & mask in (tos & mask, (tos | CE) & mask)
+            for tos, delivery in self.marked.items()
+            if tos & mask
         )
 
     @property
@@ -68,11 +83,24 @@ class Direction(NamedTuple):
 
     @property
     def translated(self) -> bool:
-        got, sender = self.delivery.arrival, self.sender
-        return bool(
-            got
-            and (got.source, got.source_port) != (sender.nic.address, sender.end.source_ports[sender.index])
+        got, nic = self.delivery.got, self.sender.nic
+        # Held to a device, IPv6 picks its own source address there.
+        is_free = nic.ip.version == 6 and self.sender.route.device != nic.device
+        return self.delivery.passed and (
+            got.source_port != self.sender.end.port or (got.source != nic.address and not is_free)
         )
+
+    @property
+    def strays_to(self) -> int:
+        """The device by which it arrives, if that is not the receiver's."""
+        devices, nic = self.delivery.got.devices, self.receiver.nic
+        within_host = nic.hosted or nic.ip.is_loopback or nic.address == self.sender.nic.address
+        return devices[0] if devices and nic.device not in devices and not within_host else 0
+
+    @property
+    def loss(self) -> float | None:
+        stream = self.stream
+        return (stream.lost + stream.got.damaged) / stream.sent.count if stream.sent.count else None
 
 
 @dataclass
@@ -81,40 +109,59 @@ class Plane:
 
     client: Side
     server: Side
-    result: ProbeResult
-    marked: dict[int, ProbeResult]
+    result: ProbeResult = field(default_factory=ProbeResult)
+    marked: dict[int, ProbeResult] = field(default_factory=dict)
+    stream: ProbeResult = field(default_factory=ProbeResult)
+    trickle: ProbeResult = field(default_factory=ProbeResult)
+    train: ProbeResult = field(default_factory=ProbeResult)
     carries: int | None = None
     in_use: bool = False
+    is_expected: bool = True  # False if it counts only should it work
 
-    def probe(self, size: int = SMALL, tos: int = 0) -> Probe:
-        return Probe(self.client.index, self.server.index, size, tos)
+    def probe(self, size: int = SMALL, count: int = 1, gap: float = 0.0, tos: int = 0) -> Probe:
+        return Probe(self.client.index, self.server.index, size, tos, count, gap)
 
     @property
     def mtu(self) -> int:
-        return max(min(self.client.nic.mtu, self.server.nic.mtu, LARGEST), SMALL)
+        return max(min(self.client.mtu, self.server.mtu, LARGEST), SMALL)
 
     @property
     def directions(self) -> tuple[Direction, Direction]:
-        out = {tos: result.out for tos, result in self.marked.items()}
-        back = {tos: result.back for tos, result in self.marked.items()}
-        return (
-            Direction(self.client, self.server, self.result.out, out),
-            Direction(self.server, self.client, self.result.back, back),
-        )
+        def one(sender: Side, receiver: Side, way: str) -> Direction:
+            first, *loads = (getattr(r, way) for r in (self.result, self.stream, self.trickle, self.train))
+            marked = {tos: getattr(result, way) for tos, result in self.marked.items()}
+            return Direction(sender, receiver, first, marked, *loads)
 
-    @property
-    def should_work(self) -> bool:
-        return self.result.passed
+        return one(self.client, self.server, "out"), one(self.server, self.client, "back")
 
     @property
     def adjacent(self) -> bool:
         near, far = self.client.nic.ip, self.server.nic.ip
         return far.ip in near.network or near.ip in far.network
 
+    @property
+    def passes(self) -> int:
+        """In how many directions. Link-local addresses may repeat, so they count only on their own link."""
+        if self.client.nic.is_link_local and any(way.strays_to for way in self.directions):
+            return 0
+        return self.result.out.passed + self.result.back.passed
 
-def _port(side: Side) -> str:
+
+@dataclass
+class Examination:
+    """`links` has the pairs of devices, the client's first, between which a broadcast got through."""
+
+    planes: list[Plane]
+    links: set[tuple[int, int]] = field(default_factory=set)
+    filtered_links: set[tuple[int, int]] = field(default_factory=set)  # but not to the server's socket
+    proven: set[tuple[bool, int]] = field(
+        default_factory=set
+    )  # devices that work with somebody, by on_server
+
+
+def _port(side: Side) -> object:
     """What no two planes should share. Loopback's addresses count as separate interfaces."""
-    return side.nic.address if side.nic.ip.is_loopback else side.nic.name
+    return side.nic.address if side.nic.ip.is_loopback else side.nic.device
 
 
 def _taken(plane: Plane, others: list[Plane]) -> tuple[bool, bool]:
@@ -126,43 +173,97 @@ def _taken(plane: Plane, others: list[Plane]) -> tuple[bool, bool]:
 
 def _rank(side: Side) -> int:
     """Its place among the interfaces of its subnet: the second here goes with the second there."""
-    return sum(nic.ip.network == side.nic.ip.network for nic in side.end.survey.nics[: side.index])
+    earlier = [Side(side.end, index, 0) for index in range(side.index)]
+    return len(
+        {_port(each) for each in earlier if each.nic.ip.network == side.nic.ip.network} - {_port(side)}
+    )
 
 
-def _candidates(session: Session, near: str) -> list[Plane]:
+def _candidates(session: Session) -> list[Plane]:
     """Pairs that share a subnet or have routes to each other, likeliest first."""
     client, server = session.client, session.server
     shared = {nic.address for nic in client.survey.nics} & {nic.address for nic in server.survey.nics}
     ranked = []
     for i, ours in enumerate(client.survey.nics):
         for j, theirs in enumerate(server.survey.nics):
-            plane = Plane(Side(client, i, j), Side(server, j, i), ProbeResult(), {})
+            plane = Plane(Side(client, i, j), Side(server, j, i))
             gateways = plane.client.route.gateway, plane.server.route.gateway
-            dialled = (ours.address, theirs.address) == (near, session.far)
-            connected = plane.adjacent or (all(gateways) and not session.translated) or "specific" in gateways
+            dialled = (ours.address, theirs.address) == (client.address, server.address)
+            is_visible = not session.server_is_hidden or theirs.address == server.address
+            connected = plane.adjacent or (all(gateways) and is_visible) or "specific" in gateways
             # An address that both hosts have, as Docker's 172.17.0.1, cannot lead to the other one.
-            distinct = ours.ip.is_loopback or not shared & {ours.address, theirs.address}
+            distinct = (
+                ours.ip.is_loopback or ours.is_link_local or not shared & {ours.address, theirs.address}
+            )
             if dialled or (ours.family == theirs.family and connected and distinct):
+                plane.is_expected = not ours.is_link_local
                 distance = abs(_rank(plane.client) - _rank(plane.server)) if plane.adjacent else abs(i - j)
-                ranked.append(
-                    ((not dialled, not plane.adjacent, gateways.count("specific") * -1, distance), plane)
+                order = (
+                    ours.is_link_local,
+                    not dialled,
+                    not plane.adjacent,
+                    -gateways.count("specific"),
+                    distance,
                 )
+                ranked.append((order, plane))
     planes = [plane for _, plane in sorted(ranked, key=lambda entry: entry[0])]
     # As in mrc itself, the other IP version is for interfaces that cannot use the dialled one.
-    usual = [plane for plane in planes if (":" in plane.client.nic.address) == (":" in near)]
-    return (usual + [plane for plane in planes if not any(_taken(plane, usual))])[:MAX_ROUND]
+    usual = [p for p in planes if p.is_expected and (":" in p.client.nic.address) == (":" in client.address)]
+    return (usual + [plane for plane in planes if not all(_taken(plane, usual))])[:MAX_ROUND]
 
 
 def _choose(candidates: list[Plane]) -> list[Plane]:
     """Give each interface one partner, a working one if it can; then share partners among those left over."""
     chosen: list[Plane] = []
-    ordered = sorted(candidates, key=lambda p: -bool(p.result.out.arrival) - bool(p.result.back.arrival))
+    eligible = [plane for plane in candidates if plane.is_expected or plane.passes]
+    # Two interfaces in a subnet of their own belong together, however well either gets on with others.
+    ordered = sorted(eligible, key=lambda plane: (not plane.adjacent, -plane.passes))
     for sharing in False, True:
         for plane in ordered:
             taken = _taken(plane, chosen)
-            if not any(taken) or (sharing and not all(taken) and (plane.result.passed or plane.adjacent)):
+            is_routed = bool(plane.client.route.gateway and plane.server.route.gateway)
+            if not any(taken) or (
+                sharing and not all(taken) and (plane.passes == 2 or plane.adjacent or is_routed)
+            ):
                 chosen.append(plane)
     return sorted(chosen, key=lambda plane: (plane.client.index, plane.server.index))
+
+
+def _find_links(session: Session, found: Examination) -> None:
+    ends = session.client.survey.nics, session.server.survey.nics
+    probes = [Probe(n, n, broadcast=True) for n in range(max(map(len, ends)))]
+    session.probe(probes, _SHORT_WAITS[:2], watch=True)
+    for probe in probes:
+        out, back = session.results[probe].out.got, session.results[probe].back.got
+        for nic in ends[0][probe.client : probe.client + 1]:
+            found.links |= {(nic.device, device) for device in out.devices + out.sniffed}
+            if nic.ip.version == 6:  # IPv4's may have met rp_filter.
+                found.filtered_links |= {(nic.device, d) for d in out.sniffed if d not in out.devices}
+        for nic in ends[1][probe.server : probe.server + 1]:
+            found.links |= {(device, nic.device) for device in back.devices + back.sniffed}
+
+
+def _pair_up(session: Session) -> Examination:
+    candidates = _candidates(session)
+    session.probe([plane.probe() for plane in candidates], _SHORT_WAITS)
+    for plane in candidates:
+        plane.result = session.results[plane.probe()]
+    found = Examination(_choose(candidates))
+    spare = [
+        {nic.device for nic in end.survey.nics} - {getattr(plane, side).nic.device for plane in found.planes}
+        for end, side in ((session.client, "client"), (session.server, "server"))
+    ]
+    strays = any(way.strays_to for plane in found.planes for way in plane.directions)
+    if all(spare) or strays or not all(plane.result.passed for plane in found.planes):
+        _find_links(session, found)
+        for plane in candidates:
+            plane.is_expected |= (plane.client.nic.device, plane.server.nic.device) in found.links
+        session.probe([plane.probe() for plane in _choose(candidates)], _LONG_WAITS, watch=True)
+        found.planes = _choose(candidates)
+    for plane in candidates:
+        if plane.passes == 2 and not any(way.strays_to for way in plane.directions):
+            found.proven |= {(False, plane.client.nic.device), (True, plane.server.nic.device)}
+    return found
 
 
 def _search_sizes(session: Session, planes: list[Plane]) -> None:
@@ -170,31 +271,51 @@ def _search_sizes(session: Session, planes: list[Plane]) -> None:
     bounds = [(plane, SMALL, plane.mtu) for plane in planes]  # passes, fails
     while bounds:
         trials = [
-            [plane.probe(size) for size in range(low + 1, high, -(-(high - low) // _SIZES_PER_ROUND))]
+            [plane.probe(size, 2) for size in range(low + 1, high, -(-(high - low) // _SIZES_PER_ROUND))]
             for plane, low, high in bounds
         ]
-        results = session.probe([probe for probes in trials for probe in probes], _SHORT_TIMEOUTS)
+        session.probe([probe for probes in trials for probe in probes], _SHORT_WAITS)
         narrowed = []
         for (plane, low, high), probes in zip(bounds, trials, strict=True):
-            plane.carries = low = max([low, *(probe.size for probe in probes if results[probe].passed)])
+            plane.carries = low = max([low, *(p.size for p in probes if session.results[p].passed)])
             high = min([high, *(probe.size for probe in probes if probe.size > low)])
             if high - low > 1:
                 narrowed.append((plane, low, high))
         bounds = narrowed
 
 
-def examine(session: Session) -> list[Plane]:
-    candidates = _candidates(session, session.near)
-    results = session.probe([plane.probe() for plane in candidates], _LONG_TIMEOUTS)
-    for plane in candidates:
-        plane.result = results[plane.probe()]
-    planes = _choose(candidates)
-    working = [plane for plane in planes if plane.result.passed]
+def _try_marks_and_sizes(session: Session, planes: list[Plane]) -> None:
     markings = DSCP << 2, ECT0, CE
-    probes = [plane.probe(tos=tos) for plane in working for tos in markings]
-    results = session.probe(probes + [plane.probe(plane.mtu) for plane in working], _LONG_TIMEOUTS)
-    for plane in working:
-        plane.marked = {tos: results[plane.probe(tos=tos)] for tos in markings}
-        plane.carries = plane.mtu if results[plane.probe(plane.mtu)].passed else None
-    _search_sizes(session, [plane for plane in working if plane.carries is None])
-    return planes
+    probes = [plane.probe(count=_COPIES, tos=tos) for plane in planes for tos in markings]
+    session.probe(probes + [plane.probe(plane.mtu, _COPIES) for plane in planes], (*_SHORT_WAITS, 0.1, 0.2))
+    for plane in planes:
+        plane.marked = {tos: session.results[plane.probe(count=_COPIES, tos=tos)] for tos in markings}
+        plane.carries = plane.mtu if session.results[plane.probe(plane.mtu, _COPIES)].passed else None
+    _search_sizes(session, [plane for plane in planes if plane.carries is None])
+
+
+def _count_losses(session: Session, planes: list[Plane]) -> None:
+    session.count([plane.probe(*_STREAM) for plane in planes], 0.05)
+    for plane in planes:
+        plane.stream = session.results[plane.probe(*_STREAM)]
+    lossy = [plane for plane in planes if any(way.stream.lost >= LEAST_LOST for way in plane.directions)]
+    session.count([plane.probe(*_TRICKLE) for plane in lossy], 0.05)
+    for plane in lossy:
+        plane.trickle = session.results[plane.probe(*_TRICKLE)]
+
+
+def _send_trains(session: Session, planes: list[Plane]) -> None:
+    """One plane at a time, since they may share a link."""
+    for plane in planes:
+        size = plane.carries or SMALL
+        session.count([train := plane.probe(size, min(_TRAIN_BYTES // size, _TRAIN_PACKETS))], 0.05)
+        plane.train = session.results[train]
+
+
+def examine(session: Session) -> Examination:
+    found = _pair_up(session)
+    working = [plane for plane in found.planes if plane.result.passed]
+    _count_losses(session, working)
+    _try_marks_and_sizes(session, working)
+    _send_trains(session, working)
+    return found

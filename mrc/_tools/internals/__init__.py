@@ -1,9 +1,10 @@
 """All that the tools need of the library beyond its documented names."""
 
+import socket
 from ipaddress import IPv4Address, IPv6Address
 
 from mrc import Endpoint
-from mrc._transport import default_port, endpoint_options, handle_of
+from mrc._transport import default_port, endpoint_options, handle_of, near_address
 from mrc.telemetry import LineFormatter, format_line
 
 __all__ = [
@@ -12,6 +13,8 @@ __all__ = [
     "endpoint_options",
     "format_line",
     "listening_hosts",
+    "near_address",
+    "share_port",
     "usable_addresses",
 ]
 
@@ -19,6 +22,11 @@ __all__ = [
 def listening_hosts(endpoint: Endpoint) -> set[str]:
     """The hosts in its `address`."""
     return {place.rpartition(":")[0].strip("[]") for place in endpoint.address.partition("#")[0].split(",")}
+
+
+def share_port(endpoint: Endpoint, first_byte: int) -> socket.socket:
+    """A socket on its port, which gets the datagrams that start with this byte."""
+    return socket.socket(fileno=handle_of(endpoint).share_port(first_byte))
 
 
 def usable_addresses(endpoint: Endpoint) -> list[tuple[int, IPv4Address | IPv6Address]]:

@@ -3,14 +3,7 @@
 It loads pyroute2, which is slow, so import it only where it is needed.
 """
 
-from mrc._tools.probe_service._exchange import (
-    MAX_ROUND,
-    Delivery,
-    End,
-    ProbeResult,
-    Session,
-    answer,
-)
+from mrc._tools.probe_service._exchange import MAX_ROUND, Delivery, End, ProbeResult, Session, answer
 from mrc._tools.probe_service._firewall import Chain
 from mrc._tools.probe_service._probes import LARGEST, SMALL, Probe
 from mrc._tools.probe_service._survey import WANTED_BUFFER, Nic, Route, Survey, subnet_devices, take_survey

@@ -1,4 +1,4 @@
-"""Which of this host's nftables chains could drop, translate or remark a packet."""
+"""Which of this host's nftables chains could drop or remark a UDP packet."""
 
 import json
 import subprocess
@@ -11,7 +11,7 @@ _INBOUND = {"prerouting": True, "input": True, "output": False, "postrouting": F
 
 @dataclass(frozen=True)
 class Chain:
-    """A base chain with one `effect`: drop, translate, ecn or dscp. `interface` is empty if it may be any."""
+    """A base chain with one `effect`: drop, ecn or dscp. `interface` is empty if it may be any."""
 
     family: str
     table: str
@@ -25,11 +25,20 @@ def _effect(statement: dict[str, Any]) -> str | None:
     match statement:
         case {"drop": _} | {"reject": _}:
             return "drop"
-        case {"snat": _} | {"dnat": _} | {"masquerade": _}:
-            return "translate"
         case {"mangle": {"key": {"payload": {"field": "ecn" | "dscp" as field}}}}:
             return str(field)
     return None
+
+
+def _may_match_udp(rule: list[Any]) -> bool:
+    for statement in rule:
+        match statement:
+            case {"match": {"left": {"payload": {"protocol": "tcp" | "icmp" | "icmpv6" | "sctp"}}}}:
+                return False
+            case {"match": {"op": "==", "left": {"meta": {"key": "l4proto"}}, "right": str(protocol)}}:
+                if protocol != "udp":
+                    return False
+    return True
 
 
 def _effects(rules: list[list[Any]], targets: dict[str, list[list[Any]]]) -> set[tuple[str, str]]:
@@ -37,7 +46,7 @@ def _effects(rules: list[list[Any]], targets: dict[str, list[list[Any]]]) -> set
     found = set()
     for rule in rules:
         interface = ""
-        for statement in rule:
+        for statement in rule if _may_match_udp(rule) else ():
             match statement:
                 case {"match": {"op": "==", "left": {"meta": {"key": key}}, "right": str(name)}}:
                     if key in ("iif", "oif", "iifname", "oifname") and "*" not in name:

@@ -1,176 +1,264 @@
-"""The UDP probes that two hosts send each other. Both number them alike, from 0."""
+"""The probes that two hosts send each other. Both number them alike, from 0."""
 
 import contextlib
+import itertools
 import secrets
-import socket
+import statistics
 import struct
+import time
+import zlib
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 
+from mrc import Endpoint
 from mrc._tools.control_channel import Failed
-from mrc._tools.probe_service._survey import Nic
+from mrc._tools.probe_service._port import HEADERS, MARKER, Packet, Sniffer, Way, listening
+from mrc._tools.probe_service._survey import Nic, Route
 
 SMALL = 80  # bytes, IP header included, like every size here
 LARGEST = 65535
-MAX_PROBES = 8192
-_MAX_BYTES = 64 << 20
+MAX_PACKETS, _MAX_BYTES = 32768, 128 << 20
+_LONGEST_ROUND = 2.0
 # A peer may name addresses that are not its own. One gets large probes, or more than a few, only after the
 # peer has repeated a secret that was sent there.
-_MAX_UNPROVEN_PER_PAIR, _MAX_UNPROVEN = 8, 2048
+MAX_UNPROVEN_PER_PAIR, _MAX_UNPROVEN = 8, 2048
+_EVERYONE = {4: "255.255.255.255", 6: "ff02::1"}
 
-_BODY = struct.Struct("!8s8sI")  # the receiver's cookie, the sender's secret for this pair, serial
-_IP_PKTINFO, _IP_MTU_DISCOVER, _IP_FREEBIND, _IPV6_MTU_DISCOVER, _PMTUDISC_PROBE = 8, 10, 15, 23, 3
-_HEADERS = {socket.AF_INET: 28, socket.AF_INET6: 48}
-_OPTIONS = {
-    socket.AF_INET: [
-        (socket.IPPROTO_IP, _IP_MTU_DISCOVER, _PMTUDISC_PROBE),
-        (socket.IPPROTO_IP, _IP_PKTINFO, 1),
-        (socket.IPPROTO_IP, socket.IP_RECVTOS, 1),
-    ],
-    socket.AF_INET6: [
-        (socket.IPPROTO_IPV6, _IPV6_MTU_DISCOVER, _PMTUDISC_PROBE),
-        (socket.IPPROTO_IPV6, socket.IPV6_DONTFRAG, 1),
-        (socket.IPPROTO_IPV6, socket.IPV6_RECVPKTINFO, 1),
-        (socket.IPPROTO_IPV6, socket.IPV6_RECVTCLASS, 1),
-    ],
-}
+# The marker, the receiver's cookie, the sender's secret for this target, serial and time. A CRC comes last.
+_BODY = struct.Struct("!B7s8sIQ")
+_FILLING = secrets.token_bytes(LARGEST)
+
+Pair = tuple[int, int]  # our NIC and theirs
+Target = tuple[str, int]
 
 
 @dataclass(frozen=True)
 class Probe:
-    """Sent once each way between two NICs, which are given by their places in the surveys."""
+    """`count` packets each way between two NICs, which are given by their places in the surveys.
+
+    With a `gap` they are paced, beside the round's others. A `broadcast` goes to all on the NIC's link.
+    """
 
     client: int
     server: int
     size: int = SMALL
     tos: int = 0
+    count: int = 1
+    gap: float = 0.0
+    broadcast: bool = False
+
+
+@dataclass(frozen=True)
+class Sent:
+    """`error` is the errno with which the host refused the others."""
+
+    count: int = 0
+    error: int = 0
 
 
 @dataclass(frozen=True)
 class Arrival:
-    serial: int
-    secret: str
-    tos: int
-    source: str
-    source_port: int
-    device: str
+    """What has come of one probe's packets. The fields from `secret` to `tos` are the first whole one's."""
+
+    serial: int = 0
+    whole: int = 0
+    damaged: int = 0
+    secret: str = ""
+    source: str = ""
+    source_port: int = 0
+    tos: int = 0
+    devices: list[int] = field(default_factory=list)  # by which they reached the socket
+    sniffed: list[int] = field(default_factory=list)  # those that they reached, if that was watched
+    queued: float = 0.0  # seconds by which most took longer than the quickest
+    rate: float = 0.0  # bits per second at which a train's later half came
 
 
-@dataclass(frozen=True)
-class Sockets:
-    """What probes to a host must start with, and for each NIC the ports where it listens and sends from."""
+@dataclass
+class _Tally:
+    size: int
+    first: Packet | None = None
+    damaged: int = 0
+    devices: set[int] = field(default_factory=set)
+    sniffed: set[int] = field(default_factory=set)
+    times: list[tuple[int, int]] = field(default_factory=list)  # of arrival, and how long after sending
 
-    cookie: str
-    ports: list[int]
-    source_ports: list[int]
+    def _timing(self) -> tuple[float, float]:
+        if len(self.times) < 8:
+            return 0.0, 0.0
+        # The later half, since a token bucket lets the start of a train through at once.
+        arrivals, delays = zip(*self.times[len(self.times) // 2 :], strict=True)
+        queued = statistics.median(delays) - min(delay for _, delay in self.times)
+        # Four at a time, as NICs hand over packets in batches; and a median, as a sender may be interrupted.
+        step = min(4, len(arrivals) - 1)
+        gap = statistics.median(b - a for a, b in zip(arrivals, arrivals[step:], strict=False)) / step
+        return queued / 1e9, 8e9 * self.size / gap if gap > 0 else 0.0
 
-
-def _open(nic: Nic, cleanup: contextlib.ExitStack) -> socket.socket:
-    opened = cleanup.enter_context(socket.socket(nic.family, socket.SOCK_DGRAM))
-    common = [(socket.IPPROTO_IP, _IP_FREEBIND, 1), (socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 20)]
-    for option in _OPTIONS[nic.family] + common:
-        opened.setsockopt(*option)
-    opened.bind((nic.address, 0))
-    opened.setblocking(False)
-    return opened
-
-
-def _steering(nic: Nic, device: int, tos: int) -> list[tuple[int, int, bytes]]:
-    source, marks = nic.ip.ip.packed, struct.pack("i", tos)
-    if nic.family == socket.AF_INET:
-        where = struct.pack("i4s4x", device, source)
-        return [(socket.IPPROTO_IP, _IP_PKTINFO, where), (socket.IPPROTO_IP, socket.IP_TOS, marks)]
-    where = struct.pack("16si", source, device)
-    return [
-        (socket.IPPROTO_IPV6, socket.IPV6_PKTINFO, where),
-        (socket.IPPROTO_IPV6, socket.IPV6_TCLASS, marks),
-    ]
-
-
-def _tos_and_device(notes: list[tuple[int, int, bytes]]) -> tuple[int, str]:
-    found = {(level, kind): data for level, kind, data in notes}
-    if (socket.IPPROTO_IP, _IP_PKTINFO) in found:
-        tos = found[socket.IPPROTO_IP, socket.IP_TOS][0]
-        (device,) = struct.unpack_from("i", found[socket.IPPROTO_IP, _IP_PKTINFO])
-    else:
-        (tos,) = struct.unpack("i", found[socket.IPPROTO_IPV6, socket.IPV6_TCLASS])
-        (device,) = struct.unpack("16xi", found[socket.IPPROTO_IPV6, socket.IPV6_PKTINFO])
-    return tos, socket.if_indextoname(device)
+    def summary(self, serial: int) -> Arrival:
+        queued, rate = self._timing()
+        arrival = Arrival(
+            serial,
+            len(self.times),
+            self.damaged,
+            devices=sorted(self.devices),
+            sniffed=sorted(self.sniffed),
+            queued=queued,
+            rate=rate,
+        )
+        if not (got := self.first):
+            return arrival
+        secret = _BODY.unpack_from(got.data)[2].hex()
+        return replace(arrival, secret=secret, source=got.source, source_port=got.source_port, tos=got.tos)
 
 
 class Prober:
-    """One host's sockets, which `cleanup` closes."""
+    """One host's part. `cleanup` closes its sockets."""
 
-    def __init__(self, nics: list[Nic], on_server: bool, cleanup: contextlib.ExitStack) -> None:
-        self._nics, self._on_server = nics, on_server
-        # Apart, as in mrc, or a firewall or NAT would take one host's probes for replies to the other's.
-        self._listeners, self._senders = ([_open(nic, cleanup) for nic in nics] for _ in range(2))
-        self._cookie = secrets.token_bytes(8)
-        self._secrets: dict[tuple[int, int], bytes] = {}
-        self._proven: set[tuple[int, int]] = set()
-        self._unproven = Counter[tuple[int, int]]()
-        self._arrived: set[int] = set()
-        self._serial = self._bytes = 0
-        ports = ([each.getsockname()[1] for each in kind] for kind in (self._listeners, self._senders))
-        self.sockets = Sockets(self._cookie.hex(), *ports)
+    def __init__(
+        self, endpoint: Endpoint, nics: list[Nic], on_server: bool, cleanup: contextlib.ExitStack
+    ) -> None:
+        self._nics, self._on_server, self._cleanup = nics, on_server, cleanup
+        self.cookie = secrets.token_bytes(7)
+        self._secrets: dict[tuple[Pair, Target], bytes] = {}
+        self._proven: dict[Pair, Target] = {}
+        self._heard: dict[Pair, Target] = {}  # where the peer's probes come from, past any translator
+        self._unproven = Counter[Pair | int]()
+        self._probes: list[Probe] = []
+        self._tallies: dict[int, _Tally] = {}
+        self._changed: set[int] = set()
+        self._packets = self._bytes = self._received = 0
+        self._sniffer: Sniffer | None = None
+        self._port = cleanup.enter_context(listening(endpoint, self.cookie, self._note))
 
-    def aim(self, nics: list[Nic], sockets: Sockets) -> None:
-        """Raises ValueError for nonsense."""
-        counts = {len(nics), len(sockets.ports), len(sockets.source_ports)}
-        if len(counts) > 1 or not all(0 < port < 65536 for port in sockets.ports):
-            raise ValueError("its ports are wrong")
-        self._far, self._far_ports, self._far_cookie = nics, sockets.ports, bytes.fromhex(sockets.cookie)
+    def aim(self, nics: list[Nic], routes: list[list[Route]], targets: list[Target], cookie: bytes) -> None:
+        """At the peer's NICs, whose last target gives the peer's own port."""
+        self._far, self._routes, self._targets, self._far_cookie = nics, routes, targets, cookie
 
-    def trust(self, repeated: list[str]) -> None:
+    def trust(self, repeated: Sequence[str]) -> None:
         known = set(repeated)
-        self._proven |= {pair for pair, secret in self._secrets.items() if secret.hex() in known}
+        for (pair, target), secret in self._secrets.items():
+            if secret.hex() in known:
+                self._proven.setdefault(pair, target)
 
-    def _allow(self, pair: tuple[int, int], probe: Probe) -> None:
-        near, far = pair
-        if (
+    def watch(self) -> bool:
+        """Starts looking at the NICs themselves, if this process may."""
+        with contextlib.suppress(OSError):
+            if not self._sniffer:
+                self._sniffer = self._cleanup.enter_context(contextlib.closing(Sniffer(self.cookie)))
+        return bool(self._sniffer)
+
+    def _pair(self, probe: Probe) -> Pair:
+        return (probe.server, probe.client) if self._on_server else (probe.client, probe.server)
+
+    def _tally(self, data: bytes) -> tuple[int, _Tally] | None:
+        if len(data) < _BODY.size or self._received >= 2 * MAX_PACKETS:
+            return None
+        _, cookie, _, serial, _ = _BODY.unpack_from(data)
+        if cookie != self.cookie or serial >= len(self._probes):
+            return None
+        self._received += 1
+        self._changed.add(serial)
+        return serial, self._tallies.setdefault(serial, _Tally(self._probes[serial].size))
+
+    def _note(self, packet: Packet) -> None:
+        if not (found := self._tally(packet.data)):
+            return
+        serial, tally = found
+        if zlib.crc32(packet.data[:-4]) != int.from_bytes(packet.data[-4:]):
+            tally.damaged += 1
+            return
+        tally.first = tally.first or packet
+        tally.devices.add(packet.device)
+        tally.times.append((packet.arrived_ns, packet.arrived_ns - _BODY.unpack_from(packet.data)[4]))
+        if self._on_server and not self._probes[serial].broadcast:
+            self._heard[self._pair(self._probes[serial])] = packet.source, packet.source_port
+
+    def _allow(self, probe: Probe) -> None:
+        near, far = pair = self._pair(probe)
+        if not probe.broadcast and (
             near >= len(self._nics)
             or far >= len(self._far)
             or self._nics[near].family != self._far[far].family
         ):
             raise Failed("a probe names no pair of interfaces")
-        self._bytes += probe.size
-        if not SMALL <= probe.size <= LARGEST or probe.tos > 255:
-            raise Failed("a probe has an impossible size or marking")
-        if self._serial >= MAX_PROBES or self._bytes > _MAX_BYTES:
+        is_possible = SMALL <= probe.size <= LARGEST and probe.tos <= 255 and probe.count >= 1
+        if not is_possible or probe.count * probe.gap > _LONGEST_ROUND:
+            raise Failed("a probe has an impossible size, marking or pace")
+        self._packets += probe.count
+        self._bytes += probe.count * probe.size
+        if self._packets > MAX_PACKETS or self._bytes > _MAX_BYTES:
             raise Failed("too many probes")
-        if pair not in self._proven:
-            self._unproven[pair] += 1
-            too_many = self._unproven[pair] > _MAX_UNPROVEN_PER_PAIR or self._unproven.total() > _MAX_UNPROVEN
+        if probe.broadcast or pair not in self._proven:
+            self._unproven[key := near if probe.broadcast else pair] += probe.count
+            too_many = self._unproven[key] > MAX_UNPROVEN_PER_PAIR or self._unproven.total() > _MAX_UNPROVEN
             if probe.size > SMALL or too_many:
-                raise Failed(f"{self._far[far].address} has not been shown to belong to the peer")
+                whose = "a link" if probe.broadcast else self._far[far].address
+                raise Failed(f"{whose} has not been shown to belong to the peer")
 
-    def send(self, probe: Probe) -> int:
-        """Returns the errno with which this host refused it, or 0."""
-        near, far = pair = (probe.server, probe.client) if self._on_server else (probe.client, probe.server)
-        self._allow(pair, probe)
-        nic, target = self._nics[near], (self._far[far].address, self._far_ports[far])
-        body = _BODY.pack(
-            self._far_cookie, self._secrets.setdefault(pair, secrets.token_bytes(8)), self._serial
+    def expect(self, probes: Sequence[Probe], proofs: Sequence[str]) -> range:
+        """Admits a round, before either host sends it. Gives its serials."""
+        self.trust(proofs)
+        for probe in probes:
+            self._allow(probe)
+        self._probes += probes
+        return range(len(self._probes) - len(probes), len(self._probes))
+
+    def _sender(self, serial: int) -> Callable[[], int] | None:
+        probe = self._probes[serial]
+        near, far = pair = self._pair(probe)
+        if near >= len(self._nics):
+            return None
+        nic, secret = self._nics[near], b""
+        if probe.broadcast:
+            if nic.hosted or nic.ip.is_loopback:
+                return None
+            way = Way(nic.address, nic.device, _EVERYONE[nic.ip.version], self._targets[-1][1], 0)
+        else:
+            target = self._proven.get(pair) or self._heard.get(pair) or self._targets[far]
+            secret = self._secrets.setdefault((pair, target), secrets.token_bytes(8))
+            is_free = nic.hosted or (nic.address == target[0] and not nic.is_link_local)
+            # IPv6 follows the source address's route, whatever the device, unless there is no source.
+            strays = (
+                nic.ip.version == 6 and not is_free and self._routes[near][far].device not in (0, nic.device)
+            )
+            way = Way("" if strays else nic.address, 0 if is_free else nic.device, *target, probe.tos)
+        send = self._port.sender(way)
+        filling = _FILLING[: probe.size - HEADERS[6 if ":" in way.target else 4] - _BODY.size - 4]
+
+        def send_one() -> int:
+            body = _BODY.pack(MARKER, self._far_cookie, secret, serial, time.time_ns()) + filling
+            return send(body + zlib.crc32(body).to_bytes(4))
+
+        return send_one
+
+    def send(self, serials: range) -> list[Sent]:
+        self._port.read()
+        senders = {serial: sender for serial in serials if (sender := self._sender(serial))}
+        counts, errors = dict.fromkeys(serials, 0), dict.fromkeys(serials, 0)
+        schedule = sorted(
+            (number * self._probes[serial].gap, serial)
+            for serial in senders
+            for number in range(self._probes[serial].count)
         )
-        self._serial += 1
-        try:
-            device = 0 if nic.address == target[0] else socket.if_nametoindex(nic.name)
-            padded = body.ljust(probe.size - _HEADERS[nic.family], b"\0")
-            self._senders[near].sendmsg([padded], _steering(nic, device, probe.tos), 0, target)
-        except OSError as error:
-            return error.errno or 0
-        return 0
+        began = time.monotonic()
+        for due, batch in itertools.groupby(schedule, lambda entry: entry[0]):
+            time.sleep(max(early := began + due - time.monotonic(), 0))
+            began -= min(early + 0.002, 0)  # To catch up after a pause would make a burst.
+            for _, serial in batch:
+                error = senders[serial]()
+                counts[serial] += not error
+                errors[serial] = error or errors[serial]
+        return [Sent(counts[serial], errors[serial]) for serial in serials]
+
+    def overflows(self) -> int:
+        return self._port.overflows()
 
     def collect(self) -> list[Arrival]:
-        """The peer's probes that have arrived since the last call."""
-        arrivals = []
-        for listener in self._listeners:
-            with contextlib.suppress(BlockingIOError):
-                for _ in range(MAX_PROBES):
-                    data, notes, _flags, source = listener.recvmsg(_BODY.size, 256)
-                    cookie, secret, serial = _BODY.unpack(data.ljust(_BODY.size, b"\xff"))
-                    if cookie == self._cookie and serial < self._serial and serial not in self._arrived:
-                        self._arrived.add(serial)
-                        tos, device = _tos_and_device(notes)
-                        arrivals.append(Arrival(serial, secret.hex(), tos, source[0], source[1], device))
-        return arrivals
+        """Of the probes that have had news since the last call."""
+        with self._port.lock:
+            self._port.read()
+            for data, device in self._sniffer.read() if self._sniffer else ():
+                if found := self._tally(data):
+                    found[1].sniffed.add(device)
+            changed, self._changed = sorted(self._changed), set()
+            return [self._tallies[serial].summary(serial) for serial in changed]

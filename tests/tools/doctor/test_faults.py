@@ -36,8 +36,8 @@ class Ward:
 
     def apply_fixes(self, **placeholders):
         for finding in self.findings:
-            words = [placeholders.get(word, word) for word in shlex.split(finding["fix"])]
-            (self.far if finding["host"] else self.near).run(words, check=True)
+            fix = " ".join(placeholders.get(word, word) for word in finding["fix"].split(" "))
+            (self.far if finding["host"] else self.near).run(["sh", "-c", fix], check=True)
 
     def cure(self, **placeholders):
         self.apply_fixes(**placeholders)
@@ -80,7 +80,7 @@ def test_healthy_planes(make_ward, family, fabric):
     ward = make_ward(planes=3, fabric=fabric)
     ward.dialled = getattr(ward.far, family)
     assert ward.examine() == []
-    assert ward.report["planes"] == [
+    assert [plane | {"limit": None} for plane in ward.report["planes"]] == [
         {
             "interface": near.interface,
             "local": getattr(near, family),
@@ -89,14 +89,18 @@ def test_healthy_planes(make_ward, family, fabric):
             **dict.fromkeys(["outbound", "inbound", "in_use", "ecn", "dscp"], True),
             **dict.fromkeys(["mtu", "remote_mtu", "carries"], 9000),
             "translated": False,
+            "loss": 0,
+            "limit": None,
         }
         for near, far in zip(ward.near.nics, ward.far.nics, strict=True)
     ]
 
 
-def test_a_little_loss_is_no_fault(ward):
-    with ward.lab.drop(0.05):
-        assert ward.examine() == []
+def test_loss_is_measured_and_placed(ward):
+    with ward.near.nics[1].outbound.drop(0.2) as loss:
+        assert ward.examine() == [("fault", "loss", "far", "p1")]
+    clean, lossy = (plane["loss"] for plane in ward.report["planes"])
+    assert loss.packets and clean == 0 and 0.1 < lossy < 0.3
 
 
 def test_offloads_are_advice_and_can_be_turned_on(ward):
@@ -175,13 +179,36 @@ def test_a_rule_on_a_host(ward, side, hook, rule, level, check):
 def test_translation_on_the_dialled_plane(make_ward):
     ward = make_ward(lambda lab: run(lab.hosts[0], "ip address add 10.0.0.9/24 dev p0"))
     add_rule(ward.near, "postrouting", "oifname p0 snat ip to 10.0.0.9", "nat")
-    assert ("advice", "nat", "near", "p0") in ward.examine("--timeout", "2")
-    ward.cure()
+    assert ward.examine() == [("advice", "nat", "near", "p0")]
 
 
 def test_a_firewall_that_lets_only_mrc_in_is_no_fault(ward):
     add_rule(ward.far, "input", f"udp dport != {ward.server.port} drop")
-    assert ward.examine() == [("advice", "probes", "near", "p0"), ("advice", "probes", "near", "p1")]
+    assert ward.examine() == []
+    with ward.lab.planes[1].black_hole():
+        assert ward.examine() == [("fault", "dead", "near", "p1")]
+        assert not ward.findings[0]["fix"]
+
+
+@pytest.mark.parametrize("name", ["100g0", 'a"b$c;d'])
+def test_the_fix_works_whatever_the_interface_is_called(make_ward, name):
+    def rename(lab):
+        for change in ["down"], ["name", name]:
+            lab.hosts[1].run(["ip", "link", "set", "dev", "p1", *change], check=True)
+
+    ward = make_ward(rename, fabric=None)
+    assert ward.examine() == [("fault", "link", "far", name)]
+    ward.cure()
+    add_rule(ward.far, "input", "ip saddr 10.1.0.1 drop")
+    assert ward.examine() == [("fault", "dead", "far", name)]
+    ward.cure()
+
+
+def test_an_interface_that_was_named_must_be_a_plane(ward):
+    run(ward.near, "ip link add d0 up type veth peer d1", "ip link set d1 up")
+    assert ward.examine("--interfaces", "p0,p1,d0") == [("fault", "unpaired", "near", "d0")]
+    run(ward.near, "ip address flush dev d0")
+    assert ward.examine("--interfaces", "p0,p1,d0") == [("fault", "link", "near", "d0")]
 
 
 def test_a_missing_route(make_ward):
