@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from mrc import Connection, Endpoint, Error
-from mrc._tools.control_channel import Control, Failed, near_address
-from mrc._tools.internals import listening_hosts
+from mrc._tools.control_channel import Control, Failed
+from mrc._tools.internals import listening_hosts, near_address
 from mrc._tools.perf import _tcp
 from mrc._tools.perf._link import Link, MrcLink
 from mrc._tools.perf._messages import Answer, Join, Offer, Ready, Request

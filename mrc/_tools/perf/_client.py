@@ -1,23 +1,53 @@
 """The client: it asks a server for a test, connects the streams and runs its end."""
 
 import contextlib
+import time
 from collections.abc import Callable
 from typing import Any
 
 from mrc import ConnectError, Connection, Endpoint, Error
 from mrc._tools.control_channel import Control, Failed, peer_host
-from mrc._tools.dialling import Dialler, port_of
+from mrc._tools.dialling import Dialler, named_interfaces, port_of
 from mrc._tools.perf import _tcp
 from mrc._tools.perf._link import Link, MrcLink
 from mrc._tools.perf._messages import Answer, Join, Offer, Plan, Ready, Request, Start
 from mrc._tools.perf._run import Interval, Outcome, Run, is_encrypted
 from mrc._tools.perf._streams import Memory, make_streams
 
-_OFFER_SECONDS = 1.0
+_OFFER_SECONDS, _DISCOVERY_SECONDS = 1.0, 0.3
 _OWN_SPRAYING = (
     "the server sent with its own --paths and --burst, since only its one port can be reached; "
     "give them to mrc-perf -s"
 )
+
+
+def _with_zone(host: str, connection: Connection) -> str:
+    zones = [plane.interface for plane in connection.stats().planes if plane.remote == host]
+    return f"{host}%{zones[0]}" if zones and host.startswith("fe80:") else host
+
+
+def _dead_planes(connection: Connection, named: set[str]) -> dict[str, str]:
+    """The state of each that should be there and has not come up, by interface."""
+    deadline = time.monotonic() + _DISCOVERY_SECONDS
+    while True:
+        planes = connection.stats().planes
+        dead = {plane.interface: plane.state for plane in planes if not plane.payload}
+        # Without a network between the two ends, there is only one way.
+        awaited = named - {"lo"} - {p.interface for p in planes} if planes[0].interface != "lo" else set()
+        if not (awaited or "silent" in dead.values()) or time.monotonic() > deadline:
+            return dead
+        time.sleep(0.02)
+
+
+def _note_dead_planes(outcome: Outcome, dead: dict[str, str], named: set[str]) -> None:
+    """It is an error only if the user has asked for that plane."""
+    if dead:
+        planes = ", ".join(f"{name} ({state})" for name, state in dead.items())
+        remark = f"no data went by {planes}; mrc doctor can tell why"
+        if named & dead.keys():
+            outcome.error = outcome.error or remark
+        else:
+            outcome.warning = "; ".join(filter(None, [outcome.warning, remark]))
 
 
 def _try_offer(outcome: Outcome, endpoint: Endpoint, control: Control) -> list[Connection]:
@@ -25,7 +55,11 @@ def _try_offer(outcome: Outcome, endpoint: Endpoint, control: Control) -> list[C
     port = control.receive(Offer, timeout=outcome.plan.setup_seconds).port
     patience = _OFFER_SECONDS + 10 * max(plane.rtt for plane in control.connection.stats().planes)
     try:
-        made = [endpoint.connect((peer_host(control.connection), port), timeout=patience)]
+        made = [
+            endpoint.connect(
+                (_with_zone(peer_host(control.connection), control.connection), port), timeout=patience
+            )
+        ]
     except (ConnectError, ValueError):
         made, outcome.warning = [], _OWN_SPRAYING
     control.send(Answer(bool(made)))
@@ -35,6 +69,7 @@ def _try_offer(outcome: Outcome, endpoint: Endpoint, control: Control) -> list[C
 def _prepare(outcome: Outcome, endpoint: Endpoint, control: Control, cleanup: contextlib.ExitStack) -> Run:
     plan, host = outcome.plan, peer_host(control.connection)
     control.send(Request(plan, host))
+    host = _with_zone(host, control.connection)
     memory = Memory(plan, on_server=False) if plan.sets_server_spraying else None
     made = _try_offer(outcome, endpoint, control) if plan.sets_server_spraying else []
     ready = control.receive(Ready, timeout=plan.setup_seconds)
@@ -51,7 +86,8 @@ def _prepare(outcome: Outcome, endpoint: Endpoint, control: Control, cleanup: co
             connection = made.pop() if made else endpoint.connect((host, port))
             cleanup.callback(connection.abort)
             ours = "" if target is None else endpoint.register(target).token.hex()
-            Control(connection).send(Join(ready.cookie, index, ours))
+            (joining := Control(connection)).send(Join(ready.cookie, index, ours))
+            joining.flush(plan.setup_seconds)
             links.append(MrcLink(plan, connection, token))
     control.receive(Start, timeout=plan.setup_seconds)
     return Run(outcome, control, make_streams(plan, links, memory, on_server=False))
@@ -75,9 +111,13 @@ def run_client(
             control = Control(connection)
             cleanup.callback(control.finish)
             outcome.peer = control.connection.peer
+            named = named_interfaces(options)
+            dead = {} if plan.tcp else _dead_planes(connection, named)
             run = _prepare(outcome, endpoint, control, cleanup)
             announce(outcome)
             run.complete(period, report)
+            still = {plane.interface for plane in connection.stats().planes if not plane.payload}
+            _note_dead_planes(outcome, {name: dead[name] for name in dead if name in still}, named)
     except KeyboardInterrupt:
         outcome.error = "interrupted"
     except (Error, OSError) as error:

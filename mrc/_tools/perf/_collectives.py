@@ -16,10 +16,10 @@ from typing import Any
 import numpy as np
 
 from mrc import Error, Group
-from mrc._tools.command import FAILED, UsageError, flag_type
+from mrc._tools.command import FAILED, LONGEST_SECONDS, UsageError, between, flag_type
 from mrc._tools.internals.groups import VARIABLES, Launch
 from mrc._tools.perf._collective_workloads import DATATYPES, KINDS, OPS, Workload
-from mrc._util.units import parse_size
+from mrc._util.units import parse_duration, parse_size
 
 NAMES = tuple(KINDS)
 
@@ -55,7 +55,8 @@ def configure(parser: argparse.ArgumentParser, name: str) -> None:
     add("-o", "--op", choices=[*OPS, "all"], default="sum", help="default: sum")
     add("-r", "--root", type=natural, default=0, metavar="RANK", help="default: 0")
     add("-a", "--average", type=int, choices=range(4), default=1, help="time of rank 0, mean, min or max")
-    add("-T", "--timeout", type=positive, default=120, metavar="SECONDS", help="for each call (default: 120)")
+    seconds = between(parse_duration, 0.001, LONGEST_SECONDS)
+    add("-T", "--timeout", type=seconds, default=120, metavar="SECONDS", help="for each call (default: 120)")
     add("-g", "--ngpus", type=int, choices=[1], default=1, help="a process is always one rank")
     add("-t", "--nthreads", type=int, choices=[1], default=1, help="a process is always one rank")
     add("--ranks", type=positive, metavar="N", help="with no launcher: ranks to start here (default: 2)")

@@ -24,7 +24,7 @@ from mrc._tools.perf._client import run_client
 from mrc._tools.perf._messages import Plan
 from mrc._tools.perf._report import Json, interval_json, report_json
 from mrc._tools.perf._run import Interval
-from mrc._util.units import format_duration, format_rate, format_size
+from mrc._util.units import format_duration, format_rate, format_size, parse_duration
 from mrc.lab import Fault, Lab, LabUnavailable, isolate
 
 _PLANES, _PLANE_RATE = 4, 500e6
@@ -37,7 +37,7 @@ _ASCII_BLOCKS = "_..::==##"
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.description = "Send verified data over four planes on this machine, and cut one on the way."
-    seconds = between(float, 1, 600)
+    seconds = between(parse_duration, 1, 600)
     parser.add_argument("-t", "--time", type=seconds, default=9.0, metavar="SECONDS", help="how long (9)")
     parser.add_argument("-J", "--json", action="store_true", help="print only JSON")
 

@@ -16,7 +16,7 @@ _NUMBER_MASK = 0xFFFFFFFF
 
 @dataclass(frozen=True)
 class Traffic:
-    """A link's own counters. `moved` grows with every packet of progress, however long the messages are."""
+    """A link's own counters. `moved` is the stream's bytes that have been placed, packet by packet."""
 
     moved: int
     packets: int
@@ -78,6 +78,7 @@ class MrcLink(Link):
             raise Failed(f"{connection.peer} sent a bad region token") from None
         if self._remote and self._remote.nbytes < plan.slots * plan.length:
             raise Failed(f"{connection.peer} offered too small a region")
+        self._before = connection.stats()  # what joining the test took
         self._pending: deque[Transfer[Any]] = deque()
         self._tracked = not plan.latency
         self._credit_size = max(plan.slots // 8, 1) if plan.verify and not plan.latency else 0
@@ -130,7 +131,7 @@ class MrcLink(Link):
                 plane.local,
                 plane.remote,
                 plane.state,
-                plane.payload,
+                min(plane.payload, stats.payload),  # A packet may be resent on any plane, so it fits all.
                 plane.rtt,
                 plane.bytes_acknowledged if sending else plane.bytes_received,
                 plane.packets_sent,
@@ -138,7 +139,9 @@ class MrcLink(Link):
             )
             for plane in stats.planes
         ]
-        moved = stats.bytes_acknowledged + stats.bytes_received
+        moved = stats.bytes_received - self._before.bytes_received
+        if sending:
+            moved = stats.bytes_acknowledged - self._before.bytes_acknowledged
         return Traffic(moved, stats.packets_sent, stats.packets_resent, planes)
 
     def abort(self) -> None:

@@ -146,7 +146,7 @@ class PlaneCount:
 
 @dataclass(frozen=True)
 class StreamCount:
-    """`nbytes` counts whole messages that the receiver has placed, at either end."""
+    """`nbytes` is what the receiver has placed, at either end: whole messages once the stream is over."""
 
     nbytes: int
     messages: int
@@ -167,3 +167,4 @@ class Result:
     user_seconds: float
     system_seconds: float
     error: str
+    cut_short: bool = False  # It ended on time, in the middle of its messages.

@@ -10,7 +10,7 @@ from mrc._tools.dialling import add_dialling, tool_options
 from mrc._tools.perf._messages import MAX_BURST, MAX_DEPTH, MAX_PATHS, MAX_STREAMS, Plan
 from mrc._tools.perf._server import Limits
 from mrc._tools.perf._streams import MAX_ROUND_TRIPS
-from mrc._util.units import format_size, parse_size
+from mrc._util.units import format_size, parse_duration, parse_size
 
 _LARGEST = (1 << 63) - 1
 _LATENCY_SECONDS, _LATENCY_LENGTH = 2.0, 8
@@ -31,7 +31,7 @@ _CLIENT_FLAGS = (
 )
 
 
-_size, _seconds = between(parse_size, 1, _LARGEST), between(float, 0.001, LONGEST_SECONDS)
+_size, _seconds = between(parse_size, 1, _LARGEST), between(parse_duration, 0.001, LONGEST_SECONDS)
 
 
 def _add_common(parser: argparse.ArgumentParser, required: bool) -> None:
@@ -60,7 +60,7 @@ def configure_throughput(parser: argparse.ArgumentParser) -> None:
     add(
         "-i",
         "--interval",
-        type=between(float, 0, LONGEST_SECONDS),
+        type=between(parse_duration, 0, LONGEST_SECONDS),
         metavar="SECONDS",
         help="0 for no reports (1)",
     )

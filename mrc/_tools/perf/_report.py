@@ -65,7 +65,7 @@ def interval_json(plan: Plan, interval: Interval) -> Json:
 
     def flow(indices: list[int], reverse: bool) -> Json:
         pairs = [(before.streams[index], after.streams[index]) for index in indices]
-        nbytes = sum(new.nbytes - old.nbytes for old, new in pairs)
+        nbytes = sum(max(new.nbytes - old.nbytes, 0) for old, new in pairs)
         pause = max(interval.pauses[index] for index in indices)
         figures = _flow(before.seconds, after.seconds, nbytes, pause, not reverse) | {"omitted": False}
         if not reverse:

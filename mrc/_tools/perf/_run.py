@@ -11,12 +11,14 @@ from typing import Any
 
 from mrc import Error
 from mrc._tools.control_channel import Control, Failed
+from mrc._tools.perf._link import Traffic
 from mrc._tools.perf._messages import Plan, PlaneCount, Result, StreamCount
 from mrc._tools.perf._streams import Pinger, Stream
 
 STALL_SECONDS = 30.0
 _POLL_SECONDS = 0.2  # seldom enough to stay out of a latency test's 99.9th percentile
 _RESULT_AFTER_ERROR_SECONDS = 1.0
+_LONGEST_OVERTIME = 0.5  # for the messages in flight
 
 
 @dataclass(frozen=True)
@@ -85,6 +87,7 @@ class Run:
         self._usage = resource.getrusage(resource.RUSAGE_SELF)
         self._started = self._moved_at = time.monotonic()
         self._moved = 0
+        self._cut_short = False
         self._sampled = replace(self._totals(), seconds=0.0)
 
     def _work(self, stream: Stream) -> None:
@@ -96,16 +99,36 @@ class Run:
         if self._errors or len(self._finished) == len(self._streams):
             self._over.set()
 
+    def _read_links(self) -> tuple[float, list[Traffic]]:
+        """With the time. A pause between the two would move bytes into another interval."""
+        for _ in range(3):
+            before = time.monotonic()
+            readings = [stream.link.traffic(stream.sending) for stream in self._streams]
+            if (now := time.monotonic()) - before < 0.001 * len(readings):
+                break
+        return now, readings
+
+    def _would_overrun(self, elapsed: float) -> bool:
+        """Whether the time is up, and a slow link has much still to carry."""
+        if self._plan.latency or not 0 < self._plan.seconds <= elapsed:
+            return False
+        for stream in self._streams:
+            moved = max(stream.nbytes, stream.link.traffic(stream.sending).moved)
+            if moved and (stream.posted - moved) * elapsed / moved > _LONGEST_OVERTIME:
+                return True
+        return False
+
     def _totals(self) -> Result:
-        now, usage = time.monotonic(), resource.getrusage(resource.RUSAGE_SELF)
+        now, readings = self._read_links()
+        usage = resource.getrusage(resource.RUSAGE_SELF)
         counts, planes = [], {reverse: list[PlaneCount]() for reverse in self._plan.directions}
-        for stream, reverse in zip(self._streams, self._plan.streams, strict=True):
-            traffic = stream.link.traffic(stream.sending)
+        for stream, reverse, traffic in zip(self._streams, self._plan.streams, readings, strict=True):
             planes[reverse] += traffic.planes
             last = stream.last_completion
             end = (last or self._started) if stream in self._finished else now
             pause = max(stream.longest_pause, end - (last or end))
-            sizes = stream.nbytes, stream.messages, stream.verified
+            is_over = stream in self._finished or self._plan.latency or self._outcome.error
+            sizes = max(stream.nbytes, 0 if is_over else traffic.moved), stream.messages, stream.verified
             counts.append(
                 StreamCount(*sizes, end - self._started, pause, traffic.packets, traffic.retransmits)
             )
@@ -116,6 +139,7 @@ class Run:
             usage.ru_utime - self._usage.ru_utime,
             usage.ru_stime - self._usage.ru_stime,
             self._outcome.error,
+            self._cut_short,
         )
 
     def _interval(self, totals: Result) -> Interval:
@@ -150,14 +174,20 @@ class Run:
 
     def _supervise(self, period: float, report: Callable[[Interval], None]) -> None:
         outcome, tick = self._outcome, self._next_tick(period)
-        while not self._over.wait(min(self._started + tick - time.monotonic(), _POLL_SECONDS)):
+        now, deadline = self._started, self._started + self._plan.seconds
+        while True:
+            due = min(self._started + tick, deadline if now < deadline else math.inf)
+            if self._over.wait(min(due - time.monotonic(), _POLL_SECONDS)):
+                break
             now = time.monotonic()
             if now >= self._started + tick:
                 interval, tick = self._interval(self._totals()), self._next_tick(period)
                 report(interval)
             if not outcome.theirs and self._control.has_message():
                 self._receive_result(_RESULT_AFTER_ERROR_SECONDS)
-            if outcome.theirs and outcome.theirs.error:
+            theirs = outcome.theirs
+            self._cut_short = bool(theirs and theirs.cut_short) or self._would_overrun(now - self._started)
+            if self._cut_short or (theirs and theirs.error):
                 return
             self._check(now - self._started)
             self._check_progress(now)
@@ -182,7 +212,7 @@ class Run:
                 f"the {'client' if outcome.on_server else 'server'} stopped: {outcome.theirs.error}"
             )
         ours, theirs = ([count.nbytes for count in end.streams] for end in (outcome.ours, outcome.theirs))
-        if ours != theirs and not outcome.error:
+        if ours != theirs and not (outcome.error or outcome.ours.cut_short or outcome.theirs.cut_short):
             outcome.error = f"this end counted {sum(ours)} bytes, and the other {sum(theirs)}"
 
     def complete(self, period: float, report: Callable[[Interval], None]) -> None:

@@ -14,6 +14,7 @@ from mrc._tools.perf._pattern import Bytes, Pattern, allocate
 
 MAX_ROUND_TRIPS = 1 << 24
 _WARM_UP_TRIPS, _WARM_UP_SECONDS = 200, 0.2
+_OVERTIME = 0.02  # seconds' worth, so that the link stays busy to the end
 _NOTHING = allocate(0)
 
 
@@ -44,7 +45,7 @@ class Stream(ABC):
 
     def __init__(self, plan: Plan, index: int, link: Link, memory: Memory) -> None:
         self.link = link
-        self.nbytes = self.messages = self.verified = 0
+        self.nbytes = self.messages = self.verified = self.posted = 0
         self.longest_pause = self.recent_pause = 0.0
         self.last_completion: float | None = None
         self._plan, self._index, self._memory = plan, index, memory
@@ -86,6 +87,12 @@ class Sender(Stream):
             while time.monotonic() < started + plan.seconds:
                 yield plan.length
 
+    def _has_enough(self, started: float) -> bool:
+        """Whether what is in flight will, at the rate so far, last until the time is up."""
+        if not (self._plan.seconds and self.nbytes):
+            return False
+        return (time.monotonic() - started) * self.posted / self.nbytes > self._plan.seconds + _OVERTIME
+
     def run(self, started: float) -> None:
         link, pattern, depth = self.link, self._memory.pattern, self._plan.depth
         in_flight: deque[int] = deque()
@@ -96,10 +103,11 @@ class Sender(Stream):
                     self._count(nbytes)
 
         for number, nbytes in enumerate(itertools.chain(self._sizes(started), [0])):
+            self.posted += nbytes
             link.post(number, pattern.message(self._index, number, nbytes))
             in_flight.append(nbytes)
             collect(wait=len(in_flight) == depth)
-            while in_flight and not link.has_room(number + 1):
+            while in_flight and (not link.has_room(number + 1) or self._has_enough(started)):
                 collect(wait=True)
         while in_flight:
             collect(wait=True)

@@ -2,7 +2,7 @@
 
 from mrc._tools.perf._messages import Plan
 from mrc._tools.perf._report import Json, suffix
-from mrc._util.text import table
+from mrc._util.text import printable, table
 from mrc._util.units import format_duration, format_rate, format_size
 
 _PERCENTILES = ("min", "p50", "p90", "p99", "p99_9", "max")
@@ -41,7 +41,7 @@ def columns(plan: Plan) -> str:
 
 def _plane_name(plane: Json, planes: list[Json]) -> str:
     shared = sum(other["interface"] == plane["interface"] for other in planes) > 1
-    return str(plane["local"] if shared or not plane["interface"] else plane["interface"])
+    return printable(plane["local"] if shared or not plane["interface"] else plane["interface"])
 
 
 def interval_lines(plan: Plan, interval: Json) -> list[str]:
@@ -71,10 +71,10 @@ def _plane_table(plan: Plan, planes: list[Json]) -> list[str]:
             plane["local"],
             plane["remote"],
             plane["state"],
-            str(plane["payload"]),
+            str(plane["payload"] or "-"),
             format_size(plane["bytes"]),
             format_rate(plane["bits_per_second"]),
-            format_duration(plane["rtt"]),
+            format_duration(plane["rtt"]) if plane["rtt"] else "-",
             _resent(plane),
         )
         for plane in planes
@@ -114,5 +114,7 @@ def summary_lines(plan: Plan, document: Json) -> list[str]:
         places = {"host": "here", "remote": "at the peer"}
         lines.append("CPU seconds per GB: " + ", ".join(f"{cpu[name]:.2f} {places[name]}" for name in cpu))
     if plan.verify and "error" not in document:
-        lines.append(f"Verified: all {sum(flow['verified_bytes'] for flow in received)} bytes are right")
+        checked, placed = (sum(flow[key] for flow in received) for key in ("verified_bytes", "bytes"))
+        which = "bytes" if checked == placed else "bytes of whole messages"
+        lines.append(f"Verified: all {checked} {which} are right")
     return lines

@@ -17,6 +17,7 @@ from mrc._tools.perf._messages import Plan
 from mrc._tools.perf._report import Json, interval_json, report_json
 from mrc._tools.perf._run import Interval, Outcome
 from mrc._tools.perf._server import Server
+from mrc._util.text import printable
 
 _EPILOG = """other modes, each with its own --help:
   mrc-perf lat -c HOST      round-trip times
@@ -34,7 +35,7 @@ def _say(*lines: str) -> None:
 
 def _complain(message: str) -> None:
     with _print_lock:
-        print(f"mrc-perf: {message}", file=sys.stderr, flush=True)
+        print(f"mrc-perf: {printable(message)}", file=sys.stderr, flush=True)
 
 
 @contextlib.contextmanager
@@ -60,8 +61,6 @@ def _test(arguments: argparse.Namespace, plan: Plan, period: float) -> int:
         if not arguments.json:
             heading = _text.heading(plan, outcome.peer, outcome.encrypted)
             _say(heading, *([] if plan.latency else [_text.columns(plan)]))
-            if outcome.warning:
-                _complain(outcome.warning)
 
     with _endpoint_errors_as_usage():
         address = chosen_address(arguments.client, arguments)
@@ -75,8 +74,8 @@ def _test(arguments: argparse.Namespace, plan: Plan, period: float) -> int:
     else:
         if lines := _text.summary_lines(plan, document):
             _say(*["-" * len(_text.columns(plan))] * bool(period), *lines)
-        if outcome.error:
-            _complain(outcome.error)
+        for remark in filter(None, [outcome.warning, outcome.error]):
+            _complain(remark)
     return FAILED if outcome.error else 0
 
 

@@ -81,3 +81,21 @@ def test_the_demo_says_when_it_falls_back_to_loopback(monkeypatch):
     for expected in "forbids user namespaces", "Falling back", "127.0.0.4", "every byte was checked":
         assert expected in text
     assert "is cut" not in text
+
+
+@pytest.mark.parametrize("flags", [[], ["-R", "--verify"], ["--tcp"]])
+def test_a_slow_link_is_left_with_work_undone_and_measured_by_the_packet(make_lab, flags):
+    near, far = make_lab(planes=1, rate="10M", mtu=1500).hosts
+    with serving_on(far) as server, near.enter():
+        report = perf("-c", far.ipv4, "-p", server.port, "-t", "0.6s", "-i", "200ms", "-l", "4M", *flags)
+    assert 0 < report["end"]["sum_received"]["bytes"] < 4 << 20
+    assert report["end"]["sum_received"]["messages"] == 0 < report["intervals"][0]["sum"]["bytes"]
+
+
+def test_the_payload_is_that_on_the_wire(make_lab):
+    near, far = make_lab(planes=2).hosts
+    for host in near, far:
+        host.ip("link set p1 mtu 1500")
+    with serving_on(far) as server, near.enter():
+        for plane in perf("-c", far.ipv4, "-p", server.port, "-n", "8M")["planes"]:
+            assert plane["bytes"] / plane["packets"] == pytest.approx(plane["payload"], rel=0.2)

@@ -18,7 +18,9 @@ from tests.tools.perf.harness import perf
         ("-c 127.0.0.1 -1", "--one-off is for the server"),
         ("-c 127.0.0.1 -t 1 -n 1M", "not allowed with"),
         ("-c 127.0.0.1 -R --bidir", "not allowed with"),
-        ("-c 127.0.0.1 -t nan", "'nan' is not a number"),
+        ("-c 127.0.0.1 -t nan", "'nan' is not a time"),
+        ("-c 127.0.0.1 -n 1Gb", "means bits"),
+        ("-c 127.0.0.010", "octal"),
         ("-c 127.0.0.1 -n 0", "'0' is not a size"),
         ("-c 127.0.0.1 -l 1Q", "such as 4096"),
         ("-c 127.0.0.1 -l 1000T", "this machine has"),
@@ -62,7 +64,15 @@ def test_every_flag_has_a_long_form_and_is_in_the_manual(mode, pytestconfig):
 
 @pytest.mark.parametrize(
     ("host", "address"),
-    [("node2", "node2:7"), ("::1", "[::1]:7"), ("[::1]", "[::1]:7"), ("[::1]:9", "[::1]:9"), ("a:9", "a:9")],
+    [
+        ("a,b:9, ::1", "a:7,b:9,[::1]:7"),
+        ("[fe80::1%e]:9", "[fe80::1%e]:9"),
+        ("node2", "node2:7"),
+        ("::1", "[::1]:7"),
+        ("[::1]", "[::1]:7"),
+        ("[::1]:9", "[::1]:9"),
+        ("a:9", "a:9"),
+    ],
 )
 def test_host_forms_and_the_port_from_the_environment(monkeypatch, host, address):
     monkeypatch.setenv("MRC_PORT", "7")
