@@ -12,6 +12,7 @@ from mrc._profile._srv6 import MAX_EVS, Fabric, Srv6, read_srv6
 MAX_ENDPOINTS = 64
 _LOWEST_PORT = 1024  # binding anything lower takes privileges
 _DEFAULT_COUNT = 128
+_MAX_PATHS = 512  # of an endpoint that picks its own EVs, and adds spares
 _DEFAULT_ENDPOINTS = 8
 _DEFAULT_FIRST_PORT = 20000  # even the largest default profile stays below Linux's ephemeral ports
 
@@ -136,7 +137,7 @@ def read_evs(top: Section, interfaces: Sequence[str]) -> EVProfile:
         if form != "udp":
             raise section.error("mode", f'is "auto"; allowed in format "{form}": "explicit", "generated"')
         allow("count")
-        return EVProfile(mode, form, section.get("count", _COUNT, None))
+        return EVProfile(mode, form, section.get("count", integer(1, _MAX_PATHS), None))
     if form == "srv6":
         allow("endpoints", "first_port", *(["count"] if mode == "generated" else []))
         return _with_srv6(section, mode, read_srv6(top.table("srv6"), mode, interfaces))

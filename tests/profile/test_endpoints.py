@@ -42,7 +42,7 @@ def sent_packets(net, family, **options):
     """The IP packets of a small plain write, as they reach the peer."""
     a, b, _ = rails(net, 1)
     with b.enter():
-        server = mrc.Endpoint(0, encrypt=False)
+        server = mrc.Endpoint(0, encrypt=False, burst=1)
         tap = socket.socket(socket.AF_PACKET, socket.SOCK_DGRAM, socket.htons(3))
     with server, tap, a.enter(), mrc.Endpoint(encrypt=False, burst=1, **options) as client:
         tap.bind(("eth0", 3))

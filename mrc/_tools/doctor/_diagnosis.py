@@ -61,6 +61,8 @@ def _is_in_use(plane: Plane, up: list[PlaneStats]) -> bool:
     ours = [each for each in up if each.local == near.address or each.interface == near.raw_name != "lo"]
     if not plane.result.passed:
         return any(each.remote in far and each.interface == near.raw_name for each in ours)
+    if not plane.adjacent:  # A router may lead to any of the server's addresses in that subnet.
+        far |= {nic.address for nic in server.end.survey.nics if nic.ip.network == server.nic.ip.network}
     return bool(ours) and any(each.remote in far for each in up)
 
 

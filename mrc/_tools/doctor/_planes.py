@@ -25,6 +25,9 @@ _COPIES = 4  # so that loss does not pass for a filter
 # Size, count and gap: few enough bits for any link, and then few enough packets for any policer.
 _STREAM, _TRICKLE = (256, 400, 0.0005), (256, 80, 0.01)
 _TRAIN_BYTES, _TRAIN_PACKETS = 1 << 20, 256
+_TRAIN_TRIES = 3
+QUEUED_SECONDS = 0.001  # from which a train has found a link's limit
+POLICED_SHARE = 0.2  # of a train
 LEAST_LOST = 4  # of a stream
 
 
@@ -304,12 +307,29 @@ def _count_losses(session: Session, planes: list[Plane]) -> None:
         plane.trickle = session.results[plane.probe(*_TRICKLE)]
 
 
+def _merit(train: Delivery) -> tuple[bool, float]:
+    return train.lost <= POLICED_SHARE * train.sent.count, train.got.rate
+
+
 def _send_trains(session: Session, planes: list[Plane]) -> None:
-    """One plane at a time, since they may share a link."""
-    for plane in planes:
-        size = plane.carries or SMALL
-        session.count([train := plane.probe(size, min(_TRAIN_BYTES // size, _TRAIN_PACKETS))], 0.05)
-        plane.train = session.results[train]
+    """One plane at a time, as they may share a link. A poor result may be a busy host's: the best counts."""
+    doubtful = planes
+    for attempt in range(_TRAIN_TRIES):
+        for plane in doubtful:
+            size = plane.carries or SMALL
+            session.count(
+                [probe := plane.probe(size, min(_TRAIN_BYTES // size, _TRAIN_PACKETS) - attempt)], 0.05
+            )
+            new, old = session.results[probe], plane.train if attempt else session.results[probe]
+            plane.train = ProbeResult(max(new.out, old.out, key=_merit), max(new.back, old.back, key=_merit))
+        best = max((way.train.got.rate for plane in planes for way in plane.directions), default=0)
+        doubtful = [p for p in planes if any(_merit(way.train) < (True, best / 2) for way in p.directions)]
+        # A rival that the sender held back may be hiding a slow plane.
+        doubtful = (
+            planes
+            if any(way.train.got.queued > QUEUED_SECONDS for p in doubtful for way in p.directions)
+            else doubtful
+        )
 
 
 def examine(session: Session) -> Examination:

@@ -4,12 +4,9 @@ from collections.abc import Iterator
 
 from mrc._tools.doctor._commands import exemption, suspect_chains, tcpdump, word
 from mrc._tools.doctor._finding import ADVICE, FAULT, Finding, at, trip
-from mrc._tools.doctor._planes import DSCP, LEAST_LOST, Direction, Plane
+from mrc._tools.doctor._planes import DSCP, LEAST_LOST, POLICED_SHARE, QUEUED_SECONDS, Direction, Plane
 from mrc._tools.probe_service import LARGEST
 from mrc._util.units import format_rate
-
-_QUEUED_SECONDS = 0.001  # from which a train has found a link's limit
-_POLICED_SHARE = 0.2  # of a train
 
 
 def _shared_limit(plane: Plane, planes: list[Plane]) -> int:
@@ -82,7 +79,7 @@ def in_transit(way: Direction) -> Iterator[Finding]:
 def limit(way: Direction) -> float | None:
     """The link's rate, if a train went fast enough to find it."""
     got = way.train.got
-    return got.rate if got.queued > _QUEUED_SECONDS and got.rate else None
+    return got.rate if got.queued > QUEUED_SECONDS and got.rate else None
 
 
 def _policer(way: Direction, symptom: str) -> Finding:
@@ -103,7 +100,7 @@ def _damage(way: Direction) -> Finding | None:
         )
     share, train = lost / max(sent, 1), way.train
     of_train = train.lost / max(train.sent.count, 1)
-    if of_train > share + _POLICED_SHARE and limit(way) is None and not way.trickle.lost:
+    if of_train > share + POLICED_SHARE and limit(way) is None and not way.trickle.lost:
         return _policer(way, f"it loses {of_train:.0%} of a burst {trip(way)}, without queueing any")
     if lost < LEAST_LOST:
         return None

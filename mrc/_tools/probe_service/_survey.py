@@ -248,7 +248,7 @@ def look_again(survey: Survey) -> Aftermath:
         answered = {entry["ifindex"] for entry in netlink.get_neighbours() if entry["state"] & _NUD_REACHABLE}
     return Aftermath(
         [max(counts.get(nic.device, 0) - nic.frame_errors, 0) for nic in survey.nics],
-        [nic.device in answered for nic in survey.nics],
+        [bool(answered) if nic.hosted else nic.device in answered for nic in survey.nics],
     )
 
 

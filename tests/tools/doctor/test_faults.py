@@ -29,6 +29,7 @@ class Ward:
         status, output = self.doctor(self.dialled, "-p", self.server.port, "--json", *words)
         self.report = json.loads(output)
         self.findings = [f for f in self.report["findings"] if f["check"] not in ("offloads", "buffers")]
+        print(*(finding["cause"] for finding in self.findings), sep="\n")
         assert status == any(finding["level"] == "fault" for finding in self.findings)
         return [
             (f["level"], f["check"], "far" if f["host"] else "near", f["interface"]) for f in self.findings
