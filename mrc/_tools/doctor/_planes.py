@@ -117,6 +117,7 @@ class Plane:
     stream: ProbeResult = field(default_factory=ProbeResult)
     trickle: ProbeResult = field(default_factory=ProbeResult)
     train: ProbeResult = field(default_factory=ProbeResult)
+    kept_up: tuple[float, float] = (0.0, 0.0)  # the best mean rate of any train, out and back
     carries: int | None = None
     in_use: bool = False
     is_expected: bool = True  # False if it counts only should it work
@@ -321,6 +322,8 @@ def _send_trains(session: Session, planes: list[Plane]) -> None:
                 [probe := plane.probe(size, min(_TRAIN_BYTES // size, _TRAIN_PACKETS) - attempt)], 0.05
             )
             new, old = session.results[probe], plane.train if attempt else session.results[probe]
+            out, back = plane.kept_up
+            plane.kept_up = max(out, new.out.got.mean_rate), max(back, new.back.got.mean_rate)
             plane.train = ProbeResult(max(new.out, old.out, key=_merit), max(new.back, old.back, key=_merit))
         best = max((way.train.got.rate for plane in planes for way in plane.directions), default=0)
         doubtful = [p for p in planes if any(_merit(way.train) < (True, best / 2) for way in p.directions)]

@@ -118,8 +118,9 @@ def _damage(way: Direction) -> Finding | None:
 def _slowness(way: Direction, planes: list[Plane]) -> Finding | None:
     """A link is slow beside the other planes, unless its own speed accounts for that."""
     rate = limit(way)
+    # A token bucket lets bursts through at any rate, so a rival counts only for what it kept up.
     rivals = [
-        (other.train.got.rate, other.sender.nic.name)
+        (plane.kept_up[way.sender.end is plane.server.end], other.sender.nic.name)
         for plane in planes
         for other in plane.directions
         if other.sender.end is way.sender.end

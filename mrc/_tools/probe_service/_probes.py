@@ -71,7 +71,8 @@ class Arrival:
     devices: list[int] = field(default_factory=list)  # by which they reached the socket
     sniffed: list[int] = field(default_factory=list)  # those that they reached, if that was watched
     queued: float = 0.0  # seconds by which most took longer than the quickest
-    rate: float = 0.0  # bits per second at which a train's later half came
+    rate: float = 0.0  # bits per second at which a train's later half came, while it was coming
+    mean_rate: float = 0.0  # of all of it, pauses included
 
 
 @dataclass
@@ -108,6 +109,8 @@ class _Tally:
         if not (got := self.first):
             return arrival
         secret = _BODY.unpack_from(got.data)[2].hex()
+        if (span := self.times[-1][0] - self.times[0][0]) > 0:
+            arrival = replace(arrival, mean_rate=8e9 * self.size * (len(self.times) - 1) / span)
         return replace(arrival, secret=secret, source=got.source, source_port=got.source_port, tos=got.tos)
 
 
