@@ -113,7 +113,7 @@ class Run:
         if self._plan.latency or not 0 < self._plan.seconds <= elapsed:
             return False
         for stream in self._streams:
-            moved = max(stream.nbytes, stream.link.traffic(stream.sending).moved)
+            moved = stream.placed(stream.link.traffic(stream.sending))
             if moved and (stream.posted - moved) * elapsed / moved > _LONGEST_OVERTIME:
                 return True
         return False
@@ -128,7 +128,7 @@ class Run:
             end = (last or self._started) if stream in self._finished else now
             pause = max(stream.longest_pause, end - (last or end))
             is_over = stream in self._finished or self._plan.latency or self._outcome.error
-            sizes = max(stream.nbytes, 0 if is_over else traffic.moved), stream.messages, stream.verified
+            sizes = stream.nbytes if is_over else stream.placed(traffic), stream.messages, stream.verified
             counts.append(
                 StreamCount(*sizes, end - self._started, pause, traffic.packets, traffic.retransmits)
             )

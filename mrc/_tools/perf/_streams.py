@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Iterator
 
 from mrc._tools.control_channel import Failed
-from mrc._tools.perf._link import Link
+from mrc._tools.perf._link import Link, Traffic
 from mrc._tools.perf._messages import Plan
 from mrc._tools.perf._pattern import Bytes, Pattern, allocate
 
@@ -52,6 +52,17 @@ class Stream(ABC):
 
     @abstractmethod
     def run(self, started: float) -> None: ...
+
+    def placed(self, traffic: Traffic) -> int:
+        """Parts of messages too. The link's count includes a few records of its own, hence the bounds."""
+        most = (
+            self.posted
+            if self.sending
+            else self._plan.share(self._index)
+            if self._plan.amount
+            else traffic.moved
+        )
+        return max(self.nbytes, min(traffic.moved, most))
 
     def _count(self, nbytes: int) -> None:
         now = time.monotonic()

@@ -85,7 +85,7 @@ class TcpLink(Link):
         self._socket = stream
         self._target = memoryview(b"") if target is None else target.data
         self._header = memoryview(bytearray(_HEADER.size))
-        self._outstanding = self._finished = 0
+        self._outstanding = 0
 
     def post(self, number: int, data: Bytes) -> None:
         header = _HEADER.pack(number & 0xFFFFFFFF, len(data))
@@ -103,7 +103,6 @@ class TcpLink(Link):
         if not 0 < count <= self._outstanding:
             raise Failed("the peer closed its TCP stream, or acknowledged what was not sent")
         self._outstanding -= count
-        self._finished += count
         return count
 
     def _fill(self, view: memoryview) -> None:
@@ -121,14 +120,15 @@ class TcpLink(Link):
         return value, nbytes
 
     def release(self, number: int) -> None:
-        self._finished += 1
         self._socket.sendall(b"\1")
 
     def traffic(self, sending: bool) -> Traffic:
         info = self._socket.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _TCP_INFO.size)
         retransmits, acknowledged, received, packets = _TCP_INFO.unpack(info.ljust(_TCP_INFO.size, b"\0"))
-        framing = _JOIN.size + _HEADER.size * (self._finished + 1)
-        return Traffic(max((acknowledged if sending else received) - framing, 0), packets, retransmits, [])
+        carried = acknowledged if sending else received
+        # At most: a header for each message begun and for the end, the joining, and the SYN.
+        framing = _HEADER.size * (carried // (self._length + _HEADER.size) + 2) + _JOIN.size + 1
+        return Traffic(max(carried - framing, 0), packets, retransmits, [])
 
     def abort(self) -> None:
         with contextlib.suppress(OSError):
