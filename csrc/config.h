@@ -24,6 +24,7 @@ struct mrc_nic {
     bool hosted; /* the address is the host's, on lo or a dummy device, and is reached through the uplinks */
     bool uplink; /* a route has a gateway on the device, which may have no address of its own */
     bool whole;  /* the device was chosen, and not this address alone */
+    bool named;  /* by the user, who expects it to be a plane */
 };
 
 /* The local devices that wrap, and perhaps encrypt, what they carry. */

@@ -1,5 +1,5 @@
 /* What an engine and its connections tell about themselves. */
-#include "engine/state.h"
+#include "engine/missing_planes.h"
 
 void mrc_conn_get_info(const struct mrc_conn *connection, struct mrc_connection_info *info) {
     *info = (struct mrc_connection_info){.route = connection->route,
@@ -23,7 +23,9 @@ void mrc_conn_get_stats(const struct mrc_conn *connection, struct mrc_connection
     *stats = connection->qp.stats;
     stats->pending = connection->channel.pending_count;
     stats->payload = paths->payload;
-    stats->plane_count = paths->plane_count;
+    stats->plane_count =
+        (uint16_t)(paths->plane_count +
+                   mrc_missing_planes_list(connection, planes ? planes + paths->plane_count : NULL));
     stats->path_count = paths->paths ? paths->context->config.ev_count : 0;
     mrc_paths_get_stats(paths, planes, path_stats);
 }

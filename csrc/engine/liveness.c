@@ -6,6 +6,7 @@
 #include "engine/discovery.h"
 #include "engine/endpoint_ops.h"
 #include "engine/fragments.h"
+#include "engine/missing_planes.h"
 #include "engine/ping.h"
 #include "engine/routing.h"
 #include "path/health.h"
@@ -249,6 +250,7 @@ static void housekeep(struct mrc_conn *connection) {
         mrc_replay_expire(&connection->session.window);
     }
     mrc_discovery_tick(connection);
+    mrc_missing_planes_tick(connection);
     mrc_endpoint_ops_refresh_port_status(connection);
     if (mrc_health_is_active(&connection->qp.paths))
         return;

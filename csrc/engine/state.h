@@ -96,6 +96,7 @@ struct mrc_candidate {
 struct mrc_discovery {
     struct mrc_candidate candidates[MRC_MAX_CANDIDATES];
     uint64_t round_at, maintained_at;
+    uint32_t missing; /* a bit for each NIC whose plane has been logged as that */
     uint8_t count, rounds, cursors[2];
     uint8_t generation; /* of our addresses, as last sent */
     bool stale;         /* either end's addresses have changed */

@@ -1,7 +1,7 @@
 /* Sums over every connection that an engine has had, so that a monitor misses none between two looks. */
 #include "engine/totals.h"
 
-#include "engine/state.h"
+#include "engine/missing_planes.h"
 #include "util/address.h"
 
 static void add_histogram(struct mrc_histogram *sum, const struct mrc_histogram *part) {
@@ -62,8 +62,12 @@ void mrc_totals_add(struct mrc_totals *totals, const struct mrc_conn *connection
     totals->open += open;
     totals->sum.pending += open ? connection->channel.pending_count : 0;
     add_counts(&totals->sum, &connection->qp.stats);
-    for (unsigned index = 0; index < paths->plane_count; index++) {
-        struct mrc_plane_stats part = mrc_plane_get_stats(&paths->planes[index]);
+    struct mrc_plane_stats missing[MRC_MAX_PLANES];
+    unsigned known = paths->plane_count,
+             count = known + (open ? mrc_missing_planes_list(connection, missing) : 0);
+    for (unsigned index = 0; index < count; index++) {
+        struct mrc_plane_stats part =
+            index < known ? mrc_plane_get_stats(&paths->planes[index]) : missing[index - known];
         struct mrc_plane_totals *plane = add_plane(totals, &part);
         if (plane && open) {
             plane->states[part.state]++;

@@ -1,5 +1,7 @@
 #include "os/interfaces.h"
 
+#include "os/named.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -278,6 +280,7 @@ bool mrc_interfaces_choose(struct mrc_interfaces *interfaces, const struct mrc_l
     free(chooser.tallies);
     qsort(chooser.picks, chooser.count, sizeof *chooser.picks, compare_picks);
     store(interfaces, &chooser);
+    mrc_interfaces_mark_named(interfaces, selection);
     list_tunnels(&interfaces->tunnels, links);
     return true;
 }

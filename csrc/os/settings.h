@@ -16,6 +16,7 @@ struct mrc_settings {
     /* A port or source port of 0 is picked by the kernel, and filled in. */
     struct mrc_config config;
     uint32_t socket_buffer;
+    bool exact_udp; /* a zero checksum and identification on IPv4, which rules out GSO */
 
     struct mrc_selection selection; /* with `config.restricted` */
 

@@ -13,6 +13,7 @@
 enum {
     IPV6_FLOWINFO_OPTION = 11,
     BIND_TO_INDEX_OPTION = 62,
+    AUTO_FLOW_LABEL_OPTION = 70,
     MOST_DRAWS = 256, /* of a port, until one is not reserved */
     SEND_BUFFER = 1 << 20,
     QUEUE_PAIR_LOW_BYTE = 7
@@ -110,6 +111,7 @@ static int open_socket(struct mrc_sockets *sockets, const struct mrc_settings *s
         if (*port || !is_reserved(settings, bound) || draws == MOST_DRAWS) {
             *port = bound;
             prepare_to_receive(*socket, settings);
+            set_option(*socket, SOL_SOCKET, SO_NO_CHECK, settings->exact_udp);
             return 0;
         }
         mrc_close_descriptor(socket);
@@ -179,8 +181,15 @@ int mrc_sockets_open(struct mrc_sockets *sockets, struct mrc_settings *settings)
             (error = watch(sockets, ev % config->shard_count, sockets->ev_sockets[ev], *port)))
             return error;
     }
-    sockets->segments =
-        getsockopt(sockets->listeners[0], SOL_UDP, UDP_SEGMENT, &stride, &(socklen_t){sizeof stride}) == 0;
+    /* Linux makes up a label in place of 0. Where other EVs have labels, switches read this one's too. */
+    bool labelled = false;
+    for (unsigned ev = 0; ev < config->ev_count; ev++)
+        labelled |= config->evs[ev].flow_label != 0;
+    for (unsigned ev = 0; labelled && ev < config->ev_count; ev++)
+        if (!config->evs[ev].flow_label)
+            set_option(sockets->ev_sockets[ev], IPPROTO_IPV6, AUTO_FLOW_LABEL_OPTION, 0);
+    sockets->segments = !settings->exact_udp && getsockopt(sockets->listeners[0], SOL_UDP, UDP_SEGMENT,
+                                                           &stride, &(socklen_t){sizeof stride}) == 0;
     sockets->receive_buffer = get_option(sockets->listeners[0], SO_RCVBUF);
     sockets->send_buffer = get_option(sockets->listeners[0], SO_SNDBUF);
     return 0;

@@ -20,7 +20,15 @@ enum mrc_event_kind {
     MRC_EVENT_UNREAD_DROPPED,
     MRC_EVENT_PEER_REFUSED,     /* `detail` is the reason */
     MRC_EVENT_NOTHING_EXCLUDED, /* `detail` is the entry of `interfaces` */
+    MRC_EVENT_PLANE_MISSING,    /* `detail` is an mrc_absence */
     MRC_EVENT_KINDS
+};
+
+enum mrc_absence {
+    MRC_ABSENT_ADDRESS,
+    MRC_ABSENT_LINK,
+    MRC_ABSENT_PARTNER,
+    MRC_ABSENT_ANSWER
 };
 
 struct mrc_log_entry {

@@ -4,6 +4,7 @@
 #include "runtime/error.h"
 #include "runtime/selection.h"
 #include "runtime/text.h"
+#include "runtime/units.h"
 #include "util/address.h"
 
 #include <net/if.h>
@@ -53,6 +54,11 @@ static int read_place(struct mrc_word word, const char *address, struct place *p
         *zone = 0;
     if (!host.size)
         return mrc_fail(MRC_E_INVALID, "the address %s names no host", mrc_quote(address).text);
+    if (mrc_is_ambiguous_ipv4(place->host))
+        return mrc_fail(MRC_E_INVALID,
+                        "%s is ambiguous: some programs read a number that starts with 0 as octal; write it "
+                        "in decimal, without leading zeros",
+                        mrc_quote(place->host).text);
     if (port == 0 || port > UINT16_MAX)
         return mrc_fail(MRC_E_INVALID, "the port of %s is %llu; allowed: 1 to 65535", mrc_quote(address).text,
                         (unsigned long long)port);

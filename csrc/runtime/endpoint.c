@@ -145,7 +145,7 @@ static int check_interfaces(struct mrc_endpoint *endpoint) {
             mrc_worker_leave(endpoint->workers[0]);
         }
     }
-    if (!selection->count || endpoint->interfaces.nics[0].device)
+    if (!selection->count || (endpoint->interfaces.nics[0].device && !endpoint->interfaces.nics[0].gone))
         return MRC_OK;
     return mrc_fail(MRC_E_INVALID, "none of the interfaces that %s selects has an IP address",
                     mrc_quote(entries).text);

@@ -28,7 +28,8 @@ static const struct {
                             {"gso_refused", "gso refused", WARNING},
                             {"unread_dropped", "unread dropped", WARNING},
                             {"peer_refused", "peer refused", WARNING},
-                            {"nothing_excluded", "nothing excluded", WARNING}};
+                            {"nothing_excluded", "nothing excluded", WARNING},
+                            {"plane_missing", "plane missing", WARNING}};
 
 static int by_time(const void *first, const void *second) {
     const struct mrc_log_entry *a = first, *b = second;
@@ -75,8 +76,15 @@ static bool is_about_path(const struct mrc_log_entry *entry) {
 
 static void describe(const struct mrc_endpoint *endpoint, const struct mrc_log_entry *entry, char *detail,
                      size_t size) {
+    static const char *const absences[] = {
+        [MRC_ABSENT_ADDRESS] = "the interface is absent, or has no address",
+        [MRC_ABSENT_LINK] = "the interface is down, or has no carrier",
+        [MRC_ABSENT_PARTNER] = "none of the peer's addresses answers by it; run `mrc doctor`",
+        [MRC_ABSENT_ANSWER] = "the peer's address in its subnet does not answer; run `mrc doctor`"};
     detail[0] = 0;
-    if (entry->kind == MRC_EVENT_PAYLOAD_REDUCED)
+    if (entry->kind == MRC_EVENT_PLANE_MISSING)
+        mrc_append(detail, size, "%s", absences[entry->detail]);
+    else if (entry->kind == MRC_EVENT_PAYLOAD_REDUCED)
         mrc_append(detail, size, "the path's MTU is below the interface's, so packets carry %u bytes",
                    entry->detail);
     else if (entry->kind == MRC_EVENT_GSO_REFUSED)

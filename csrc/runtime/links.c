@@ -7,7 +7,7 @@
 static bool same_nic(const struct mrc_nic *a, const struct mrc_nic *b) {
     return mrc_address_equal(&a->address, &b->address) && a->device == b->device && a->vrf == b->vrf &&
            a->mtu == b->mtu && a->prefix == b->prefix && a->up == b->up && a->gone == b->gone &&
-           a->uplink == b->uplink;
+           a->uplink == b->uplink && a->named == b->named;
 }
 
 struct mrc_interfaces mrc_endpoint_interfaces(struct mrc_endpoint *endpoint) {

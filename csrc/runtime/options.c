@@ -5,6 +5,7 @@
 #include "os/system.h"
 #include "runtime/selection.h"
 #include "runtime/text.h"
+#include "runtime/units.h"
 #include "util/address.h"
 
 #include <inttypes.h>
@@ -61,6 +62,20 @@ static int set_count(struct mrc_choices *choices, const struct key *key, struct 
     return status;
 }
 
+static int set_quantity(struct mrc_choices *choices, const struct key *key, struct mrc_word value) {
+    enum mrc_quantity quantity = strstr(key->name, "_ns")     ? MRC_NANOSECONDS
+                                 : strstr(key->name, "_rate") ? MRC_BITS_PER_SECOND
+                                                              : MRC_BYTES;
+    char digits[32] = "";
+    double amount;
+    const char *problem = mrc_parse_quantity(value, quantity, &amount);
+    if (problem || amount < key->low || amount > key->high)
+        return mrc_fail(MRC_E_INVALID, "%s is %s; allowed: %.0f to %.0f%s%s", key->name, show(value).text,
+                        key->low, key->high, problem ? ", and " : "", problem ? problem : "");
+    mrc_append(digits, sizeof digits, "%.0f", amount);
+    return set_count(choices, key, mrc_word_of(digits));
+}
+
 static int set_share(struct mrc_choices *choices, const struct key *key, struct mrc_word value) {
     double *share = (double *)((uint8_t *)choices + key->offset);
     if (mrc_parse_real(value, share) && *share > 0 && *share <= 1)
@@ -70,9 +85,10 @@ static int set_share(struct mrc_choices *choices, const struct key *key, struct 
 
 static int set_peer_timeout(struct mrc_choices *choices, const struct key *key, struct mrc_word value) {
     double seconds;
-    if (!mrc_parse_real(value, &seconds) || !(seconds >= 0.01) || __builtin_isinf(seconds))
-        return mrc_fail(MRC_E_INVALID, "%s is %s; allowed: seconds, a finite time of at least 0.01 s",
-                        key->name, show(value).text);
+    const char *problem = mrc_parse_quantity(value, MRC_SECONDS, &seconds);
+    if (problem || !(seconds >= 0.01) || __builtin_isinf(seconds))
+        return mrc_fail(MRC_E_INVALID, "%s is %s; allowed: seconds, a finite time of at least 0.01 s%s%s",
+                        key->name, show(value).text, problem ? ", and " : "", problem ? problem : "");
     choices->settings.config.peer_timeout_ns = (uint64_t)((seconds < 1e9 ? seconds : 1e9) * 1e9);
     return MRC_OK;
 }
@@ -81,6 +97,22 @@ static int set_interfaces(struct mrc_choices *choices, const struct key *key, st
     (void)key;
     choices->settings.config.restricted = true;
     return mrc_selection_parse(&choices->settings.selection, list, false);
+}
+
+/* Unlike `interfaces`, these are exact names, and need not be there yet. */
+static int set_planes(struct mrc_choices *choices, const struct key *key, struct mrc_word list) {
+    struct mrc_selection *selection = &choices->settings.selection;
+    choices->settings.config.restricted = true;
+    selection->count = 0;
+    for (struct mrc_word word; mrc_word_next(&list, &word);) {
+        struct mrc_selector *entry = &selection->entries[selection->count++];
+        *entry = (struct mrc_selector){.kind = MRC_BY_NAME};
+        if (!word.size || selection->count > MRC_MAX_PLANES ||
+            !mrc_word_copy(word, entry->text, MRC_INTERFACE_SIZE))
+            return mrc_fail(MRC_E_INVALID, "%s has %s; allowed: 1 to %d names of interfaces", key->name,
+                            quote(word).text, MRC_MAX_PLANES);
+    }
+    return MRC_OK;
 }
 
 static bool is_word(struct mrc_word word, const char *text) {
@@ -159,6 +191,7 @@ static int set_log_level(struct mrc_choices *choices, const struct key *key, str
 static const struct key keys[] = {
     {"port", set_count, CONFIG(port), 0, UINT16_MAX},
     {.name = "interfaces", .set = set_interfaces},
+    {.name = "planes", .set = set_planes},
     {"paths", set_count, CONFIG(paths), 1, MRC_MAX_PATHS},
     {"burst", set_count, CONFIG(burst), 1, 1024},
     {.name = "secret"},
@@ -171,15 +204,15 @@ static const struct key keys[] = {
     {.name = "profile"},
     {"threads", set_count, CONFIG(shard_count), 1, MRC_MAX_THREADS},
     {.name = "cpus", .set = set_cpus},
-    {"receive_buffer", set_count, FIELD(settings.socket_buffer), 4096, 1 << 30},
+    {"receive_buffer", set_quantity, FIELD(settings.socket_buffer), 4096, 1 << 30},
     {.name = "log_level", .set = set_log_level},
     {"interruptible", set_count, FIELD(interruptible), 0, 1},
     {.name = "denied", .set = set_denied},
-    {"granularity_ns", set_count, CONFIG(granularity_ns), 1e3, 1e9},
-    {"target_delay_ns", set_count, CONFIG(congestion.target_delay_ns), 1e3, 1e9},
-    {"initial_window", set_count, CONFIG(congestion.initial_window), 4096, 1 << 30},
-    {"max_window", set_count, CONFIG(congestion.max_window), 4096, 1 << 30},
-    {"link_rate", set_count, CONFIG(congestion.link_rate), 1e6, 1e13},
+    {"granularity_ns", set_quantity, CONFIG(granularity_ns), 1e3, 1e9},
+    {"target_delay_ns", set_quantity, CONFIG(congestion.target_delay_ns), 1e3, 1e9},
+    {"initial_window", set_quantity, CONFIG(congestion.initial_window), 4096, 1 << 30},
+    {"max_window", set_quantity, CONFIG(congestion.max_window), 4096, 1 << 30},
+    {"link_rate", set_quantity, CONFIG(congestion.link_rate), 1e6, 1e13},
     {"gamma", set_share, CONFIG(congestion.gamma), 0, 1},
     {"max_md_jump", set_share, CONFIG(congestion.max_md_jump), 0, 1},
     {"dscp.data", set_count, CONFIG(dscp.data), 0, 63},
@@ -349,6 +382,7 @@ int mrc_options_resolve(const struct mrc_options *options, struct mrc_choices *c
     struct mrc_dscp *dscp = &config->dscp;
     config->listening = mrc_options_get(options, "port");
     config->burst = (uint16_t)mrc_min(config->burst, MRC_MAX_BURST);
+    choices->settings.exact_udp = !choices->encrypts && config->burst == 1;
     if (!mrc_options_get(options, "dscp.retransmit"))
         dscp->retransmit = dscp->data;
     uint64_t clashes =

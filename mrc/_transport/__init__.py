@@ -14,6 +14,7 @@ from mrc._transport.endpoint import BaseEndpoint, Endpoint, handle_of
 from mrc._transport.environment import default_port, endpoint_options
 from mrc._transport.events import Event
 from mrc._transport.handle import MOST_CONNECTIONS, MOST_WITH_PATHS, EndpointHandle, Record
+from mrc._transport.handshake import near_address
 from mrc._transport.keys import export_key, generate_key, import_key, key_fingerprint, key_path
 from mrc._transport.memory import byte_view
 from mrc._transport.options import whole_number
@@ -58,6 +59,7 @@ __all__ = [
     "is_pending",
     "key_fingerprint",
     "key_path",
+    "near_address",
     "no_such_region",
     "not_done",
     "seconds",

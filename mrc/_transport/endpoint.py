@@ -36,10 +36,10 @@ DEFAULT: Final = Default.DEFAULT
 def _open_with_profile(values: dict[str, object], file: str | os.PathLike[str]) -> EndpointHandle:
     from mrc._profile import load_profile
 
-    profile = load_profile(file)
+    profile = load_profile(file).on_this_host()
     named = values["interfaces"] or (values["environment"] and Options().from_environment("interfaces"))
     if not named and profile.interfaces:
-        values["interfaces"] = joined(profile.interfaces)
+        values["planes"] = joined(profile.interfaces)
 
     def open_with(table: "Sequence[EV] | None") -> EndpointHandle:
         options = Options(values)

@@ -7,6 +7,7 @@ from typing import Any
 
 from mrc._transport.native import lib
 from mrc._transport.options import Options
+from mrc._util.units import parse_duration
 
 
 def default_port() -> int:
@@ -44,7 +45,7 @@ _READERS: dict[str, Callable[[str], object]] = {
     "public": _is_on,
     "secret": str,
     "encrypt": _is_on,
-    "peer_timeout": float,
+    "peer_timeout": parse_duration,
     "profile": str,
 }
 

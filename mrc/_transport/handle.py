@@ -155,6 +155,9 @@ class EndpointHandle:
     def drain(self, interface: str, drained: bool) -> None:
         check(lib.mrc_endpoint_drain(self.pointer, encode(interface), drained))
 
+    def share_port(self, first_byte: int) -> int:
+        return check(lib.mrc_endpoint_share_port(self.pointer, first_byte))
+
     def accept_fd(self) -> int:
         return check(lib.mrc_endpoint_accept_fd(self.pointer))
 

@@ -537,6 +537,11 @@ int mrc_endpoint_log_fd(mrc_endpoint *endpoint);
 int mrc_endpoint_deny(mrc_endpoint *endpoint, int64_t ev, bool denied);
 int mrc_endpoint_drain(mrc_endpoint *endpoint, const char *interface, bool drained);
 
+/* A UDP socket on the endpoint's own port, for the caller to close. It gets the datagrams that start with
+ * `first_byte`, which is below 0xC0. Have one at a time, and call this in the endpoint's network namespace.
+ */
+int mrc_endpoint_share_port(mrc_endpoint *endpoint, uint8_t first_byte);
+
 #pragma GCC visibility pop
 #ifdef __cplusplus
 }
