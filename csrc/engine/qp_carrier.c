@@ -44,7 +44,7 @@ static uint64_t round_trip(const struct mrc_carrier *carrier) {
     const struct mrc_paths *paths = &MRC_CONN_OF(carrier, carrier)->qp.paths;
     uint64_t shortest = paths->plane_count ? MRC_NEVER : 0;
     for (unsigned index = 0; index < paths->plane_count; index++)
-        shortest = mrc_min(shortest, paths->planes[index].base_rtt);
+        shortest = mrc_min(shortest, paths->planes[index].delay.base_rtt);
     return shortest;
 }
 

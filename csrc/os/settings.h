@@ -17,6 +17,7 @@ struct mrc_settings {
     struct mrc_config config;
     uint8_t shared_memory;
     uint32_t socket_buffer;
+    bool exact_udp; /* a zero checksum and identification on IPv4, which rules out GSO */
 
     struct mrc_selection selection; /* with `config.restricted` */
 

@@ -8,12 +8,13 @@ from collections import deque
 from collections.abc import Iterator
 
 from mrc._tools.control_channel import Failed
-from mrc._tools.perf._link import Link
+from mrc._tools.perf._link import Link, Traffic
 from mrc._tools.perf._messages import Plan
 from mrc._tools.perf._pattern import Bytes, Pattern, allocate
 
 MAX_ROUND_TRIPS = 1 << 24
 _WARM_UP_TRIPS, _WARM_UP_SECONDS = 200, 0.2
+_OVERTIME = 0.02  # seconds' worth, so that the link stays busy to the end
 _NOTHING = allocate(0)
 
 
@@ -44,13 +45,24 @@ class Stream(ABC):
 
     def __init__(self, plan: Plan, index: int, link: Link, memory: Memory) -> None:
         self.link = link
-        self.nbytes = self.messages = self.verified = 0
+        self.nbytes = self.messages = self.verified = self.posted = 0
         self.longest_pause = self.recent_pause = 0.0
         self.last_completion: float | None = None
         self._plan, self._index, self._memory = plan, index, memory
 
     @abstractmethod
     def run(self, started: float) -> None: ...
+
+    def placed(self, traffic: Traffic) -> int:
+        """Parts of messages too. The link's count includes a few records of its own, hence the bounds."""
+        most = (
+            self.posted
+            if self.sending
+            else self._plan.share(self._index)
+            if self._plan.amount
+            else traffic.moved
+        )
+        return max(self.nbytes, min(traffic.moved, most))
 
     def _count(self, nbytes: int) -> None:
         now = time.monotonic()
@@ -86,6 +98,12 @@ class Sender(Stream):
             while time.monotonic() < started + plan.seconds:
                 yield plan.length
 
+    def _has_enough(self, started: float) -> bool:
+        """Whether what is in flight will, at the rate so far, last until the time is up."""
+        if not (self._plan.seconds and self.nbytes):
+            return False
+        return (time.monotonic() - started) * self.posted / self.nbytes > self._plan.seconds + _OVERTIME
+
     def run(self, started: float) -> None:
         link, pattern, depth = self.link, self._memory.pattern, self._plan.depth
         in_flight: deque[int] = deque()
@@ -96,10 +114,11 @@ class Sender(Stream):
                     self._count(nbytes)
 
         for number, nbytes in enumerate(itertools.chain(self._sizes(started), [0])):
+            self.posted += nbytes
             link.post(number, pattern.message(self._index, number, nbytes))
             in_flight.append(nbytes)
             collect(wait=len(in_flight) == depth)
-            while in_flight and not link.has_room(number + 1):
+            while in_flight and (not link.has_room(number + 1) or self._has_enough(started)):
                 collect(wait=True)
         while in_flight:
             collect(wait=True)

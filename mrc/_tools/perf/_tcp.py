@@ -125,7 +125,10 @@ class TcpLink(Link):
     def traffic(self, sending: bool) -> Traffic:
         info = self._socket.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _TCP_INFO.size)
         retransmits, acknowledged, received, packets = _TCP_INFO.unpack(info.ljust(_TCP_INFO.size, b"\0"))
-        return Traffic(acknowledged + received, packets, retransmits, [])
+        carried = acknowledged if sending else received
+        # At most: a header for each message begun and for the end, the joining, and the SYN.
+        framing = _HEADER.size * (carried // (self._length + _HEADER.size) + 2) + _JOIN.size + 1
+        return Traffic(max(carried - framing, 0), packets, retransmits, [])
 
     def abort(self) -> None:
         with contextlib.suppress(OSError):
