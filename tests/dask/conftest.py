@@ -1,0 +1,3 @@
+from tests.netns.conftest import make_lab
+
+__all__ = ["make_lab"]
