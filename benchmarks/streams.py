@@ -4,6 +4,7 @@ import asyncio
 import statistics
 import time
 from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -40,9 +41,10 @@ async def _time_echoes(reader: Reader, writer: Writer, seconds: float) -> float:
 
 async def _pour(_: Reader, writer: Writer, __: float) -> None:
     block = bytes(MIB)
-    while True:
-        writer.write(block)
-        await writer.drain()
+    with suppress(ConnectionError):
+        while True:
+            writer.write(block)
+            await writer.drain()
 
 
 async def _time_reading(reader: Reader, _: Writer, seconds: float) -> float:

@@ -10,13 +10,13 @@ from typing import Any
 
 from mrc._errors import ConnectionClosed, Error
 from mrc.aio._connection import Connection
+from mrc.aio._detours import host_of, note
 from mrc.aio._outbox import Outbox
 
 _TURN = 32  # messages, after which the loop's other work gets its turn
 
 
 def socket_address(host: str, port: int) -> tuple[Any, ...]:
-    host = host.strip("[]")
     return (host, port, 0, 0) if ":" in host else (host, port)
 
 
@@ -49,20 +49,27 @@ class StreamTransport(transports._FlowControlMixin):
     _maybe_resume_protocol: Callable[[], None]
 
     def __init__(
-        self, connection: Connection, port: int, protocol: asyncio.BaseProtocol, on_lost: Callable[[], None]
+        self,
+        connection: Connection,
+        port: int,
+        protocol: asyncio.BaseProtocol,
+        on_lost: Callable[[], None],
+        *names: str,
     ) -> None:
-        host, _, peer_port = connection.peer.rpartition(":")
+        host, peer_port = host_of(connection), connection.peer.rpartition(":")[2]
         extra = {
             "peername": socket_address(host, int(peer_port)),
-            "sockname": socket_address(_local_host(host.strip("[]")), port),
+            "sockname": socket_address(_local_host(host), port),
             "mrc_connection": connection,
         }
         super().__init__(extra, asyncio.get_running_loop())
         self._connection, self._on_lost = connection, on_lost
+        self._detours = [note(each, connection) for each in {host, *names}]
         self.set_protocol(protocol)
         self._outbox = Outbox(connection)
         self._resumed = asyncio.Event()
         self._paused = self._closing = self._lost = False
+        self._has_written = False  # since the reader last gave way
         self._has_dropped = False  # a write, as the peer had closed
         self._writer: asyncio.Task[None] | None = None
         self._reader: asyncio.Task[None] | None = self._loop.create_task(self._read())
@@ -117,8 +124,9 @@ class StreamTransport(transports._FlowControlMixin):
                     data = b"" if self._closing else self._deliver(data)
             except Exception as error:
                 return self._protocol_failed(error, "eof_received" if at_end else "data_received")
-            if not (turn := turn - 1):
-                turn = _TURN
+            # In a conversation the program answers first. The next receive then polls for the reply.
+            if self._has_written or not (turn := turn - 1):
+                turn, self._has_written = _TURN, False
                 await asyncio.sleep(0)
 
     def _deliver(self, data: bytes | memoryview) -> bytes | memoryview:
@@ -148,6 +156,7 @@ class StreamTransport(transports._FlowControlMixin):
             raise RuntimeError("Cannot call write() after write_eof()")
         if not data:
             return
+        self._has_written = True
         try:
             self._outbox.write(data)
         except Error as error:
@@ -240,6 +249,8 @@ class StreamTransport(transports._FlowControlMixin):
                 if task is not None:
                     task.cancel()
             self._reader = self._writer = None
+            while self._detours:
+                self._detours.pop().discard(self._connection)
             self._loop.call_soon(self._tell_of_loss, error)
 
     def _tell_of_loss(self, error: Exception | None) -> None:

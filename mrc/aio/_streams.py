@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable, Hashable, Sequence
 from typing import Any, TypeVar
 
 from mrc._errors import ConnectError
+from mrc.aio._detours import connect
 from mrc.aio._endpoint import Endpoint
 from mrc.aio._server import Server, local_addresses
 from mrc.aio._stream import StreamTransport
@@ -45,14 +46,14 @@ async def create_connection(
     tls = Tls.take(keywords, host)
     endpoint = _dialler(_endpoint_options(keywords))
     try:
-        connection = await endpoint.connect((host, int(port)))
+        connection = await connect(endpoint, host, int(port))
     except ConnectError as error:
         raise ConnectionRefusedError(errno.ECONNREFUSED, str(error)) from error
     try:
         protocol = protocol_factory()
         secured = tls and asyncio.get_running_loop().create_future()
         outer = tls.around(protocol, secured) if tls else protocol
-        transport = StreamTransport(connection, endpoint.port, outer, lambda: None)
+        transport = StreamTransport(connection, endpoint.port, outer, lambda: None, host)
         inner = Tls.transport_of(outer) if tls else transport
         transport.start()
         if secured:

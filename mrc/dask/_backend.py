@@ -10,10 +10,11 @@ from typing import Any
 
 import dask
 from distributed.comm import core
-from distributed.comm.addressing import parse_host_port, unparse_host_port
+from distributed.comm.addressing import get_address_host, parse_host_port, unparse_host_port
 from distributed.comm.tcp import BaseTCPBackend
 from distributed.comm.utils import ensure_concrete_host, from_frames, to_frames
-from distributed.utils import ensure_ip, ensure_memoryview
+from distributed.utils import ensure_ip, ensure_memoryview, get_ip
+from distributed.worker import Worker
 
 import mrc.aio
 from mrc.dask._frames import Frames
@@ -100,6 +101,12 @@ class Connector(core.Connector):
         return Comm(frames, f"mrc://{address}", deserialize)
 
 
+def _host_facing_scheduler(handler: object) -> str | None:
+    """A worker says which address to announce only to the protocols that Dask ships."""
+    worker = getattr(handler, "__self__", None)
+    return get_ip(get_address_host(worker.scheduler.address)) if isinstance(worker, Worker) else None
+
+
 class Listener(core.BaseListener):
     prefix = "mrc://"  # a worker reads this
 
@@ -116,7 +123,7 @@ class Listener(core.BaseListener):
         super().__init__()
         self._options = _options(arguments)
         self._host, self._port = parse_host_port(address, default_port)
-        self._handler, self._default_host = handler, default_host
+        self._handler, self._default_host = handler, default_host or _host_facing_scheduler(handler)
         self._deserialize, self._allow_offload = deserialize, allow_offload
         self._server: mrc.aio.Server | None = None
         self._handlers: set[asyncio.Task[None]] = set()

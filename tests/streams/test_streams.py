@@ -82,6 +82,39 @@ def test_refusals():
     asyncio.run(main())
 
 
+def test_a_new_stream_goes_round_a_dead_plane_and_a_host_is_a_fence(make_lab):
+    lab, kept = make_lab(), []
+    near, far = lab.hosts
+
+    async def greet(_, writer):
+        writer.write(bytes(4 * MIB))
+        kept.append(writer)
+
+    async def fetch(port):
+        with near.enter():
+            reader, writer = await mrc.aio.open_connection(far.ipv4, port)
+        await reader.readexactly(4 * MIB)
+        return writer, len(writer.get_extra_info("mrc_connection").stats().planes)
+
+    async def main():
+        with far.enter():
+            servers = (
+                await mrc.aio.start_server(greet, port=1),
+                await mrc.aio.start_server(greet, far.ipv4, 2),
+            )
+        streams = [await fetch(1), await fetch(2)]
+        assert [planes for _, planes in streams] == [4, 1]
+        streams[1][0].transport.abort()
+        with lab.planes[0].black_hole() as hole:
+            streams.append(await fetch(1))
+        assert hole.packets > 0
+        for server in servers:
+            server.close()
+            server.abort_clients()
+
+    asyncio.run(main())
+
+
 def test_the_manual(make_lab):
     near, far = make_lab().hosts
     serve, ask = blocks("streams.md", "python")[:2]
