@@ -1,10 +1,13 @@
-"""The package as users get it: built from its sdist, and run far from the checkout."""
+"""The package as users get it: built from its sdist or a git URL, and run far from the checkout."""
 
 import json
 import os
+import platform
+import re
 import shutil
 import subprocess
 import sys
+import venv
 import zipfile
 from pathlib import Path
 
@@ -14,22 +17,65 @@ from tests.needs import need_tools
 
 TOP = Path(__file__).parents[2]
 BUILT = ["*.so", "*.so.0", "*.pc", "__pycache__"]
-SOURCES = ["LICENSE", "MANIFEST.in", "README.md", "pyproject.toml", "setup.py", "csrc", "mrc"]
+SOURCES = [".ci", "LICENSE", "MANIFEST.in", "README.md", "pyproject.toml", "setup.py", "csrc", "mrc"]
+
+
+def run(*command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, timeout=280, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
 
 
 @pytest.fixture(scope="module")
-def wheel(tmp_path_factory):
+def tree(tmp_path_factory):
     tree = tmp_path_factory.mktemp("tree")
     for name in SOURCES:
         if (TOP / name).is_dir():
             shutil.copytree(TOP / name, tree / name, ignore=shutil.ignore_patterns(*BUILT))
         else:
             shutil.copy(TOP / name, tree)
-    # With neither --sdist nor --wheel, the wheel is built from the sdist.
-    command = [sys.executable, "-m", "build", "--no-isolation", "--skip-dependency-check", tree]
-    built = subprocess.run(command, capture_output=True, text=True, timeout=240)
-    assert built.returncode == 0, built.stdout + built.stderr
-    return next((tree / "dist").glob("mrc_transport-*.whl"))
+    return tree
+
+
+@pytest.fixture(scope="module")
+def wheel(tree, tmp_path_factory):
+    dist = tmp_path_factory.mktemp("dist")
+    run(tree / ".ci" / "wheels", env={**os.environ, "PYTHON": sys.executable, "DIST": str(dist)})
+    return next(dist.glob("mrc_transport-*.whl"))
+
+
+def install_and_try(folder, requirement, **environment):
+    """In a new virtual environment, which borrows only the dependencies."""
+    venv.create(folder / "venv")
+    python, options = folder / "venv/bin/python", {"cwd": folder, "env": {**os.environ, **environment}}
+    borrowed = "\n".join(each for each in sys.path if each.endswith("site-packages"))
+    next(folder.glob("venv/lib/*/site-packages")).joinpath("borrowed.pth").write_text(borrowed)
+    flags = "--no-deps", "--no-index", "--no-build-isolation", "--ignore-installed"
+    run(python, "-m", "pip", "install", *flags, requirement, **options)
+    assert Path(run(python, Path(__file__).with_name("main_job.py"), **options)).is_relative_to(folder)
+
+
+@pytest.mark.timeout(300)
+def test_the_wheel_keeps_the_promises_of_its_tags(wheel):
+    assert f"-cp311-abi3-manylinux_2_28_{platform.machine()}" in wheel.name
+    shown = " ".join(run(sys.executable, "-m", "auditwheel", "show", wheel).split())
+    assert int(re.search(r'platform tag: "manylinux_2_(\d+)', shown)[1]) <= 28
+    run(sys.executable, "-m", "abi3audit", "--strict", wheel)
+
+
+@pytest.mark.timeout(300)
+def test_the_wheel_needs_no_compiler(wheel, tmp_path):
+    install_and_try(tmp_path, wheel, PATH=str(tmp_path))
+
+
+@pytest.mark.timeout(300)
+def test_a_git_url_installs(tree, tmp_path):
+    need_tools("git", "cc")
+    shutil.copytree(tree, tmp_path / "origin", ignore=shutil.ignore_patterns("*.egg-info"))
+    shutil.copy(TOP / ".gitignore", tmp_path / "origin")
+    for words in "init", "add .", "-c user.name=test -c user.email=test@localhost commit -m all":
+        run("git", *words.split(), cwd=tmp_path / "origin")
+    install_and_try(tmp_path, f"git+file://{tmp_path}/origin")
 
 
 @pytest.mark.timeout(300)
