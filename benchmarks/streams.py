@@ -15,7 +15,8 @@ from benchmarks.traffic import MIB, PORT
 from benchmarks.workers import PATIENCE, Pipe, Worker
 from mrc.lab import Lab
 
-Reader, Writer = asyncio.StreamReader, asyncio.StreamWriter
+Reader = asyncio.StreamReader
+Writer = asyncio.StreamWriter
 Role = Callable[[Reader, Writer, float], Coroutine[Any, Any, float | None]]
 
 _MESSAGE = bytes(range(64))
@@ -66,12 +67,15 @@ def _run(lab: Lab, contender: str, loop: str, serve: Role, ask: Role, seconds: f
     module = _MODULES[contender]
 
     async def server(parent: Pipe) -> None:
-        listening = await module.start_server(lambda *ends: serve(*ends, seconds), port=PORT)
+        listening = await module.start_server(
+            lambda reader, writer: serve(reader, writer, seconds), port=PORT
+        )
         parent.send("ready")
         await listening.serve_forever()
 
     async def client(parent: Pipe) -> None:
-        parent.send(await ask(*await module.open_connection(lab.hosts[1].ipv4, PORT), seconds))
+        reader, writer = await module.open_connection(lab.hosts[1].ipv4, PORT)
+        parent.send(await ask(reader, writer, seconds))
         await asyncio.Event().wait()
 
     with Worker(lab.hosts[1], lambda parent: run(server(parent))) as far:

@@ -20,7 +20,8 @@ async def local_addresses(host: str | Sequence[str] | None) -> list[str]:
     names = [host] if isinstance(host, str) else host or [""]
     if {"", "0.0.0.0", "::"} & set(names):
         return []
-    loop, found = asyncio.get_running_loop(), {}
+    loop = asyncio.get_running_loop()
+    found: dict[str, None] = {}
     for name in names:
         errors = []
         candidates = await loop.getaddrinfo(name, 0, type=socket.SOCK_DGRAM)

@@ -51,7 +51,7 @@ async def create_connection(
         raise ConnectionRefusedError(errno.ECONNREFUSED, str(error)) from error
     try:
         protocol = protocol_factory()
-        secured = tls and asyncio.get_running_loop().create_future()
+        secured = asyncio.get_running_loop().create_future() if tls else None
         outer = tls.around(protocol, secured) if tls else protocol
         transport = StreamTransport(connection, endpoint.port, outer, lambda: None, host)
         inner = Tls.transport_of(outer) if tls else transport

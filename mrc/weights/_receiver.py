@@ -3,7 +3,6 @@
 import asyncio
 import json
 import threading
-import time
 from typing import Any, TypeAlias
 
 import mrc.aio
@@ -35,14 +34,13 @@ class Receiver:
 
     async def run(self, patience: float | None) -> None:
         """`patience` is for the first connection. After that it dials for ever."""
-        deadline = time.monotonic() + (float("inf") if patience is None else patience)
         try:
             while True:
                 try:
-                    left = _DIAL_SECONDS if self.met else max(deadline - time.monotonic(), _REDIAL_PAUSE)
-                    await self._follow(await self._endpoint.connect(self._address, min(left, _DIAL_SECONDS)))
+                    timeout = _DIAL_SECONDS if self.met else patience
+                    await self._follow(await self._endpoint.connect(self._address, timeout, retry=True))
                 except (mrc.ConnectError, mrc.PeerLost, mrc.ConnectionClosed) as error:
-                    if not self.met and time.monotonic() + _REDIAL_PAUSE >= deadline:
+                    if not self.met:
                         raise
                     with self._changed:
                         self.trouble = error.with_traceback(None)
