@@ -26,6 +26,9 @@ class Checksum:
         return self._state.digest()
 
 
+small_checksum = xxhash.xxh3_64_intdigest
+
+
 def extents(file: int, start: int, end: int) -> Iterator[tuple[int, int]]:
     """The ranges that are not holes."""
     while start < end:
@@ -64,8 +67,8 @@ def identity(status: os.stat_result) -> str:
         return f"{boot.read().strip()}:{status.st_dev}:{status.st_ino}"
 
 
-def partial_name(name: bytes) -> bytes:
-    return b".%b.%b.mrc-part" % (name[:100], xxhash.xxh3_64_hexdigest(name).encode())
+def partial_name(name: bytes, purpose: int = 0) -> bytes:
+    return b".%b.%016x.mrc-part" % (name[:100], xxhash.xxh3_64_intdigest(name, purpose))
 
 
 def is_partial(name: bytes) -> bool:

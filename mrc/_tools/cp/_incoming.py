@@ -8,10 +8,12 @@ import time
 from contextlib import suppress
 from typing import NamedTuple
 
-from mrc._tools.cp._contents import Checksum, fingerprint, partial_name, state_of
+from mrc._tools.cp._contents import Checksum, fingerprint, partial_name, small_checksum, state_of
 from mrc._tools.cp._wire import FRAME, Entry, Kind
 
 _EXISTING = os.O_NOFOLLOW | os.O_NONBLOCK
+_NEW = os.O_RDWR | os.O_CREAT | os.O_EXCL
+_SPOILT = "arrived with a wrong checksum"
 _LOCK_PATIENCE = 15.0  # longer than the far end of a killed copy takes to notice
 
 
@@ -81,6 +83,35 @@ def keep(folder: int, name: bytes, entry: Entry, basis: Basis) -> None:
         os.utime(name, ns=(entry.mtime_ns, entry.mtime_ns), dir_fd=folder, follow_symlinks=False)
 
 
+def put_small(folder: int, name: bytes, entry: Entry, data: memoryview, checksum: int) -> None:
+    """Nothing resumes so small a file, so it takes a partial name that nobody opens twice, and no lock."""
+    if len(data) != entry.size or small_checksum(data) != checksum:
+        raise OSError(_SPOILT)
+    partial = partial_name(name, 1)
+    try:
+        file = os.open(partial, _NEW, 0o600, dir_fd=folder)
+    except FileExistsError:  # from a copy that was killed, or one that will now fail
+        os.unlink(partial, dir_fd=folder)
+        file = os.open(partial := partial_name(name, os.getpid() + 1), _NEW, 0o600, dir_fd=folder)
+    try:
+        try:
+            _write(file, data, 0)
+            os.utime(file, ns=(entry.mtime_ns, entry.mtime_ns))
+            os.chmod(file, _mode(entry))
+        finally:
+            os.close(file)
+        os.rename(partial, name, src_dir_fd=folder, dst_dir_fd=folder)
+    except BaseException:
+        with suppress(OSError):
+            os.unlink(partial, dir_fd=folder)
+        raise
+
+
+def _write(file: int, data: memoryview, offset: int) -> None:
+    while (written := os.pwrite(file, data, offset)) < len(data):
+        data, offset = data[written:], offset + written
+
+
 def _try_lock(file: int) -> bool:
     try:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -94,7 +125,7 @@ def _claim(folder: int, name: bytes) -> tuple[int, os.stat_result]:
     deadline = time.monotonic() + _LOCK_PATIENCE
     while time.monotonic() < deadline:
         try:
-            file = os.open(name, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
+            file = os.open(name, _NEW, 0o600, dir_fd=folder)
         except FileExistsError:
             try:
                 if not _is_ours(os.lstat(name, dir_fd=folder)):
@@ -135,13 +166,12 @@ class Incoming:
             raise ValueError("a piece is out of place")
         self._checksum.add(offset, data)
         self._end = offset + len(data)
-        while (written := os.pwrite(self._file, data, offset)) < len(data):
-            data, offset = data[written:], offset + written
+        _write(self._file, data, offset)
 
     def finish(self, checksum: bytes) -> None:
         file, entry, folder = self._file, self._entry, self._folder
         if checksum != self._checksum.digest():
-            raise OSError("arrived with a wrong checksum")
+            raise OSError(_SPOILT)
         if self._end != entry.size:
             os.ftruncate(file, entry.size)
         if self._basis.replaces and entry.size > FRAME:

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import mrc
 from mrc._tools.cp._destination import Destination
-from mrc._tools.cp._incoming import Basis, Incoming, find_basis, keep, with_fingerprint
+from mrc._tools.cp._incoming import Basis, Incoming, find_basis, keep, put_small, with_fingerprint
 from mrc._tools.cp._orders import Orders
 from mrc._tools.cp._tally import Tally
 from mrc._tools.cp._wire import (
@@ -27,13 +27,14 @@ from mrc._tools.cp._wire import (
 )
 
 _FULL = errno.ENOSPC, errno.EDQUOT
+_NO_BASIS = Basis()
 
 
 @dataclasses.dataclass(slots=True)
 class _Listed:
     entry: Entry
     path: bytes
-    basis: Basis = dataclasses.field(default_factory=Basis)
+    basis: Basis = _NO_BASIS
     refused: bool = False
 
 
@@ -149,7 +150,11 @@ class Receiver:
 
     def _apply(self, listed: _Listed, record: int, number: int, data: memoryview) -> None:
         counts, entry, file = self._tally.counts, listed.entry, self._file
-        if record == Record.PIECE and file:
+        if record == Record.WHOLE and entry.kind == Kind.FILE:
+            put_small(*self._destination.locate(listed.path), entry, data, number)
+            counts.files += 1
+            counts.bytes_sent += entry.size
+        elif record == Record.PIECE and file:
             file.write(number, data)
             counts.bytes_sent += len(data)
             counts.bytes_skipped += number - self._reached

@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import Any
 
 import mrc
-from mrc._tools.cp._contents import Checksum, extents, fingerprint, state_of
+from mrc._tools.cp._contents import Checksum, extents, fingerprint, small_checksum, state_of
 from mrc._tools.cp._orders import Orders
 from mrc._tools.cp._sources import Source, entry_for, find_sources, walk
 from mrc._tools.cp._tally import Tally, describe
@@ -20,6 +20,7 @@ from mrc._tools.cp._wire import (
     FRAME,
     REFUSED,
     REPLY_TAG,
+    SMALL,
     TOTAL_TAG,
     CopyFailed,
     Entry,
@@ -29,6 +30,12 @@ from mrc._tools.cp._wire import (
 )
 
 _CHANGED = "changed while it was being copied"
+_PAGE = 4096
+
+
+def _open(location: bytes, entry: Entry) -> int:
+    """It may have become a link or a FIFO since it was listed."""
+    return os.open(location, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW * (b"/" in entry.path))
 
 
 class Sender:
@@ -87,16 +94,34 @@ class Sender:
                 self._frames.put(Record.SKIP)
             elif entry.kind != Kind.FILE:
                 self._frames.put(Record.PLACE)
-            else:
+            elif has or whole or entry.size > SMALL or not self._settle_small(location, entry):
                 self._settle_file(location, entry, has, whole)
             self._serial += 1
+
+    def _settle_small(self, location: bytes, entry: Entry) -> bool:
+        """The short way, for a file without holes that is still as it was listed."""
+        try:
+            file = _open(location, entry)
+            try:
+                data, status = os.pread(file, entry.size, 0), os.fstat(file)
+            finally:
+                os.close(file)
+        except OSError:
+            return False
+        listed = stat.S_IFREG | entry.mode, entry.mtime_ns, entry.size, entry.size
+        if (status.st_mode, status.st_mtime_ns, status.st_size, len(data)) != listed:
+            return False
+        if entry.size > max(status.st_blocks * 512, _PAGE):
+            return False
+        self._frames.put(Record.WHOLE, small_checksum(data), data)
+        self._tally.counts.bytes_sent += entry.size
+        return True
 
     def _settle_file(self, location: bytes, entry: Entry, has: int, whole: bool) -> None:
         """The receiver `has` so many bytes: of a `whole` file that looks the same, or of a partial one."""
         unread = bool(has)  # its fingerprint of them
         try:
-            # A source may have become a link or a FIFO since it was listed.
-            file = os.open(location, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW * (b"/" in entry.path))
+            file = _open(location, entry)
             try:
                 status = os.fstat(file)
                 if not stat.S_ISREG(status.st_mode):
@@ -127,7 +152,7 @@ class Sender:
         frames, counts, checksum, size = self._frames, self._tally.counts, Checksum(), entry.size
         frames.put(Record.BEGIN, start, entry.pack())
         done = 0
-        for offset, stop in extents(file, start, size) if size > 4096 else [(start, size)]:
+        for offset, stop in extents(file, start, size):
             counts.bytes_skipped += offset - done
             while offset < stop and self._refused != self._serial:
                 room = frames.reserve(stop - offset)

@@ -18,6 +18,7 @@ import mrc
 VERSION = 1
 FRAME = 1 << 20
 FRAMES_IN_FLIGHT = 32
+SMALL = 64 << 10  # a file that travels in one record
 BATCH = 256  # entries
 BATCHES_AHEAD = 8
 FRAME_TAG, REPLY_TAG, TOTAL_TAG = range(3)
@@ -44,6 +45,7 @@ class Record(enum.IntEnum):
     SKIP = 9  # settles an entry by giving it up
     PROBLEM = 10  # followed by text
     FINISH = 11
+    WHOLE = 12  # settles a small file: its checksum, followed by all of it
 
 
 class Kind(enum.IntEnum):
@@ -114,12 +116,15 @@ class FrameWriter:
 
 
 def read_frames(connection: mrc.Connection) -> Iterator[memoryview]:
-    """Each is valid until the next."""
-    posted = deque((connection.recv(frame, FRAME_TAG), frame) for frame in _frames())
+    """Each is valid until the next. A frame's first use is slow, so they are added as data comes."""
+    free = _frames()
+    posted: deque[tuple[mrc.Transfer[int], memoryview]] = deque()
     while True:
+        for _ in range(min(len(free), 2)):
+            posted.append((connection.recv(free[-1], FRAME_TAG), free.pop()))
         receive, frame = posted.popleft()
         yield frame[: receive.wait()]
-        posted.append((connection.recv(frame, FRAME_TAG), frame))
+        free.append(frame)
 
 
 def records(frame: memoryview) -> Iterator[tuple[int, int, memoryview]]:

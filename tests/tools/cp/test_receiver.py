@@ -6,8 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import mrc
-from mrc._tools.cp._contents import Checksum, fingerprint, partial_name
+from mrc._tools.cp._contents import Checksum, fingerprint, partial_name, small_checksum
 from mrc._tools.cp._ends import run_end
+from mrc._tools.cp._incoming import put_small
 from mrc._tools.cp._orders import Orders
 from mrc._tools.cp._tally import Tally
 from mrc._tools.cp._wire import CopyFailed, Entry, FrameWriter, Kind, Record
@@ -91,6 +92,16 @@ def test_a_wrong_checksum_keeps_the_old_file(there):
     (there / "tree").write_text("old")
     assert receive(there, [file(b"tree")], spoil=b"nev") == [f"{there}/tree: arrived with a wrong checksum"]
     assert os.listdir(there) == ["tree"] and (there / "tree").read_text() == "old"
+
+
+def test_a_small_file_is_checked_too_and_clears_what_a_killed_copy_left(there):
+    (there / os.fsdecode(partial_name(b"a", 1))).write_text("ne")
+    folder = os.open(there, os.O_PATH)
+    put_small(folder, b"a", file(b"a"), memoryview(b"new"), small_checksum(b"new"))
+    with pytest.raises(OSError, match="wrong checksum"):
+        put_small(folder, b"a", file(b"a"), memoryview(b"nev"), small_checksum(b"new"))
+    os.close(folder)
+    assert os.listdir(there) == ["a"] and (there / "a").read_text() == "new"
 
 
 def test_a_fingerprint_does_not_depend_on_holes(tmp_path):
