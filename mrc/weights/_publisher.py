@@ -64,7 +64,6 @@ class Publisher:
             copy_in(memory, specs, tensors)
             snapshot = Snapshot(self._endpoint, Manifest.of(number, specs, memory), memory)
             installed = threading.Event()
-            self._version = number
             self._background.call(self._install, snapshot, installed)
             with self._background.changed:  # or versions could queue without bound
                 self._background.wait(installed.is_set, None)
@@ -72,6 +71,7 @@ class Publisher:
 
     def _install(self, snapshot: Snapshot, installed: threading.Event) -> None:
         with self._background.changed:
+            self._version = snapshot.manifest.version
             installed.set()
             self._background.changed.notify_all()
             self._tracker.install(snapshot)
@@ -93,6 +93,11 @@ class Publisher:
             and (each.received != self._version or (loaded and each.loaded != self._version))
         ]
 
+    def _served(self, loaded: bool) -> int:
+        """One that has taken the version and left counts too."""
+        departed = sum(not loaded or each == self._version for each in self._tracker.departed.values())
+        return len(self._tracker.followers) - len(self._behind(loaded)) + departed
+
     def wait(self, count: int | None = None, timeout: Timeout = None, *, loaded: bool = False) -> None:
         """Until `count` subscribers, or all that are connected, have received or `loaded` the latest version.
 
@@ -100,15 +105,14 @@ class Publisher:
         """
 
         def ready() -> bool:
-            behind = len(self._behind(loaded))
-            return not behind if count is None else len(self._tracker.followers) - behind >= count
+            return not self._behind(loaded) if count is None else self._served(loaded) >= count
 
         with self._background.changed:
             if not self._background.wait(ready, timeout):
-                behind, connected = self._behind(loaded), len(self._tracker.followers)
-                ready_count, wanted = connected - len(behind), connected if count is None else count
+                behind, served = self._behind(loaded), self._served(loaded)
+                wanted = served + len(behind) if count is None else count
                 raise TimeoutError(
-                    f"{ready_count} of {wanted} subscribers are ready "
+                    f"{served} of {wanted} subscribers are ready "
                     f"after {seconds(timeout):g} s" + (f"; behind: {', '.join(behind)}" if behind else "")
                 )
 

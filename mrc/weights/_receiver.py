@@ -63,10 +63,12 @@ class Receiver:
                     self._hear(publisher, *json.loads(message))
                 except (ValueError, TypeError, LookupError) as error:
                     raise mrc.Error(f"{publisher.peer} is not a publisher of weights") from error
+        except Exception:  # on cancellation the endpoint closes it, after the last reports
+            publisher.abort()
+            raise
         finally:
             self.publisher = None
             self._abandon()
-            publisher.abort()
 
     def _hear(self, publisher: mrc.aio.Connection, kind: str, *values: Any) -> None:
         download = self._download

@@ -37,7 +37,8 @@ class Member:
     doubted: bool = False  # it has been party to a late fetch, and has not spoken since
     downloads: dict[int, "Fetch"] = dataclasses.field(default_factory=dict)
     uploads: set["Fetch"] = dataclasses.field(default_factory=set)
-    avoided: set["Member"] = dataclasses.field(default_factory=set)  # as sources, for this edition
+    # Sources that have failed it in this edition: until when, and for how long that was.
+    avoided: dict["Member", tuple[float, float]] = dataclasses.field(default_factory=dict)
 
     @property
     def is_fetching(self) -> bool:
@@ -78,7 +79,7 @@ class Swarm:
     def leave(self, member: Member, now: float) -> None:
         self.stop(member)
         for fetch in list(member.uploads):
-            self._give_up(fetch)
+            self._give_up(fetch, now)
         self._ring.remove(member)
         self._turns.remove(member)
         self._places = {each: place for place, each in enumerate(self._ring)}
@@ -114,7 +115,7 @@ class Swarm:
     def failed(self, member: Member, piece: int, now: float) -> None:
         """A relay has not given it the piece."""
         if (fetch := member.downloads.get(piece)) and fetch.source:
-            self._give_up(fetch)
+            self._give_up(fetch, now)
         self.heard(member, now)
 
     def heard(self, member: Member, now: float) -> None:
@@ -133,7 +134,7 @@ class Swarm:
         ]
         for fetch in late:
             fetch.late, fetch.reader.window = True, 1
-            self._give_up(fetch) if fetch.source else self._uploads.discard(fetch)
+            self._give_up(fetch, now) if fetch.source else self._uploads.discard(fetch)
             for member in fetch.reader, fetch.source:
                 if member and not member.doubted:
                     member.doubted = True
@@ -144,12 +145,14 @@ class Swarm:
         del fetch.reader.downloads[fetch.piece]
         (fetch.source.uploads if fetch.source else self._uploads).discard(fetch)
 
-    def _give_up(self, fetch: Fetch) -> None:
+    def _give_up(self, fetch: Fetch, now: float) -> None:
         assert fetch.source
         self._end(fetch)
         fetch.reader.wanted |= 1 << fetch.piece
         fetch.reader.direct |= 1 << fetch.piece
-        fetch.reader.avoided.add(fetch.source)
+        until, pause = fetch.reader.avoided.get(fetch.source, (0.0, _LEAST_PATIENCE))
+        if until <= now:  # one hiccup must not cost a long transfer its relay
+            fetch.reader.avoided[fetch.source] = now + 2 * pause, 2 * pause
 
     def _neighbours(self, member: Member, direction: int) -> list[Member]:
         ring, place = self._ring, self._places[member]
@@ -180,7 +183,7 @@ class Swarm:
         if source.edition is not reader.edition or source.doubted or not reader.has_room:
             return False
         pieces = source.have & reader.wanted & ~reader.direct
-        if not pieces or source in reader.avoided or not _is_free(source.uploads):
+        if not pieces or now < reader.avoided.get(source, (0.0,))[0] or not _is_free(source.uploads):
             return False
         self._start(reader, pieces, source, now)
         return True

@@ -22,6 +22,7 @@ from mrc.weights._snapshot import Snapshot
 from mrc.weights._swarm import Edition, Fetch, Member, Swarm
 
 _MOST_VERSIONS = 3
+_MOST_DEPARTED = 65536
 _TICK = 0.025
 _STALLED = 2.0
 
@@ -57,6 +58,7 @@ class Tracker:
         self._versions: list[Version] = []  # oldest first
         self._busy = asyncio.Event()
         self.followers: list[Follower] = []
+        self.departed: dict[str, int | None] = {}  # with the latest version: what each address had loaded
         self.progressed = 0.0
         self.finished = False  # so the subscribers are told that no more will come
 
@@ -69,6 +71,7 @@ class Tracker:
     def install(self, snapshot: Snapshot) -> None:
         self._versions.append(Version(len(snapshot.manifest.pieces), snapshot=snapshot))
         self.progressed = now = time.monotonic()
+        self.departed.clear()
         self._prune()
         if len(self._versions) > _MOST_VERSIONS:
             # One that is stuck, or else the one into which least work has gone.
@@ -112,7 +115,10 @@ class Tracker:
 
     async def _keep_time(self) -> None:
         while await self._busy.wait():
+            before = time.monotonic()
             await asyncio.sleep(_TICK)
+            if time.monotonic() - before > 2 * _TICK:  # this thread was held up, so reports lie unread
+                await asyncio.sleep(_TICK)
             self._swarm.tick(time.monotonic())
             if not any(follower.is_fetching for follower in self.followers):
                 self._busy.clear()
@@ -137,6 +143,7 @@ class Tracker:
         self._swarm.join(follower)
         with self._changed:
             self.followers.append(follower)
+            self.departed.pop(follower.address, None)
             self._changed.notify_all()
         try:
             if self._versions:
@@ -148,6 +155,8 @@ class Tracker:
                 follower.connection.abort()
             with self._changed:
                 self.followers.remove(follower)
+                if self._versions and follower.offered is None and len(self.departed) < _MOST_DEPARTED:
+                    self.departed[follower.address] = follower.loaded
                 self._changed.notify_all()
             self._swarm.leave(follower, time.monotonic())
             self._prune()

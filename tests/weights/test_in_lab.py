@@ -97,7 +97,6 @@ def test_the_manual(make_lab):
 
 @pytest.mark.timeout(300)
 def test_the_example_serves_what_the_trainer_has():
-    pytest.importorskip("huggingface_hub")
     example = [sys.executable, DOCS.parent / "examples" / "live_model.py"]
     with subprocess.Popen([*example, "train", "0", "1"], **OUTPUT) as trainer:
         try:

@@ -25,15 +25,15 @@ def fair_rates(fetches, speed):
     return rates
 
 
-def spread(count, odd_one=lambda now: 1.0, cut_off=False):
-    """When each subscriber but the second has it all, and how many pieces the publisher has sent.
+def spread(count, odd_one=lambda now: 1.0, cut_off=False, everybody=False):
+    """When all but the second subscriber, or `everybody`, have it; and the pieces that the publisher sent.
 
     `odd_one` is the second one's speed. With `cut_off`, subscribers cannot reach each other.
     """
     work, pings, sent, now = {}, [], 0, 0.0
     swarm = Swarm(lambda fetch: work.update({fetch: PIECE_SECONDS}), pings.append)
     members, edition = [Member() for _ in range(count)], Edition(PIECES)
-    waited_for, ends = [each for index, each in enumerate(members) if index != 1], {}
+    waited_for, ends = [each for index, each in enumerate(members) if index != 1 or everybody], {}
 
     def speed(member):
         return odd_one(now) if member in members[1:2] else 1.0
@@ -55,9 +55,9 @@ def spread(count, odd_one=lambda now: 1.0, cut_off=False):
             elif work[fetch] <= 1e-9:
                 sent += fetch.source is None
                 swarm.got(fetch.reader, fetch.piece, now)
-        while pings:
-            if speed(member := pings.pop()):
-                swarm.heard(member, now)
+        for member in list(filter(speed, pings)):
+            pings.remove(member)
+            swarm.heard(member, now)
         if round(now / STEP) % 50 == 0:
             swarm.tick(now)
         ends = {each: now for each in waited_for if not each.is_fetching} | ends
@@ -78,6 +78,11 @@ def test_time_barely_grows_with_the_subscribers(count, bound):
 )
 def test_one_bad_subscriber_costs_the_others_little(speed):
     assert spread(6, speed)[0] < 1.2 * ALONE + 0.1
+
+
+def test_a_relay_is_used_again_after_a_hiccup(monkeypatch):
+    monkeypatch.setitem(globals(), "PIECES", 8 * PIECES)
+    assert spread(2, lambda now: float(not 0.05 < now < 0.2), everybody=True)[1] < 1.3 * PIECES
 
 
 def test_subscribers_that_cannot_reach_each_other_are_served_by_the_publisher():

@@ -54,6 +54,17 @@ def test_mixed_states_arrive_in_place_as_a_copy_and_through_a_loader(publisher, 
         publisher.wait(timeout=0, loaded=True)
 
 
+def test_a_subscriber_that_takes_a_version_and_leaves_counts_for_that_version(publisher, subscribe):
+    publisher.publish({"a": np.ones(1)})
+    for _ in range(3):
+        with subscribe() as subscriber:
+            subscriber.receive(PATIENCE)
+    publisher.wait(3, PATIENCE, loaded=True)
+    publisher.publish({"a": np.zeros(1)})
+    with pytest.raises(TimeoutError, match="0 of 1"):
+        publisher.wait(1, 0.1)
+
+
 def test_arrays_and_tensors_fill_each_other(publisher, subscribe):
     publisher.publish([("a", np.full(3, 2.0)), ("b", torch.full([2], 3))])
     with torch.inference_mode():
