@@ -44,7 +44,7 @@ def train(port: int, servers: int) -> None:
 
 def serve(address: str) -> None:
     config, tokenizer = AutoConfig.from_pretrained(MODEL), AutoTokenizer.from_pretrained(MODEL)
-    model = AutoModel.from_config(config).eval()  # type: ignore[no-untyped-call]
+    model = AutoModel.from_config(config).eval()
     with mrc.weights.Subscriber(address, timeout=120) as subscriber, torch.no_grad():
         try:
             while True:
