@@ -9,7 +9,7 @@ BUILD_INPUTS := pyproject.toml setup.py mrc/_transport/build.py $(filter csrc/%,
 PYTHON_INCLUDE := $(shell $(PYTHON) -c 'import sysconfig; print(sysconfig.get_path("include"))')
 C_FLAGS := -std=gnu11 -D_GNU_SOURCE -Icsrc -Icsrc/include -isystem $(PYTHON_INCLUDE) -DMRC_VERSION='\"0\"'
 
-.PHONY: demo test lint benchmarks clean
+.PHONY: demo test lint benchmarks wheels clean
 
 demo: $(VENV)/.built
 	$(BIN)/mrc-perf demo
@@ -30,6 +30,9 @@ lint: $(VENV)/.extras-test,lint
 
 benchmarks: $(VENV)/.extras-test
 	$(BIN)/python -m benchmarks
+
+wheels: $(VENV)/.extras-test
+	PYTHON=$(abspath $(BIN))/python .ci/wheels $(ARCHITECTURES)
 
 clean:
 	rm -rf $(VENV) build dist *.egg-info mrc/lib mrc/include mrc/_transport/*.so mrc/_tools/sim/*.so

@@ -5,13 +5,16 @@ from benchmarks import (
     bare_loops,
     collectives,
     congestion,
+    copying,
     fabric,
     failures,
     messages,
+    publishing,
     scaling,
     simulator,
     speed,
     spines,
+    streams,
 )
 from benchmarks.case import Case
 
@@ -25,6 +28,9 @@ CASES: list[Case] = [
     *bare_loops.CASES,
     *applications.CASES,
     *messages.CASES,
+    *copying.CASES,
+    *publishing.CASES,
+    *streams.CASES,
     *simulator.CASES,
     *collectives.CASES,
 ]

@@ -13,6 +13,7 @@ from mrc._tools.command import Parser, run_command
 __all__ = ["main"]
 
 _COMMANDS = {
+    "cp": "copy files to or from another host over every plane, as scp would",
     "doctor": "check planes, MTU, offloads, buffers and routing, and name the fix for each fault",
     "key": "show, export or import the key that admits peers",
     "lab": "bring a namespace fabric up or down, run a command on a host, inject a fault",
