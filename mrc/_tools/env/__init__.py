@@ -52,6 +52,9 @@ def _mpi() -> list[str]:
         _set("MPIR_CVAR_CH4_NETMOD", "ofi"),
         _set("OMPI_MCA_pml", "cm"),
         _set("OMPI_MCA_mtl", "ofi"),
+        _set("OMPI_MCA_btl", "self,sm,ofi"),  # one-sided calls would take TCP or UCX
+        _set("OMPI_MCA_osc", "^ucx"),
+        _set("PMIX_MCA_pmdl_ompi_include_envars", "OMPI_*,OPAL_*,FI_*,MRC_*"),  # what goes to other hosts
         _set("OMPI_MCA_opal_common_ofi_provider_include", "mrc;ofi_rxm"),
     ]
 
