@@ -34,10 +34,9 @@ static int register_memory(struct fid *fid, const void *data, size_t size, uint6
         return -FI_ENOMEM;
     lock(fabric);
     int error = allowed ? fabric_start(fabric, 0) : 0;
-    if (allowed && !error &&
-        (error = -error_of(
-             mrc_register(fabric->job.endpoint, (void *)data, size, allowed, NULL, 0, &region->remote))))
-        complain(mrc_last_error());
+    if (allowed && !error) /* MPICH tries all of memory, and expects that to be refused */
+        error = -error_of(
+            mrc_register(fabric->job.endpoint, (void *)data, size, allowed, NULL, 0, &region->remote));
     if (error) {
         free(region);
         return unlock(fabric, error);
