@@ -16,6 +16,7 @@ from benchmarks.workers import PATIENCE
 from mrc.lab import Host
 
 FETCHED = Path(__file__).parents[1] / "build" / "front-ends"
+STALL = 5.0  # seconds past its end after which a job counts as hung
 
 
 class Stalled(RunFailed):

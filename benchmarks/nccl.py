@@ -7,12 +7,11 @@ from functools import partial
 
 from benchmarks.case import RATE, TIME, Case, Figure, Sample, Target
 from benchmarks.fabric import prove
-from benchmarks.front_ends import Stalled
+from benchmarks.front_ends import STALL, Stalled
 from benchmarks.nccl_job import nccl_job
 from mrc.lab import Fault, Lab
 
 LARGE, MEDIUM, SMALL = 16 << 20, 64 << 10, 1 << 10
-STALL = 5.0  # seconds past its end after which a job counts as hung
 CONTENDERS = ("mrc", "nccl-socket")
 
 
