@@ -100,8 +100,8 @@ static struct fi_ops_fabric fabric_ops = {.size = offsetof(struct fi_ops_fabric,
                                           .trywait = try_wait};
 
 int fabric_open(struct fi_fabric_attr *attributes, struct fid_fabric **fid, void *context) {
-    /* libfabric sets the fid's api_version. */
-    (void)attributes;
+    if (attributes->name && strcmp(attributes->name, RDM_FABRIC_NAME) == 0)
+        return rdm_fabric_open(attributes, fid, context);
     struct fabric *fabric = calloc(1, sizeof *fabric);
     if (!fabric)
         return -FI_ENOMEM;

@@ -25,7 +25,7 @@ static struct fi_provider provider = {
     .version = FI_VERSION(0, 1), .name = PROVIDER_NAME, .getinfo = get_info, .fabric = fabric_open};
 
 static bool is_other(const char *name) {
-    return name && strcmp(name, PROVIDER_NAME) != 0;
+    return name && strcmp(name, PROVIDER_NAME) != 0 && strcmp(name, RDM_FABRIC_NAME) != 0;
 }
 
 #define REFUSE_IF(condition)                                                                                 \
@@ -150,6 +150,8 @@ struct fi_info *info_for_request(const struct fi_info *listener, const struct na
 /* One entry stands for all planes. Its source is left open until a passive endpoint has chosen. */
 int get_info(uint32_t version, const char *node, const char *service, uint64_t flags,
              const struct fi_info *hints, struct fi_info **info) {
+    if (hints && hints->ep_attr && hints->ep_attr->type == FI_EP_RDM)
+        return rdm_get_info(version, node, service, flags, hints, info);
     const char *refusal = FI_VERSION_LT(version, FI_VERSION(1, 5)) ? "version < 1.5"
                           : hints                                  ? refuse(hints)
                                                                    : NULL;

@@ -73,6 +73,12 @@ int get_info(uint32_t version, const char *node, const char *service, uint64_t f
 struct fi_info *info_for_request(const struct fi_info *listener, const struct name *source,
                                  const struct name *destination);
 
+/* rdm.c */
+#define RDM_FABRIC_NAME "mrc-rdm"
+int rdm_get_info(uint32_t version, const char *node, const char *service, uint64_t flags,
+                 const struct fi_info *hints, struct fi_info **info);
+int rdm_fabric_open(const struct fi_fabric_attr *attributes, struct fid_fabric **fabric, void *context);
+
 /* fabric.c */
 struct fabric {
     struct fid_fabric fid;

@@ -47,7 +47,7 @@ def _mpi() -> list[str]:
         )
     return [
         _prepend("FI_PROVIDER_PATH", _PROVIDER.parent),
-        _set("FI_PROVIDER", "mrc;ofi_rxm"),
+        _set("FI_PROVIDER", "mrc"),
         _set("MRC_PYTHON", sys.executable),
         _set("MPIR_CVAR_CH4_NETMOD", "ofi"),
         _set("OMPI_MCA_pml", "cm"),
@@ -55,7 +55,7 @@ def _mpi() -> list[str]:
         _set("OMPI_MCA_btl", "self,sm,ofi"),  # one-sided calls would take TCP or UCX
         _set("OMPI_MCA_osc", "^ucx"),
         _set("PMIX_MCA_pmdl_ompi_include_envars", "OMPI_*,OPAL_*,FI_*,MRC_*"),  # what goes to other hosts
-        _set("OMPI_MCA_opal_common_ofi_provider_include", "mrc;ofi_rxm"),
+        _set("OMPI_MCA_opal_common_ofi_provider_include", "mrc"),
     ]
 
 
