@@ -1,4 +1,4 @@
-"""conda-forge's MPICH and Open MPI on lab hosts, started by their own launchers through a stand-in for ssh."""
+"""conda-forge's MPICH and Open MPI on lab hosts, started by their launchers through a stand-in for ssh."""
 
 import contextlib
 import os
@@ -38,7 +38,7 @@ def mpi_job(
     per_host: int = 1,
     settings: Mapping[str, str] = {},
 ) -> Iterator[Process]:
-    """Runs Python with these arguments. The launcher keeps to the last plane, and with `tcp` MPICH to the first."""
+    """Runs Python with these arguments. The launcher uses the last plane, and `tcp` the first."""
     prefix, control = fetched(mpi), [host.nics[-1] for host in lab.hosts]
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
         login = {

@@ -1,4 +1,4 @@
-"""Ring all-reduce under NVIDIA's libnccl with no GPU, over the plugin and over NCCL's sockets on every NIC."""
+"""All-reduce under NVIDIA's libnccl with no GPU, over the plugin and over NCCL's sockets on every NIC."""
 
 import contextlib
 import statistics

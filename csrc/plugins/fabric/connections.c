@@ -40,8 +40,8 @@ static int greet(struct ep *ep, enum verdict verdict, const void *data, size_t s
     size = size < MAX_CM_DATA ? size : MAX_CM_DATA; /* libfabric has it cut short */
     if (size)
         memcpy(greeting->data, data, size);
-    int status = mrc_send(ep->connection, greeting, offsetof(struct greeting, data) + size, KIND_GREETING,
-                          OUTCOME(op));
+    int status =
+        mrc_send(ep->connection, greeting, offsetof(struct greeting, data) + size, GREETING_TAG, OUTCOME(op));
     if (status != MRC_OK)
         op_destroy(op);
     return -error_of(status);
@@ -51,7 +51,7 @@ static int await_greeting(struct ep *ep, void (*finish)(struct op *op)) {
     struct op *op = op_create(ep, finish, sizeof(struct greeting));
     if (!op)
         return -FI_ENOMEM;
-    int status = mrc_recv(ep->connection, op->copy, sizeof(struct greeting), KIND_GREETING, 0, OUTCOME(op));
+    int status = mrc_recv(ep->connection, op->copy, sizeof(struct greeting), GREETING_TAG, 0, OUTCOME(op));
     if (status != MRC_OK)
         op_destroy(op);
     return -error_of(status);

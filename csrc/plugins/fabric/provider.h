@@ -36,11 +36,9 @@ enum {
     REMEMBERED_FAILURES = 16
 };
 
-/* A message's tag is its kind, above 32 bits of CQ data. Each end's first message is a greeting. */
-enum kind {
-    KIND_GREETING,
-    KIND_MESSAGE,
-    KIND_MESSAGE_WITH_DATA
+/* Each end's first message is a greeting. transfers.c makes up the tags of the rest. */
+enum {
+    GREETING_TAG = 0
 };
 
 /* names.c. ofi_rxm takes only socket addresses, so this is a sockaddr_in6, also for IPv4. Its flow label and
@@ -186,7 +184,7 @@ struct direction {
     struct queue *cq;
     struct link ops;
     size_t count, size;
-    uint64_t flags;
+    uint64_t flags, messages;
     bool selective;
 };
 
@@ -204,7 +202,8 @@ struct ep {
     struct direction transmit, receive;
     struct event *farewell; /* made ahead of need */
     unsigned references;    /* the application's, and one for each op */
-    bool closed, truncated;
+    bool closed;
+    bool has_gap; /* a message was not delivered, so no later one may be */
 };
 
 extern struct fi_ops_ep ep_ops;

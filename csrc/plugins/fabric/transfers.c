@@ -1,8 +1,11 @@
 /* Messages and RMA on a connection, from posting to the completion's entry. */
 #include "provider.h"
 
+/* A message's tag is its number, these two bits, and 32 bits of CQ data. */
+static const uint64_t IS_MESSAGE = UINT64_C(1) << 33, HAS_DATA = UINT64_C(1) << 32;
+
 enum {
-    KIND_SHIFT = 32
+    NUMBER_SHIFT = 34
 };
 
 /* What an application asks for, in any of libfabric's spellings. */
@@ -37,7 +40,7 @@ static void consider_shutdown(struct ep *ep) {
     if (ep->state != STATE_ENDED || ep->receive.count)
         return;
     struct mrc_result probe;
-    if (!ep->truncated &&
+    if (!ep->has_gap &&
         mrc_recv(ep->connection, NULL, 0, 0, MRC_ANY_TAG | MRC_REVOCABLE, NULL, 0, &probe) == MRC_OK) {
         int status = mrc_wait(&probe, 0);
         mrc_cancel(&probe);
@@ -65,25 +68,34 @@ static void ended(struct op *op) {
 
 /* ---- Receiving ---- */
 
+/* Fills in a finished receive's entry, and returns its status. */
+static int judge(struct ep *ep, struct op *op) {
+    const struct mrc_result *result = &op->result;
+    size_t room = op->entry.len;
+    op->entry.len = 0;
+    if (ep->has_gap || (result->status != MRC_OK && result->status != MRC_E_TOO_SMALL))
+        return ep->has_gap ? MRC_E_CANCELLED : result->status;
+    /* A sender that closes withdraws what has not left, though a later message may have. And one that does
+     * not fit has gone on to the next receive: as on InfiniBand, that ends the connection. */
+    bool is_next = (result->tag ^ ep->receive.messages++ << NUMBER_SHIFT) >> NUMBER_SHIFT == 0;
+    ep->has_gap = !is_next || result->status != MRC_OK;
+    if (ep->has_gap) {
+        op->entry.olen = is_next ? result->size - room : 0;
+        if (ep->connection)
+            mrc_abort(ep->connection);
+        return is_next ? MRC_E_TOO_SMALL : MRC_E_CANCELLED;
+    }
+    op->entry.len = result->size;
+    op->entry.data = (uint32_t)result->tag;
+    op->entry.flags |= result->tag & HAS_DATA ? FI_REMOTE_CQ_DATA : 0;
+    return MRC_OK;
+}
+
 /* A small message can overtake a large one, but their completions keep the order of posting. */
 static void deliver(struct ep *ep) {
     ep->references++;
-    for (struct op *op; (op = list_first(&ep->receive.ops)) && op->done;) {
-        int status = ep->truncated ? MRC_E_CANCELLED : op->result.status;
-        if (status == MRC_OK) {
-            op->entry.len = op->result.size;
-            op->entry.data = (uint32_t)op->result.tag;
-            op->entry.flags |= op->result.tag >> KIND_SHIFT == KIND_MESSAGE_WITH_DATA ? FI_REMOTE_CQ_DATA : 0;
-        } else if (status == MRC_E_TOO_SMALL) {
-            /* The library has given it to the next receive. As on InfiniBand, that ends the connection. */
-            op->entry.olen = op->result.size - op->entry.len;
-            ep->truncated = true;
-            if (ep->connection)
-                mrc_abort(ep->connection);
-        }
-        op->entry.len = status == MRC_OK ? op->entry.len : 0;
-        complete(&ep->receive, op, status);
-    }
+    for (struct op *op; (op = list_first(&ep->receive.ops)) && op->done;)
+        complete(&ep->receive, op, judge(ep, op));
     consider_shutdown(ep);
     ep_unreference(ep);
 }
@@ -161,10 +173,9 @@ void stop_transfers(struct ep *ep) {
     /* Newest first, or else a message would move on to the next receive. */
     for (struct link *each = ep->receive.ops.previous; each != &ep->receive.ops; each = each->previous)
         cancel((struct op *)each);
-    bool gap = false; /* nothing may follow a message that is missing */
     FOR_EACH(struct op, op, &ep->transmit.ops) {
-        if (gap || !op->copied)
-            gap |= mrc_withdraw(&op->result) == MRC_E_CANCELLED;
+        if (!op->copied)
+            mrc_withdraw(&op->result);
     }
     if (ep->connection && (unanswered || mrc_close(ep->connection, NULL, 0, NULL) != MRC_OK))
         mrc_abort(ep->connection);
@@ -206,9 +217,11 @@ static int post_transmission(struct op *op, const struct work *work) {
     struct ep *ep = op->ep;
     bool has_data = work->flags & FI_REMOTE_CQ_DATA;
     if (work->kind & FI_SEND) {
-        uint64_t tag = has_data ? (uint64_t)KIND_MESSAGE_WITH_DATA << KIND_SHIFT | (uint32_t)work->data
-                                : (uint64_t)KIND_MESSAGE << KIND_SHIFT;
-        return mrc_sendv(ep->connection, op->buffers, op->count, tag, OUTCOME(op));
+        uint64_t tag = ep->transmit.messages << NUMBER_SHIFT | IS_MESSAGE |
+                       (has_data ? HAS_DATA | (uint32_t)work->data : 0);
+        int status = mrc_sendv(ep->connection, op->buffers, op->count, tag, OUTCOME(op));
+        ep->transmit.messages += status == MRC_OK;
+        return status;
     }
     /* Only the peer knows the region's size and access, and it checks them. */
     struct mrc_remote region = {ep->peer_instance, INT64_MAX,

@@ -79,7 +79,7 @@ int comm_test(void *handle, int *done, int *size) {
     int status = mrc_wait(&request->result, 0);
     *done = status == MRC_OK;
     if (status == MRC_E_TOO_SMALL) {
-        mrc_abort(request->comm->connection); /* or else the next receive would take the message */
+        mrc_abort(request->comm->connection); /* so that the sender fails too */
         return WARN(NCCL_INVALID_USAGE,
                     "a message of %zu bytes arrived where %zu were expected; the ranks' calls or their NCCL "
                     "settings differ",

@@ -1,7 +1,7 @@
 """Reads a profile for the plugins, which are in C: see csrc/plugins/environment.c.
 
-For each endpoint that the host may have, it prints "KEY VALUE" for each option, "ev PORT LABEL [INTERFACE]" for
-each explicit path, and then "open".
+For each endpoint that the host may have, it prints "KEY VALUE" for each option, "ev PORT LABEL [INTERFACE]"
+for each explicit path, and then "open".
 """
 
 import sys
