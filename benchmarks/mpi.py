@@ -37,7 +37,7 @@ CASES = [
     Case(f"mpi{suffix}", title, "mpi", partial(_measure, *job), CONTENDERS, figures, seconds=2.0)
     for suffix, title, job, figures in [
         (
-            "",
+            "-bulk",
             "1 MiB messages, 16 at a time, on the reference fabric",
             (Lab.reference, "stream", 1 << 20, False),
             (Figure("rate", "Bandwidth", RATE, _beside_tcp(3.5)),),

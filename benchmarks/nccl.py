@@ -53,7 +53,7 @@ CASES = [
     Case(f"nccl{suffix}", title, "nccl", partial(_all_reduce, *job), CONTENDERS, figures, seconds=2.0)
     for suffix, title, job, figures in [
         (
-            "",
+            "-bulk",
             "16 MiB on the reference fabric",
             (Lab.reference, LARGE, None),
             (_rate(Target(0.97, of=CONTENDERS[1:])),),

@@ -108,8 +108,6 @@ static int open_next(struct job_endpoint *job, const char *port, const char *sec
         if (strncmp(line, "interfaces ", strlen("interfaces ")) != 0 || !is_set("MRC_INTERFACES"))
             status = apply_line(options, line);
     if (status == MRC_OK)
-        status = mrc_options_read_environment(options, NULL);
-    if (status == MRC_OK)
         status = mrc_endpoint_open(options, &job->endpoint);
     int error = errno;
     mrc_options_release(options);
