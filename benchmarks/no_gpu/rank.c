@@ -26,6 +26,7 @@ struct id {
 
 static void *library, *communicator;
 static int rank, ranks, (*get_error)(void *, int *);
+static unsigned nap_us;
 static volatile sig_atomic_t interrupted;
 
 #define NCCL(name, parameters, ...) check(#name, ((int(*) parameters)dlsym(library, #name))(__VA_ARGS__))
@@ -47,11 +48,11 @@ static void interrupt(int number) {
     interrupted = number;
 }
 
-/* A GPU would take no CPU time while it waits. */
+/* A GPU would take no CPU time while it waits. Each wake-up does, so long transfers take longer naps. */
 static bool idle(void) {
     int error;
     get_error(communicator, &error);
-    usleep(20);
+    usleep(nap_us);
     return !error && !interrupted;
 }
 
@@ -99,6 +100,7 @@ static void repeat(size_t count, double seconds) {
     const char *protocol = getenv("NCCL_PROTO");
     double began = 0, total = 0, worst = 0;
     int round = 0;
+    nap_us = count < 1 << 20 ? 20 : 200;
     do {
         fill(input, count, round, rank + 1);
         input[count - 1] = rank == 0 && (!round || now() < began + seconds);
