@@ -3,6 +3,7 @@
 import json
 import os
 import queue
+import re
 import subprocess
 import sys
 import tempfile
@@ -39,6 +40,12 @@ def snapshot(host: Host, pid: int) -> Any:
     """What `mrc top --json` says of a process."""
     top = [sys.executable, "-m", "mrc.cli", "top", str(pid), "--once", "--json"]
     return json.loads(host.run(top, check=True).stdout.splitlines()[-1])
+
+
+def bytes_received(host: Host, pid: int) -> float:
+    """By all of a process's endpoints, according to `mrc metrics`."""
+    metrics = host.run([sys.executable, "-m", "mrc.cli", "metrics", str(pid)], check=True).stdout
+    return sum(map(float, re.findall(r"(?m)^mrc_endpoint_received_bytes_total\S* (\S+)", metrics)))
 
 
 class Process:

@@ -77,7 +77,7 @@ def test_an_abort_with_requests_in_flight_fails_the_peer_and_touches_no_freed_bu
     ("settings", "words"),
     [
         ({"MRC_INTERFACES": "nothing"}, "nothing"),
-        ([{"MRC_SECRET": "one"}, {"MRC_SECRET": "another"}], "key"),
+        ([{"MRC_SECRET": "one"}, {"MRC_SECRET": "another"}], "different secrets"),
         ([{"MRC_SECRET": "one"}, {}], "MRC_SECRET is set on some ranks and not on others"),
     ],
 )

@@ -107,8 +107,7 @@ static int establish(struct ep *ep, struct op *greeting) {
  * the call itself, so the next dial of that name gets one. */
 static void remember_failure(struct ep *ep, struct op *op) {
     const char *words;
-    if (mrc_explain(ep->connection, &op->result, &words) != MRC_E_CONNECT)
-        return;
+    mrc_explain(ep->connection, &op->result, &words);
     complain(words);
     ep->fabric->failures[ep->fabric->failure_count++ % REMEMBERED_FAILURES] = ep->peer;
 }
