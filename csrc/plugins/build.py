@@ -24,7 +24,7 @@ def _has_libfabric(compiler: Any, temporary: Path) -> bool:
 
 def build(compiler: Any, temporary: Path, prefix: Path) -> Iterator[tuple[Path, Path]]:
     """Yields each plugin, and its place under `prefix`, which has the library and its header already."""
-    plugins = [("nccl", "libnccl-net-mrcudp.so", "$ORIGIN", [])]
+    plugins: list[tuple[str, str, str, list[str]]] = [("nccl", "libnccl-net-mrcudp.so", "$ORIGIN", [])]
     if _has_libfabric(compiler, temporary):
         # libfabric opens every provider in a folder, so this one has its own.
         plugins.append(("fabric", "libfabric/libmrc-fi.so", "$ORIGIN/..", ["fabric"]))

@@ -43,7 +43,9 @@ def test_scenario(program, scenario):
         "FI_PROVIDER_PATH": str(program.parent),
         "MRC_INTERFACES": "lo",
     }
-    done = subprocess.run([program, scenario], cwd=program.parent, env=environment, capture_output=True, text=True, timeout=60)
+    done = subprocess.run(
+        [program, scenario], cwd=program.parent, env=environment, capture_output=True, text=True, timeout=60
+    )
     assert done.returncode == 0, done.stderr
 
 
