@@ -101,7 +101,7 @@ void comm_abort(struct comm *comm) {
     free(comm);
 }
 
-static void count_closes(int64_t timeout_ns) {
+void poll_endpoint(int64_t timeout_ns) {
     struct mrc_result closed[16];
     int count =
         mrc_cq_poll(process.closes, closed, sizeof closed / sizeof *closed, sizeof *closed, timeout_ns);
@@ -120,7 +120,7 @@ int comm_close(void *handle) {
     closing++;
     mrc_connection_release(comm->connection);
     free(comm);
-    count_closes(0);
+    poll_endpoint(0);
     return NCCL_SUCCESS;
 }
 
@@ -129,7 +129,7 @@ int comm_close(void *handle) {
 void await_closes(void) {
     for (int slice = 0; closing > 0 && slice < CLOSE_SLICES;) {
         int before = closing;
-        count_closes(CLOSE_SLICE_NS);
+        poll_endpoint(CLOSE_SLICE_NS);
         slice += closing >= before;
     }
 }

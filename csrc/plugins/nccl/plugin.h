@@ -81,6 +81,9 @@ int comm_test(void *request, int *done, int *size);
 int comm_close(void *comm);
 void comm_abort(struct comm *comm);
 int comm_explain(struct comm *comm, const struct mrc_result *result);
+
+/* Does the endpoint's work, and counts off the closes that have finished. */
+void poll_endpoint(int64_t timeout_ns);
 void await_closes(void);
 
 static inline int status_of(const struct mrc_result *result) {

@@ -66,7 +66,7 @@ int net_connect(void *context, int device, void *handle, void **comm, void **off
         return result;
     pthread_mutex_lock(&lock);
     result = find_or_dial((uintptr_t)context, &destination, &dial);
-    int status = dial ? status_of(&dial->greeting) : MRC_PENDING;
+    int status = dial ? mrc_wait(&dial->greeting, 0) : MRC_PENDING;
     if (status != MRC_PENDING)
         remque(dial);
     pthread_mutex_unlock(&lock);
@@ -118,6 +118,7 @@ static void refuse_strays(void) {
 int net_accept(void *listener, void **comm, void **offload) {
     (void)offload;
     *comm = NULL;
+    poll_endpoint(0); /* NCCL spins on this, and may keep the engine's own thread off a busy CPU */
     pthread_mutex_lock(&lock);
     int result = take_arrivals();
     FOR_EACH(struct comm, each, &arrivals) {
