@@ -102,8 +102,6 @@ static int open_next(struct job_endpoint *job, const char *port, const char *sec
     if (status != MRC_OK)
         return status;
     status = mrc_options_set(options, "port", port);
-    if (status == MRC_OK) /* both hosts poll, and both close in good order */
-        status = mrc_options_set(options, "late_acks", "1");
     if (status == MRC_OK && secret)
         status = mrc_options_set(options, "secret", secret);
     for (char *line; status == MRC_OK && (line = strsep(lines, "\n")) && strcmp(line, "open") != 0;)
