@@ -8,6 +8,7 @@ from setuptools import setup
 from setuptools.command.build_ext import build_ext
 
 BUILD = "mrc/_transport/build.py"
+PLUGINS = "csrc/plugins/build.py"
 LIBRARY = "libmrc-transport.so"
 SONAME = f"{LIBRARY}.0"
 PKG_CONFIG = """prefix=${{pcfiledir}}/../..
@@ -31,6 +32,8 @@ class BuildWithLibrary(build_ext):
 
     def build_extensions(self) -> None:
         protocol = self.build_library()
+        for plugin in runpy.run_path(PLUGINS)["build"](self.compiler, Path(self.build_temp), self.prefix):
+            self.place(*plugin)
         for extension in self.extensions:
             extension.library_dirs.append(str(self.prefix / "lib"))
             if "mrc-transport" not in extension.libraries:

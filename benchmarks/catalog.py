@@ -6,6 +6,8 @@ from benchmarks import (
     collectives,
     fabric,
     failures,
+    mpi,
+    nccl,
     scaling,
     simulator,
     speed,
@@ -23,4 +25,6 @@ CASES: list[Case] = [
     *applications.CASES,
     *simulator.CASES,
     *collectives.CASES,
+    *nccl.CASES,
+    *mpi.CASES,
 ]

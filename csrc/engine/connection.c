@@ -118,7 +118,7 @@ static void leave_peer(struct mrc_conn *connection) {
 
 static void forget_opening(struct mrc_handshake *handshake) {
     if (handshake->opening)
-        mrc_wipe(&handshake->opening->noise, sizeof handshake->opening->noise);
+        mrc_wipe(handshake->opening, sizeof *handshake->opening);
     free(handshake->opening);
     handshake->opening = NULL;
 }

@@ -145,7 +145,9 @@ static enum mrc_handshake_mode choose_mode(const struct mrc_security *security, 
 static bool write_offer(struct mrc_conn *connection, const struct mrc_hello *cookie) {
     struct mrc_handshake *handshake = &connection->handshake;
     bool unconfined = names_other_ways(connection);
-    handshake->mode = choose_mode(&connection->engine->hooks.security, cookie->is_public);
+    handshake->mode = handshake->opening->plan.has_key
+                          ? MRC_MODE_KEYED
+                          : choose_mode(&connection->engine->hooks.security, cookie->is_public);
     handshake->rtt =
         mrc_min(mrc_sub_sat(mrc_conn_now(connection) - handshake->opening->started_at, cookie->time),
                 MRC_LONGEST_RTT);

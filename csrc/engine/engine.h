@@ -35,6 +35,8 @@ struct mrc_dial_plan {
     uint64_t instance; /* the endpoint that is wanted, or 0 for whichever answers */
     uint64_t timeout_ns;
     bool retries; /* at a closed port */
+    bool has_key; /* the peer must have `key`, in place of the engine's */
+    uint8_t key[MRC_SECRET_SIZE];
 };
 
 /* What an engine needs of its driver. */

@@ -47,9 +47,11 @@ static bool write_message(struct mrc_conn *connection, const struct mrc_params *
 
 bool mrc_exchange_write_first(struct mrc_conn *connection, const struct mrc_params *params) {
     struct mrc_handshake *handshake = &connection->handshake;
-    return (handshake->mode == MRC_MODE_BARE ||
-            start(&connection->engine->hooks.security, &handshake->opening->noise, handshake->mode,
-                  connection->qp.id, connection->tag)) &&
+    struct mrc_security security = connection->engine->hooks.security;
+    if (handshake->opening->plan.has_key)
+        security.key = handshake->opening->plan.key;
+    return (handshake->mode == MRC_MODE_BARE || start(&security, &handshake->opening->noise, handshake->mode,
+                                                      connection->qp.id, connection->tag)) &&
            write_message(connection, params, NULL);
 }
 

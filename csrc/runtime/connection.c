@@ -2,6 +2,7 @@
 #include "runtime/connection.h"
 
 #include "runtime/request.h"
+#include "runtime/secret.h"
 #include "runtime/text.h"
 #include "util/address.h"
 
@@ -64,8 +65,8 @@ static int dial_out(struct mrc_endpoint *endpoint, struct mrc_connection *connec
     return status == MRC_OK ? status : mrc_fail_to(status, "connect");
 }
 
-static int connect_to(mrc_endpoint *endpoint, const char *address, int64_t timeout_ns, bool retries,
-                      mrc_connection **connection, struct mrc_outlet outlet) {
+static int connect_to(mrc_endpoint *endpoint, const char *address, const char *secret, int64_t timeout_ns,
+                      bool retries, mrc_connection **connection, struct mrc_outlet outlet) {
     struct mrc_connection *made = calloc(1, sizeof *made + sizeof *made->dial);
     if (!made)
         return mrc_fail_to(MRC_E_MEMORY, "connect");
@@ -79,11 +80,18 @@ static int connect_to(mrc_endpoint *endpoint, const char *address, int64_t timeo
            mrc_now() + RESOLVE_RETRY < deadline && !endpoint->shutting_down)
         poll(NULL, 0, (int)(RESOLVE_RETRY / MRC_MILLISECOND));
     plan.retries = retries;
+    plan.has_key = secret;
+    if (status == MRC_OK && secret)
+        status = *secret && endpoint->security.crypto
+                     ? mrc_secret_derive(secret, strlen(secret), plan.key)
+                     : mrc_fail(MRC_E_INVALID, *secret ? "the endpoint has neither a key nor encryption"
+                                                       : "secret is empty");
     made->peer_instance = plan.instance;
     if (status == MRC_OK)
         status = mrc_request_create(endpoint, MRC_CONNECT, 0, outlet, &request);
     if (status == MRC_OK && (status = dial_out(endpoint, made, &plan, deadline, request)) != MRC_OK)
         mrc_request_discard(request);
+    explicit_bzero(plan.key, sizeof plan.key);
     if (status == MRC_OK)
         *connection = made;
     else
@@ -93,11 +101,17 @@ static int connect_to(mrc_endpoint *endpoint, const char *address, int64_t timeo
 
 int mrc_connect(mrc_endpoint *endpoint, const char *address, int64_t timeout_ns, mrc_connection **connection,
                 mrc_cq *cq, uint64_t user, struct mrc_result *result) {
+    return mrc_connect_with_secret(endpoint, address, NULL, timeout_ns, connection, cq, user, result);
+}
+
+int mrc_connect_with_secret(mrc_endpoint *endpoint, const char *address, const char *secret,
+                            int64_t timeout_ns, mrc_connection **connection, mrc_cq *cq, uint64_t user,
+                            struct mrc_result *result) {
     MRC_REQUIRE(connection);
     *connection = NULL;
     MRC_REQUIRE_ENDPOINT(endpoint, "connect");
     MRC_REQUIRE(address);
-    return connect_to(endpoint, address, timeout_ns, false, connection,
+    return connect_to(endpoint, address, secret, timeout_ns, false, connection,
                       (struct mrc_outlet){cq, user, result});
 }
 
@@ -107,7 +121,8 @@ int mrc_connect_retrying(mrc_endpoint *endpoint, const char *address, int64_t ti
     *connection = NULL;
     MRC_REQUIRE_ENDPOINT(endpoint, "connect");
     MRC_REQUIRE(address);
-    return connect_to(endpoint, address, timeout_ns, true, connection, (struct mrc_outlet){cq, user, result});
+    return connect_to(endpoint, address, NULL, timeout_ns, true, connection,
+                      (struct mrc_outlet){cq, user, result});
 }
 
 static int take_from_backlog(struct mrc_endpoint *endpoint, struct mrc_connection *connection, int *signal) {

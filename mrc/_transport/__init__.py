@@ -16,7 +16,7 @@ from mrc._transport.events import Event
 from mrc._transport.handle import MOST_CONNECTIONS, MOST_WITH_PATHS, EndpointHandle, Record
 from mrc._transport.keys import export_key, generate_key, import_key, key_fingerprint, key_path
 from mrc._transport.memory import byte_view
-from mrc._transport.options import whole_number
+from mrc._transport.options import profile_values, whole_number
 from mrc._transport.receive import Receive
 from mrc._transport.region import Region, RemoteRegion
 from mrc._transport.stats import PATH_STATES, ConnectionStats, EndpointStats, Histogram, PathStats, PlaneStats
@@ -60,6 +60,7 @@ __all__ = [
     "key_path",
     "no_such_region",
     "not_done",
+    "profile_values",
     "seconds",
     "start_close",
     "start_lookup",

@@ -18,9 +18,10 @@ _COMMANDS = {
     "lab": "bring a namespace fabric up or down, run a command on a host, inject a fault",
     "ctl": "set up VLAN planes, EV profiles and SRv6; deny and allow paths",
     "top": "watch the planes and paths of a running process",
+    "metrics": "print or serve the Prometheus metrics of running processes",
     "map": "probe every path and locate the bad link",
     "sim": "run the real core on a simulated cluster",
-    "env": "print the shell commands that set up building against the C library",
+    "env": "print the shell commands that set up NCCL, MPI or the C library",
     "plan": "size a multi-plane Clos network",
 }
 

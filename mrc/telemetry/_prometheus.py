@@ -30,7 +30,7 @@ _BOUNDS = ["+Inf" if bound == math.inf else repr(bound) for bound in Histogram.b
 _WRAP = 2**32
 
 
-def _client() -> ModuleType:
+def prometheus_client() -> ModuleType:
     try:
         import prometheus_client
     except ImportError as error:
@@ -40,12 +40,12 @@ def _client() -> ModuleType:
     return prometheus_client
 
 
-class _Scrape:
+class Scrape:
     def __init__(self, earlier: _Counts) -> None:
         self.families: dict[str, Family] = {}
         self.counts: _Counts = {}
         self._earlier = earlier
-        self._new_family = _client().Metric
+        self._new_family = prometheus_client().Metric
 
     def family(self, scope: str, metric: _metrics.Metric) -> "Family":
         name = f"mrc_{scope}_{metric.name}"
@@ -71,13 +71,13 @@ class _Scrape:
         family.add_sample(f"{family.name}_count", labels, sum(counts))
         family.add_sample(f"{family.name}_sum", labels, histogram["sum"])
 
-    def add_endpoint(self, handle: EndpointHandle, reading: Record) -> None:
-        totals, labels = reading["totals"], {"port": str(handle.port)}
+    def add_endpoint(self, port: int, event_counts: tuple[dict[str, int], int], reading: Record) -> None:
+        totals, labels = reading["totals"], {"port": str(port)}
         self.add("endpoint", _metrics.TOTALS, totals, labels)
         self.add("endpoint", _metrics.ENDPOINT, reading["endpoint"], labels)
         unlisted = max(0, totals["open"] - len(reading["connections"]))
         self.add("endpoint", [_metrics.UNLISTED], {"count": unlisted}, labels)
-        events, missed = handle.event_counts()
+        events, missed = event_counts
         for kind, count in events.items():
             self.add("endpoint", [_metrics.EVENTS], {"count": count}, {**labels, "kind": kind})
         self.add("endpoint", [_metrics.MISSED_EVENTS], {"count": missed}, labels)
@@ -106,7 +106,7 @@ class PrometheusCollector:
     """
 
     def __init__(self, *endpoints: BaseEndpoint, connections: int = 32, paths: int = 0) -> None:
-        _client()
+        prometheus_client()
         if not endpoints:
             raise TypeError("expected at least one endpoint")
         self._connections, self._paths = checked_limits(connections, paths)
@@ -118,7 +118,7 @@ class PrometheusCollector:
 
     def describe(self) -> Iterable["Family"]:
         """The names that it uses, so that a registry refuses a second collector that would repeat them."""
-        scrape = _Scrape({})
+        scrape = Scrape({})
         for scope, metrics in (
             ("endpoint", _metrics.TOTALS),
             ("plane", _metrics.PLANE),
@@ -131,13 +131,13 @@ class PrometheusCollector:
 
     def collect(self) -> Iterable["Family"]:
         with self._lock:
-            scrape = _Scrape(self._counts)
+            scrape = Scrape(self._counts)
             for handle, listed in self._listed.items():
                 if handle.is_inherited():  # It is the parent's to report.
                     continue
                 reading = handle.snapshot(connections=self._connections, paths=self._paths, first=listed)
                 listed[:] = [connection["id"] for connection in reading["connections"]]
-                scrape.add_endpoint(handle, reading)
+                scrape.add_endpoint(handle.port, handle.event_counts(), reading)
             self._counts = scrape.counts
         return list(scrape.families.values())
 
@@ -153,11 +153,11 @@ class PrometheusServer:
         connections: int = 32,
         paths: int = 0,
     ) -> None:
-        registry = _client().CollectorRegistry()
+        registry = prometheus_client().CollectorRegistry()
         registry.register(PrometheusCollector(*endpoints, connections=connections, paths=paths))
         port = whole_number("port", port, 0, 65535)
         try:
-            self._server: Any = _client().start_http_server(port, host, registry)[0]
+            self._server: Any = prometheus_client().start_http_server(port, host, registry)[0]
         except OSError as error:
             raise OSError(
                 error.errno, f"cannot serve metrics on {host} port {port}: {error.strerror}"

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from tests.needs import need_tools
+from tests.packaging.plugins import run_both_from
 
 TOP = Path(__file__).parents[2]
 BUILT = ["*.so", "*.so.0", "*.pc", "__pycache__"]
@@ -77,3 +78,11 @@ def test_the_installed_package_builds_and_runs_a_c_program(wheel, tmp_path):
     )
     assert output.splitlines()[0] == wheel.name.split("-")[1]
     assert f"libmrc-transport.so.0 => {tmp_path}/a site/" in output
+
+
+@pytest.mark.timeout(300)
+def test_the_installed_package_runs_nccl_and_mpi_jobs(wheel, tmp_path, monkeypatch, lab):
+    zipfile.ZipFile(wheel).extractall(tmp_path / "a site")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "a site"))
+    monkeypatch.chdir(tmp_path)
+    run_both_from(lab, tmp_path / "a site")

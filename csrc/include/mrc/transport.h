@@ -248,6 +248,12 @@ int mrc_connect(mrc_endpoint *endpoint, const char *address, int64_t timeout_ns,
 int mrc_connect_retrying(mrc_endpoint *endpoint, const char *address, int64_t timeout_ns,
                          mrc_connection **connection, mrc_cq *cq, uint64_t user, struct mrc_result *result);
 
+/* As mrc_connect, to a peer whose key is not this endpoint's. `secret` is not kept; NULL means the
+ * endpoint's. */
+int mrc_connect_with_secret(mrc_endpoint *endpoint, const char *address, const char *secret,
+                            int64_t timeout_ns, mrc_connection **connection, mrc_cq *cq, uint64_t user,
+                            struct mrc_result *result);
+
 /* MRC_OK if the address is all numbers, MRC_PENDING if mrc_connect would have to resolve a name, or else
  * MRC_E_INVALID. */
 int mrc_check_address(const char *address);

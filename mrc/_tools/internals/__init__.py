@@ -3,15 +3,18 @@
 from ipaddress import IPv4Address, IPv6Address
 
 from mrc import Endpoint
-from mrc._transport import default_port, endpoint_options, handle_of
-from mrc.telemetry import LineFormatter, format_line
+from mrc._transport import default_port, endpoint_options, handle_of, profile_values
+from mrc.telemetry import LineFormatter, Scrape, format_line, prometheus_client
 
 __all__ = [
     "LineFormatter",
+    "Scrape",
     "default_port",
     "endpoint_options",
     "format_line",
     "listening_hosts",
+    "profile_values",
+    "prometheus_client",
     "usable_addresses",
 ]
 
