@@ -9,6 +9,8 @@ from benchmarks import (
     fabric,
     failures,
     messages,
+    mpi,
+    nccl,
     publishing,
     scaling,
     simulator,
@@ -33,4 +35,6 @@ CASES: list[Case] = [
     *streams.CASES,
     *simulator.CASES,
     *collectives.CASES,
+    *nccl.CASES,
+    *mpi.CASES,
 ]

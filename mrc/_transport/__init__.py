@@ -18,7 +18,7 @@ from mrc._transport.handshake import near_address
 from mrc._transport.keys import export_key, generate_key, import_key, key_fingerprint, key_path
 from mrc._transport.memory import byte_view
 from mrc._transport.native import ffi, lib, owning
-from mrc._transport.options import whole_number
+from mrc._transport.options import profile_values, whole_number
 from mrc._transport.receive import ANY_TAG, AnyTag, Receive
 from mrc._transport.region import Region, RemoteRegion
 from mrc._transport.stats import PATH_STATES, ConnectionStats, EndpointStats, Histogram, PathStats, PlaneStats
@@ -73,6 +73,7 @@ __all__ = [
     "none_done",
     "not_done",
     "owning",
+    "profile_values",
     "seconds",
     "slices",
     "start_close",
