@@ -97,10 +97,11 @@ static void fail(struct mrc_channel *channel, struct tag_queue *queue, struct mr
     bool final =
         !op->revocable || (op->any_tag ? mrc_list_empty(&tagged->arrivals)
                                        : mrc_list_empty(&queue->matched) && mrc_list_empty(&tagged->fixed));
+    struct mrc_list *failed = op->any_tag ? &tagged->failed : &queue->failed;
     op->cut_short = cut_short;
     mrc_channel_finish(channel, op, final ? MRC_E_CLOSED : MRC_READY);
     if (!final)
-        mrc_link_before(op->any_tag ? &tagged->failed : &queue->failed, &op->queue);
+        mrc_link_before(failed, &op->queue);
 }
 
 /* Sees to what a change in one tag means for the others. */
