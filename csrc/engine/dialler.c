@@ -7,6 +7,8 @@
 #include "engine/routing.h"
 #include "util/address.h"
 
+#include <errno.h>
+
 enum {
     TABLE_ATTEMPTS = 4, /* before other NICs than the routing table's choice are tried */
     HELLOS_PER_ATTEMPT = 64,
@@ -41,7 +43,10 @@ int mrc_engine_connect(struct mrc_engine *engine, const struct mrc_dial_plan *pl
 static int route_to(const struct mrc_conn *connection, const struct mrc_target *target,
                     struct mrc_route *route) {
     *route = target->route;
-    return mrc_route_resolve(connection->engine, route, target->route.device);
+    int error = mrc_route_resolve(connection->engine, route, target->route.device);
+    const struct mrc_context *context = &connection->engine->context;
+    unsigned slot = error ? MRC_NO_NIC : mrc_route_slot(context, route);
+    return slot != MRC_NO_NIC && !context->nics[slot].up ? ENETDOWN : error;
 }
 
 /* Whether the user has named a way to the peer that is no tunnel, or has named the interfaces. One name may
@@ -274,6 +279,8 @@ static unsigned greet(struct mrc_conn *connection, const struct mrc_target *targ
         send_hello(connection, &route, target->port, MRC_NO_NIC);
     if (target->route.device || !mrc_address_is_zero(&target->route.local))
         return !*error;
+    if (*error == ENETDOWN && mrc_route_is_tunnel(context, &route))
+        return 0;
     if (*error)
         return greet_by_nics(connection, target, 0);
     if (route.pinning == MRC_WITHIN_HOST || mrc_route_is_tunnel(context, &route) ||

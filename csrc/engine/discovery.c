@@ -9,6 +9,8 @@
 #include "engine/traversal.h"
 #include "path/health.h"
 
+#include <errno.h>
+
 enum {
     GRACE_ROUNDS = 4, /* how long better candidates get to answer */
     QUICK_ROUNDS = 12,
@@ -190,7 +192,9 @@ void mrc_discovery_check(struct mrc_conn *connection, struct mrc_candidate *cand
         candidate->misses += lasts && !candidate->heard_since_check && candidate->misses < UINT8_MAX;
         candidate->heard_since_check = false;
         candidate->checked_at = mrc_conn_now(connection);
-        int error = mrc_candidate_resolve(connection, candidate);
+        int error = mrc_candidate_is_down(connection, candidate)
+                        ? ENETDOWN
+                        : mrc_candidate_resolve(connection, candidate);
         if (error)
             connection->liveness.send_error = error;
         review_stranding(connection);

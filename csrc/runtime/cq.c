@@ -238,6 +238,6 @@ int mrc_cq_poll(mrc_cq *cq, struct mrc_result *results, size_t capacity, size_t 
         return (int)count;
     bool closed = true;
     MRC_EACH_WORKER(worker, cq->endpoint)
-    closed &= worker->closed;
+        closed &= worker->closed;
     return closed && !has_completion(NULL, cq) ? mrc_fail_to(MRC_E_CLOSED, "wait") : 0;
 }

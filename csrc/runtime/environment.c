@@ -8,12 +8,12 @@ enum {
     RANKS_PER_HOST = 128
 };
 
-/* MRC_PUBLIC comes before MRC_SECRET, because it yields only to a secret that the program itself gives. */
+/* MRC_PUBLIC comes after MRC_SECRET, because it yields to a secret: one left over must not open a job. */
 static const struct variable {
     const char *key, *name;
 } variables[] = {
-    {"port", "MRC_PORT"},       {"interfaces", "MRC_INTERFACES"}, {"public", "MRC_PUBLIC"},
-    {"secret", "MRC_SECRET"},   {"encrypt", "MRC_ENCRYPT"},       {"peer_timeout", "MRC_PEER_TIMEOUT"},
+    {"port", "MRC_PORT"},       {"interfaces", "MRC_INTERFACES"}, {"secret", "MRC_SECRET"},
+    {"public", "MRC_PUBLIC"},   {"encrypt", "MRC_ENCRYPT"},       {"peer_timeout", "MRC_PEER_TIMEOUT"},
     {"profile", "MRC_PROFILE"}, {"log_level", "MRC_LOG_LEVEL"},   {"shared_memory", "MRC_SHARED_MEMORY"}};
 
 static struct mrc_port_range ports_from(const char *name, uint16_t count) {

@@ -48,7 +48,8 @@ const char *mrc_refusal_words(unsigned reason) {
                              "firewalls of both hosts, or run `mrc doctor`",
         [MRC_END_WRONG_SECRET] =
             "the two ends have different secrets; compare `mrc key` on both, then give them the same "
-            "MRC_SECRET, or copy the key with `mrc key export | ssh HOST mrc key import --force`",
+            "MRC_SECRET, or copy the key with `mrc key export | ssh HOST mrc key import --force` and restart "
+            "what runs there",
         [MRC_END_NO_SECRET] = "the listener needs its secret, and the dialler has none; give it the same "
                               "MRC_SECRET, or copy the key with `mrc key export | ssh HOST mrc key import`",
         [MRC_END_PUBLIC_PEER] =
@@ -70,8 +71,10 @@ static const char *send_failure(int error) {
     case EPERM:
         return "its own firewall drops them, or its conntrack table is full";
     case ENOBUFS:
-        return "its neighbour table is full (raise gc_thresh3 of net.ipv4.neigh.default and "
-               "net.ipv6.neigh.default), or the NIC's queue is";
+        return "a NIC's queue is full, or the neighbour table is, which gc_thresh3 of net.ipv4.neigh.default "
+               "and net.ipv6.neigh.default limits";
+    case ENETDOWN:
+        return "the link is down or has no carrier";
     case EXDEV:
         return "no route leads there through the interfaces that `interfaces` (MRC_INTERFACES) selects";
     case EACCES:
@@ -84,7 +87,6 @@ static const char *send_failure(int error) {
         return "it has no address for that route";
     case ENETUNREACH:
     case EHOSTUNREACH:
-    case ENETDOWN:
     case ENODEV:
         return "it has no route there";
     default:

@@ -43,6 +43,10 @@ int mrc_secret_derive(const void *secret, size_t size, uint8_t *psk) {
     int status = mrc_secret_need_crypto();
     if (status != MRC_OK || mrc_psk_parse(secret, size, psk))
         return status;
+    /* As a passphrase it would work, and match nobody. */
+    if (size >= strlen(MRC_PSK_PREFIX) && memcmp(secret, MRC_PSK_PREFIX, strlen(MRC_PSK_PREFIX)) == 0)
+        return mrc_fail(MRC_E_INVALID,
+                        "the secret is a damaged key: a key is " MRC_PSK_PREFIX " and 64 hexadecimal digits");
     struct derivation made;
     if (mrc_libcrypto.hash(secret, size, NULL, 0, made.digest) &&
         (recall(&made) || mrc_psk_derive(&mrc_libcrypto, secret, size, made.psk))) {

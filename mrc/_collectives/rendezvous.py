@@ -129,21 +129,23 @@ def _serve(endpoint: Endpoint, launch: Launch, shared: SharedEndpoint, deadline:
     except ConnectError:
         tunnel = None  # only the others need to know this host by that name, and they keep to their tunnels
     clients: list[Connection] = []
-    own = shared.address_record(tunnel).decode()
     try:
         with contextlib.closing(Context(endpoint)) as context:
-            cards = _gather(context, launch, own, clients, deadline)
+            greetings = _gather(context, launch, clients, deadline)
     except ConnectError as error:
         send_quietly(clients, write_refusal(str(error)), tags.GREETING, REPLY_SECONDS)
         raise
-    roster = Roster(name := secrets.token_hex(8), name, cards, own, tunnel)
+    own = shared.address_record(tunnel, [each["met_at"] for each in greetings]).decode()
+    roster = Roster(
+        name := secrets.token_hex(8), name, [own, *(each["card"] for each in greetings)], own, tunnel
+    )
     send_quietly(clients, write_roster(roster), tags.GREETING, REPLY_SECONDS)
     return roster
 
 
 def _gather(
-    context: Context, launch: Launch, own: str, clients: list[Connection], deadline: Deadline
-) -> list[str]:
+    context: Context, launch: Launch, clients: list[Connection], deadline: Deadline
+) -> list[dict[str, Any]]:
     """A rank that has given up, or restarted, may come again."""
     guests: dict[int, Contact] = {}
     while missing := [rank for rank in range(1, launch.size) if rank not in guests] or _departed(guests):
@@ -152,7 +154,7 @@ def _gather(
                 f"{records.name_ranks(missing)} of {launch.size} did not reach rank 0 "
                 f"on UDP port {launch.port} within {deadline.timeout:g} s{_hints(context.endpoint, launch)}"
             )
-        if guest := context.accept(_POLL_SECONDS, rank=int, size=int, card=str):
+        if guest := context.accept(_POLL_SECONDS, rank=int, size=int, card=str, met_at=str):
             clients.append(guest.connection)
             rank, size, peer = guest.greeting["rank"], guest.greeting["size"], guest.connection.peer
             if size != launch.size:
@@ -162,7 +164,7 @@ def _gather(
             if not 0 < rank < size or (rank in guests and not guests[rank].has_ended()):
                 raise ConnectError(f"RANK={rank} is claimed by {peer}, but is not free")
             guests[rank] = guest
-    return [own] + [guests[rank].greeting["card"] for rank in range(1, launch.size)]
+    return [guests[rank].greeting for rank in range(1, launch.size)]
 
 
 def _departed(guests: dict[int, Contact]) -> list[int]:
@@ -187,9 +189,11 @@ def _request(endpoint: Endpoint, launch: Launch, shared: SharedEndpoint, deadlin
     while True:
         try:
             connection = endpoint.connect(master, max(deadline.left(), 0.1), retry=True)
-            tunnel = shared.tunnel_to(host_of(connection.peer))
+            tunnel = shared.tunnel_to(met_at := host_of(connection.peer))
             own = shared.address_record(tunnel).decode()
-            connection.send(records.encode(rank=launch.rank, size=launch.size, card=own), tag=tags.GREETING)
+            connection.send(
+                records.encode(rank=launch.rank, size=launch.size, card=own, met_at=met_at), tag=tags.GREETING
+            )
             reply = connection.recv(tag=tags.GREETING).wait(deadline.left())
             break
         except ConnectError as error:

@@ -5,10 +5,11 @@ Groups share the sockets and the engine thread but not connections, so one can f
 
 import errno
 import hashlib
+import ipaddress
 import os
 import socket
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,20 @@ from mrc._collectives.tunnel import Tunnel, find_tunnel, host_of
 from mrc._errors import ConnectError, ConnectionClosed, PeerLost
 from mrc._transport import endpoint_options, handle_of
 from mrc._util.text import printable
+
+_MOST_TRANSLATED = 4
+
+
+def _place(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def _is_elsewhere(host: str) -> bool:
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return False
+    return not (address.is_loopback or address.is_link_local)
 
 
 def _digest(*parts: object) -> bytes:
@@ -102,12 +117,18 @@ class SharedEndpoint:
         except (socket.gaierror, UnicodeError) as error:
             raise ConnectError(f"cannot resolve {host!r}, where the ranks meet: {error}") from error
 
-    def address_record(self, tunnel: Tunnel | None = None) -> bytes:
-        """What another rank needs to dial this one."""
-        address, port = self.endpoint.address, self.endpoint.port
+    def address_record(self, tunnel: Tunnel | None = None, met_at: Iterable[str] = ()) -> bytes:
+        """What another rank needs to dial this one. Those that `met_at` an address which this host lacks came
+        through a translator, and may find the data's port published there too."""
+        port = self.endpoint.port
+        listed, _, instance = self.endpoint.address.partition("#")
+        places = listed.split(",")
         if tunnel:
-            places = (f"[{host}]:{port}" if ":" in host else f"{host}:{port}" for host in tunnel.offered)
-            address = f"{','.join(places)}#{address.partition('#')[2]}"
+            places = [_place(host, port) for host in tunnel.offered]
+        elif not self._interfaces_named:
+            outside = sorted(host for host in set(met_at) if _is_elsewhere(host))[:_MOST_TRANSLATED]
+            places = list(dict.fromkeys([_place(host, port) for host in outside] + places))
+        address = f"{','.join(places)}#{instance}"
         return records.encode(address=address, port=port, host=self._host, loopback=self._has_loopback)
 
     def address_in(self, record: bytes, tunnel: Tunnel | None) -> str:

@@ -42,8 +42,8 @@ def _is_on(text: str) -> bool:
 
 _READERS: dict[str, Callable[[str], object]] = {
     "interfaces": lambda text: text.split(","),
-    "public": _is_on,
     "secret": str,
+    "public": _is_on,
     "encrypt": _is_on,
     "peer_timeout": parse_duration,
     "profile": str,

@@ -269,16 +269,16 @@ static void withdraw_when_overtaken(struct pair *pair) {
     char *source = calloc(1, VAST), *into = malloc(VAST), small;
     struct mrc_result send, first, second;
     for (unsigned attempt = 0; attempt < 20; attempt++) { /* until it is caught on its way */
-    WORKS(mrc_send(pair->near, source, VAST, 4, NULL, 0, &send));
-    WORKS(mrc_send(pair->near, "x", 1, 4, NULL, 0, &second));
-    WORKS(outcome(pair->near, &second));
-    WORKS(mrc_recv(pair->far, into, VAST, 4, 0, NULL, 0, &first));
-    WORKS(mrc_recv(pair->far, &small, 1, 4, 0, NULL, 0, &second));
-    WORKS(outcome(pair->far, &second));
-    if (mrc_withdraw(&send) == MRC_E_CANCELLED)
-        break;
-    WORKS(outcome(pair->near, &send));
-    WORKS(outcome(pair->far, &first));
+        WORKS(mrc_send(pair->near, source, VAST, 4, NULL, 0, &send));
+        WORKS(mrc_send(pair->near, "x", 1, 4, NULL, 0, &second));
+        WORKS(outcome(pair->near, &second));
+        WORKS(mrc_recv(pair->far, into, VAST, 4, 0, NULL, 0, &first));
+        WORKS(mrc_recv(pair->far, &small, 1, 4, 0, NULL, 0, &second));
+        WORKS(outcome(pair->far, &second));
+        if (mrc_withdraw(&send) == MRC_E_CANCELLED)
+            break;
+        WORKS(outcome(pair->near, &send));
+        WORKS(outcome(pair->far, &first));
     }
     free(source);
     FAILS(MRC_E_CANCELLED, "cancelled", outcome(pair->far, &first));

@@ -49,3 +49,12 @@ def test_a_connection_that_is_lost_to_refused_sends_says_so(net, link, cause):
         a.ip("route del 0.0.0.0/0", "route del ::/0")
     with pytest.raises(mrc.PeerLost, match=cause):
         pair.near.send(b"lost").wait(10)
+
+
+def test_a_pulled_cable_is_named(net, link):
+    a, b, _ = rails(net, 1)
+    pair = link(a, b, at(b), client={"peer_timeout": 1})
+    b.ip("link set eth0 down")
+    with pytest.raises(mrc.PeerLost, match="carrier"):
+        pair.near.send(bytes(1000)).wait(10)
+    assert "carrier" in refusal(a, at(b))

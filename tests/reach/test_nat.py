@@ -7,7 +7,7 @@ import pytest
 from tests.lab.traffic import both_families, eventually
 from tests.reach.link import SIZE
 from tests.reach.setups import PORT
-from tests.reach.shapes import addresses, at, default_route, routed
+from tests.reach.shapes import addresses, at, default_route, routed, run_job
 
 
 def masqueraded(net, **options):
@@ -109,3 +109,12 @@ def test_a_forged_source_address_does_not_attract_our_traffic(net, link):
 
     nat.rebind()
     exchange.finish()
+
+
+def test_a_group_whose_first_rank_is_behind_published_ports(net):
+    a, router, b = routed(net)
+    a.ip("route del 0.0.0.0/0", "route del ::/0")
+    nat = router.masquerade(router.nics[0])
+    for port in 23456, 5000:
+        nat.publish(port, b.ipv4, port)
+    run_job([b, a], router.nics[0].ipv4, MRC_PORT=5000)

@@ -71,6 +71,17 @@ def test_mrc_public_yields_to_the_program(open_endpoint, admits, monkeypatch, op
     assert admits(open_endpoint(**{"secret": None, **options}), PUBLIC) == public
 
 
+def test_mrc_public_that_was_left_set_opens_no_job_that_has_a_secret(open_endpoint, admits, monkeypatch):
+    monkeypatch.setenv("MRC_PUBLIC", "1")
+    monkeypatch.setenv("MRC_SECRET", "the job's")
+    assert not admits(open_endpoint(secret=None), PUBLIC)
+
+
+def test_a_key_that_was_cut_short_is_refused():
+    with pytest.raises(ValueError, match="damaged key"):
+        mrc.Endpoint(secret="mrc1-" + "0" * 63)
+
+
 @pytest.mark.parametrize(
     ("options", "plain"), [({}, True), ({"encrypt": True}, False), ({"environment": False}, False)]
 )
