@@ -37,7 +37,7 @@ async def ask(address: str, texts: list[str]) -> None:
         connection = await endpoint.connect(address, retry=True)
         sends = [connection.send(text.encode()) for text in texts]  # all start now
         for text in texts:
-            print((await connection.recv().wait(timeout=10, retry=True)).hex(), text)
+            print((await connection.recv().wait(timeout=10)).hex(), text)
         await asyncio.gather(*sends)
 
 
