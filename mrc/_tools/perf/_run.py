@@ -88,7 +88,8 @@ class Run:
         self._started = self._moved_at = time.monotonic()
         self._moved = 0
         self._cut_short = False
-        self._sampled = replace(self._totals(), seconds=0.0)
+        first = self._totals()  # What has arrived already belongs to the first interval.
+        self._sampled = replace(first, seconds=0.0, streams=[replace(s, nbytes=0) for s in first.streams])
 
     def _work(self, stream: Stream) -> None:
         try:

@@ -5,7 +5,7 @@ import pytest
 from tests.needs import need_root, need_tools
 from tests.tools.doctor.planted import CAUSES, Mark, mark
 
-SEEDS = dict.fromkeys(CAUSES, 74) | {"rp_filter": 53}
+SEEDS = dict.fromkeys(CAUSES, 74) | {"rp_filter": 53, "swapped": 409}
 
 
 @pytest.mark.parametrize("kind", CAUSES)
