@@ -52,9 +52,9 @@ def test_a_connection_that_is_lost_to_refused_sends_says_so(net, link, cause):
 
 
 def test_a_pulled_cable_is_named(net, link):
-    a, b, _ = rails(net, 1)
+    a, b, (cable,) = rails(net, 1)
     pair = link(a, b, at(b), client={"peer_timeout": 2.5})
-    b.ip("link set eth0 down")
+    cable.unplug()
     with pytest.raises(mrc.PeerLost, match="carrier"):
         pair.near.send(bytes(1000)).wait(10)
     assert "carrier" in refusal(a, at(b))
