@@ -1,4 +1,4 @@
-"""Fills the marked parts of docs/performance.md from the results."""
+"""Fills the marked parts of docs/performance.md from the results, and lists them against their targets."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -18,12 +18,11 @@ def _names(names: Iterable[str]) -> str:
 
 def _table(measured: Measured) -> list[str]:
     subject = measured[0][0].contenders[0]
-    lines = [f"| Case | Figure | {subject} | Beside it | Target |", "|---|---|---|---|---|"]
+    lines = [f"| Case | Figure | {subject} | Beside it |", "|---|---|---|---|"]
     for case, result in measured:
         heading = f"`{case.name}`: {case.title}"
         for row in rows(case, result):
-            mark = {True: ": met", False: ": **missed**", None: ""}[row.met]
-            lines.append(f"| {heading} | {row.label} | {row.value} | {row.beside} | {row.target}{mark} |")
+            lines.append(f"| {heading} | {row.label} | {row.value} | {row.beside} |")
             heading = ""
     notes = [f"- In `{case.name}`, {remark}" for case, result in measured for remark in remarks(result)]
     return [*lines, "", *notes] if notes else lines
@@ -40,18 +39,29 @@ def _machines(measured: Measured) -> list[str]:
 
 
 def _summary(cases: Sequence[Case], measured: Measured) -> list[str]:
-    judged = [(case, row) for case, result in measured for row in rows(case, result)]
-    missed = [f"- `{case.name}`: {row.label}" for case, row in judged if row.met is False]
-    lost = [f"- `{case.name}`, {row.label}: {', '.join(row.winners)}" for case, row in judged if row.winners]
-    met = sum(row.met is True for _, row in judged)
-    lines = [f"Targets met: {met} of {met + len(missed)}."]
-    if missed:
-        lines += ["", "**Missed:**", "", *missed]
-    if lost:
-        lines += ["", "**Where a peer wins:**", "", *lost]
+    lines = ["| Case | Figure | Ahead of mrc |", "|---|---|---|"]
+    for case, result in measured:
+        lost = [row for row in rows(case, result) if row.winners]
+        lines += [f"| `{case.name}` | {row.label} | {', '.join(row.winners)} |" for row in lost]
     if absent := [case.name for case in cases if all(case is not each for each, _ in measured)]:
         lines += ["", f"Not measured: {_names(absent)}."]
     return lines
+
+
+def targets(cases: Sequence[Case], results: Mapping[str, Result]) -> str:
+    """The text of benchmarks/targets.md, with the misses first."""
+    measured = [(case, results[case.name]) for case in cases if case.name in results]
+    judged = [(case, row) for case, result in measured for row in rows(case, result) if row.met is not None]
+    lines = [
+        "# Targets",
+        "",
+        "`python -m benchmarks` writes this from the results behind [the figures](../docs/performance.md).",
+        f"{sum(bool(row.met) for _, row in judged)} of {len(judged)} are met.",
+    ]
+    for heading, met in ("Missed", False), ("Met", True):
+        lines += ["", f"## {heading}", "", "| Case | Figure | Target |", "|---|---|---|"]
+        lines += [f"| `{case.name}` | {row.label} | {row.target} |" for case, row in judged if row.met is met]
+    return "\n".join([*lines, ""])
 
 
 def fill(text: str, cases: Sequence[Case], results: Mapping[str, Result]) -> str:

@@ -16,6 +16,7 @@ from mrc.lab import LabUnavailable, isolate
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
 PAGE, FOLDER, STORE = "performance.md", "performance", "performance/results.json"
+TARGETS = "../benchmarks/targets.md"
 RUNS = 3
 
 
@@ -83,7 +84,9 @@ def _record(docs: Path, fresh: Mapping[str, Result]) -> dict[str, Result]:
     known = {**results.load(docs / STORE), **fresh}
     kept = {case.name: known[case.name] for case in catalog.CASES if case.name in known}
     text = page.fill((docs / PAGE).read_text(), catalog.CASES, kept)
-    (docs / FOLDER).mkdir(exist_ok=True)
+    for path in STORE, TARGETS:
+        (docs / path).parent.mkdir(exist_ok=True)
+    results.replace_file(docs / TARGETS, page.targets(catalog.CASES, kept))
     results.replace_file(docs / STORE, results.dumps(kept))
     results.replace_file(docs / PAGE, text)
     return kept

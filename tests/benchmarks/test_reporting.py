@@ -30,14 +30,20 @@ def scripted(name, figure, script):
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch):
-    (tmp_path / runner.PAGE).write_text(PAGE)
+def docs(tmp_path):
+    (tmp_path / "docs").mkdir()
+    return tmp_path / "docs"
+
+
+@pytest.fixture
+def run(docs, monkeypatch):
+    (docs / runner.PAGE).write_text(PAGE)
     monkeypatch.setattr(runner, "isolate", lambda: None)
     monkeypatch.setattr(runner, "_draw", lambda docs: None)
 
     def run(cases, *words):
         monkeypatch.setattr(catalog, "CASES", cases)
-        return runner.main([*words, "--docs", str(tmp_path)])
+        return runner.main([*words, "--docs", str(docs)])
 
     return run
 
@@ -62,21 +68,24 @@ def test_a_median_is_judged_against_the_best_peer(unit, targets, own, met, winne
     assert (row.value, row.met, row.winners) == (unit.show(own), met, winners)
 
 
-def test_write_replaces_only_the_cases_that_ran(run, tmp_path):
+def test_write_replaces_only_the_cases_that_ran(run, docs):
     figure = Figure("x", "Rate", RATE, Target(2e9))
     cases = [scripted(name, figure, {"mrc": [3e9, 1e9], "tcp": [2e9, 2e9]}) for name in ("one", "two")]
     assert run(cases, "-r1", "--write") == 0
     assert run(cases, "two", "-r1", "--write") == 0
-    stored = results.load(tmp_path / runner.STORE)
+    stored = results.load(docs / runner.STORE)
     assert [stored[name].median("mrc", "x") for name in ("one", "two")] == [3e9, 1e9]
-    text = (tmp_path / runner.PAGE).read_text()
-    assert "| `one`: made up | Rate | 3.00 Gb/s | tcp 2.00 Gb/s | ≥ 2.00 Gb/s: met |" in text
-    assert "| `two`: made up | Rate | 1.00 Gb/s | tcp 2.00 Gb/s | ≥ 2.00 Gb/s: **missed** |" in text
-    assert "- `two`, Rate: tcp\n" in text and "- `one`" not in text
+    text = (docs / runner.PAGE).read_text()
+    assert "| `one`: made up | Rate | 3.00 Gb/s | tcp 2.00 Gb/s |\n" in text
+    assert "| `two`: made up | Rate | 1.00 Gb/s | tcp 2.00 Gb/s |\n" in text
+    assert "| `two` | Rate | tcp |\n" in text and "| `one` |" not in text
+    missed, met = (docs / runner.TARGETS).read_text().split("## Met")
+    assert "| `two` | Rate | ≥ 2.00 Gb/s |" in missed and "| `one` | Rate | ≥ 2.00 Gb/s |" in met
+    assert "1 of 2" in missed and "`two`" not in met
     assert text.count("Prose.") == 3
 
 
-def test_one_failed_run_misses_the_target_and_fails_the_command(run, capsys, tmp_path):
+def test_one_failed_run_misses_the_target_and_fails_the_command(run, capsys, docs):
     script = {"mrc": [9, RunFailed("wrong data")], "ucx": [Unavailable("not installed")]}
     assert run([scripted("one", Figure("x", "Rate", RATE, Target(1)), script)], "one") == 1
     output = capsys.readouterr().out
@@ -85,7 +94,7 @@ def test_one_failed_run_misses_the_target_and_fails_the_command(run, capsys, tmp
         and "mrc failed: wrong data" in output
         and "ucx cannot run: not installed" in output
     )
-    assert (tmp_path / runner.PAGE).read_text() == PAGE
+    assert (docs / runner.PAGE).read_text() == PAGE
 
 
 @pytest.mark.parametrize(
@@ -103,8 +112,8 @@ def test_bad_usage_names_its_cause(run, capsys, words, cause):
     assert cause in json.loads(capsys.readouterr().out)["error"]
 
 
-def test_results_of_another_version_are_left_alone(run, capsys, tmp_path):
-    store = tmp_path / runner.STORE
+def test_results_of_another_version_are_left_alone(run, capsys, docs):
+    store = docs / runner.STORE
     store.parent.mkdir()
     store.write_text('{"version": 2}')
     assert run([scripted("one", Figure("x", "X", RATE), {"mrc": []})], "--write") == 2
@@ -121,8 +130,9 @@ def test_rates_and_pauses_are_read_off_the_completions():
 
 def test_the_published_page_shows_the_recorded_results():
     text = (runner.DOCS / runner.PAGE).read_text()
-    remade = page.fill(text, catalog.CASES, results.load(runner.DOCS / runner.STORE))
-    assert remade == text, "run python -m benchmarks --render"
+    recorded = results.load(runner.DOCS / runner.STORE)
+    assert page.fill(text, catalog.CASES, recorded) == text, "run python -m benchmarks --render"
+    assert page.targets(catalog.CASES, recorded) == (runner.DOCS / runner.TARGETS).read_text()
 
 
 def test_a_plot_shows_medians_and_repeats_exactly(tmp_path):
