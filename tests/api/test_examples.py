@@ -21,7 +21,7 @@ def serving(example, role):
 
 def run(example, *words):
     command = [sys.executable, EXAMPLES / example, *words]
-    return subprocess.run(command, capture_output=True, text=True, check=True, timeout=PATIENCE).stdout
+    return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True, timeout=PATIENCE).stdout
 
 
 def test_write_array(monkeypatch):

@@ -7,7 +7,7 @@ from tests.netns.pair import MIB
 
 
 @both_families
-@pytest.mark.parametrize(("mtu", "payload"), [(1500, 1024), (9000, 4096)])
+@pytest.mark.parametrize(("mtu", "payload"), [(1500, 1408), (9000, 4096)])
 def test_a_gibibyte_arrives_whole_through_loss_duplication_and_corruption(
     make_lab, connect, family, mtu, payload
 ):

@@ -5,7 +5,7 @@ import ipaddress
 import pytest
 
 import mrc
-from mrc.dissect import Offer, read_capture
+from mrc.dissect import Addresses, read_capture
 from tests.lab.traffic import both_families
 from tests.netns.pair import PORT, configure
 
@@ -35,7 +35,9 @@ def test_loopback_is_never_offered_to_another_host(lab, connect, tmp_path, famil
         bare = {"public": True, "encrypt": False}
         pair = connect(a, b, family=family, client=bare, server=bare)
     packets = [captured.packet for captured in read_capture(tmp_path / "handshake.pcap")]
-    entries = [entry.address for packet in packets if Offer in packet for entry in packet[Offer].addresses]
+    entries = [
+        entry.address for packet in packets if Addresses in packet for entry in packet[Addresses].addresses
+    ]
     offered = {address.ipv4_mapped or address for address in map(ipaddress.IPv6Address, entries)}
     assert {getattr(nic, family) for nic in a.nics + b.nics} <= set(map(str, offered))
     assert not any(address.is_loopback for address in offered)

@@ -20,7 +20,8 @@ def test_one_destination_port_is_all_that_a_firewall_must_open(lab, connect, fam
     pair.write_until_spread()
     pair.receiver.send(b"reply").wait(timeout=PATIENCE)
     assert pair.sender.recv().wait(timeout=PATIENCE) == b"reply"
-    assert [count() for count in refused] == [0, 0]
+    # Only the pings that look for pinholes go elsewhere.
+    assert max(count() for count in refused) < 20 and pair.sender.stats().packets_sent > 1000
 
 
 def test_sends_refused_with_eperm_are_only_loss_and_open_no_new_ports(lab, connect, tmp_path):

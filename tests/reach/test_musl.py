@@ -30,10 +30,13 @@ def build_with_musl(source, folder):
     return folder / "program"
 
 
-def test_a_write_between_programs_built_with_musl(net, tmp_path):
+def test_a_write_between_programs_built_with_musl(net, tmp_path, monkeypatch):
     need_tools("musl-gcc")
     program = build_with_musl(TOP / "examples/c/write.c", tmp_path)
     a, b, _ = rails(net, 2)
+    assert "libcrypto" in a.run([program, "receive", "4971"]).stderr  # Debian has none for musl
+    monkeypatch.setenv("MRC_PUBLIC", "1")
+    monkeypatch.setenv("MRC_ENCRYPT", "0")
     with b.popen([program, "receive", "4971"], stdout=subprocess.PIPE, text=True) as receiver:
         try:
             a.run([program, "send", receiver.stdout.readline().strip()], check=True)

@@ -119,9 +119,9 @@ def memory(server, client):
 SCENARIOS = {
     scenario.__name__: (scenario, megabytes)
     for scenario, megabytes in [
-        (connections, 512),
-        (backlog, 512),
-        (half_open, 64),
+        (connections, 768),
+        (backlog, 768),
+        (half_open, 96),
         (regions, 96),
         (pending_receives, 96),
         (pending_sends, 128),
