@@ -23,7 +23,7 @@ static inline void mrc_pacer_charge(struct mrc_pacer *pacer, const struct mrc_cc
     if (cc->pacing_rate == 0)
         return;
     uint64_t slice = mrc_pacer_slice(cc), cost = (uint64_t)((double)bytes / cc->pacing_rate);
-    uint64_t credit = slice + (pacer->holding ? mrc_max(cc->delay->base_rtt / 4, 4 * slice) : 0);
+    uint64_t credit = slice + (pacer->holding ? mrc_max(mrc_cc_target(cc), 4 * slice) : 0);
     pacer->due_at = mrc_max(pacer->due_at, mrc_sub_sat(now, credit)) + cost;
     pacer->ready_at = mrc_max(pacer->due_at, mrc_max(pacer->ready_at, mrc_sub_sat(now, slice)) + cost / 2);
 }

@@ -93,8 +93,11 @@ static void probe_and_watch(struct mrc_paths *paths, uint16_t ev) {
     MRC_ASSERT(paths->paths[ev].plane < paths->plane_count);
     struct mrc_path *path = &paths->paths[ev];
     const struct mrc_plane *plane = &paths->planes[path->plane];
+    /* A suspect that still carries data costs more than one that is retired, or a path tested on spec. */
+    bool urgent = path->in_service && (path->silent_losses || path->misses || plane->suspect_until);
+    unsigned reserve = urgent ? 0 : MRC_FIRST_PROBE_CREDIT / 2;
     /* Where the probes themselves are lost to congestion, more of them only crowd out the data. */
-    if (paths->probe_credit >= MRC_PROBE_COST) {
+    if (paths->probe_credit >= MRC_PROBE_COST + reserve) {
         paths->probe_credit -= MRC_PROBE_COST;
         mrc_health_probe(paths, ev);
     } else if (path->state != MRC_PATH_ASSUMED_BAD) {
