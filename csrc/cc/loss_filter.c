@@ -8,7 +8,7 @@ enum {
     PRIOR_PACKETS = 16 /* taken to have arrived before the first */
 };
 
-static const double MAX_BACKGROUND = 0.35;
+static const double MAX_BACKGROUND = 0.35, LOSSY = 0.015;
 
 static void add(struct mrc_loss_count *count, double packets, double lost, double memory) {
     double kept = mrc_least(1, mrc_most(memory, 4 * packets) / (count->packets + packets));
@@ -36,12 +36,21 @@ static void end_test(struct mrc_loss_filter *filter) {
     filter->alarm_share = 0;
 }
 
+void mrc_loss_filter_observe(struct mrc_loss_filter *filter, struct mrc_loss_count all,
+                             struct mrc_loss_count tested) {
+    if (all.packets > 0)
+        add(&filter->always, all.packets, all.lost, MEMORY);
+    /* Otherwise a flow that never slows down again would excuse the very loss that it causes. */
+    double expected = share(&filter->after_cuts) * filter->always.packets;
+    if (expected > 6 && filter->always.lost < expected / 4)
+        filter->after_cuts = (struct mrc_loss_count){0};
+    if (filter->alarm_share > 0 && tested.packets > 0)
+        add(&filter->test, tested.packets, tested.lost, INFINITY);
+}
+
 enum mrc_loss_verdict mrc_loss_filter_add(struct mrc_loss_filter *filter, double packets, double lost,
                                           double tolerance, double slack) {
     MRC_ASSERT(packets > 0 && lost <= packets);
-    add(&filter->always, packets, lost, MEMORY);
-    if (filter->alarm_share > 0)
-        add(&filter->test, packets, lost, INFINITY);
     if (filter->excess == 0)
         filter->spell = (struct mrc_loss_count){0};
     add(&filter->spell, packets, lost, INFINITY);
@@ -57,7 +66,13 @@ enum mrc_loss_verdict mrc_loss_filter_add(struct mrc_loss_filter *filter, double
     }
     if (filter->test.packets < TEST_PACKETS)
         return MRC_LOSS_TOLERABLE;
-    bool cured = filter->test.lost < mrc_most(2, filter->alarm_share / 3 * filter->test.packets);
+    /* On a lossy path an alarm may be bad luck, after which the loss is merely what it always was. */
+    double usual = mrc_loss_filter_background(filter), cure = filter->alarm_share / 3;
+    if (usual > LOSSY)
+        cure = mrc_most(2 * LOSSY, share(&filter->always) / 2);
+    bool cured = filter->test.lost < mrc_most(2, cure * filter->test.packets);
+    if (!cured && usual > LOSSY && share(&filter->always) < MAX_BACKGROUND / 2)
+        add(&filter->after_cuts, filter->always.packets, filter->always.lost, MEMORY);
     end_test(filter);
     return cured ? MRC_LOSS_CURED : MRC_LOSS_UNCURED;
 }

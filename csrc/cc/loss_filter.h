@@ -33,4 +33,9 @@ double mrc_loss_filter_background(const struct mrc_loss_filter *filter);
 enum mrc_loss_verdict mrc_loss_filter_add(struct mrc_loss_filter *filter, double packets, double lost,
                                           double tolerance, double slack);
 
+/* Learns the background from a round's packets, of which `tested` were sent since the last alarm. Losses that
+ * raise no alarm count here too: without them, the others would look excessive. */
+void mrc_loss_filter_observe(struct mrc_loss_filter *filter, struct mrc_loss_count all,
+                             struct mrc_loss_count tested);
+
 #endif

@@ -69,6 +69,7 @@ static void measure_round(struct mrc_paced *paced, uint64_t now) {
     /* A sender that ran out of data shows only that the plane is at least so fast. */
     if (!round->exhausted || rate > mrc_paced_best_rate(paced) || paced->rounds == 0)
         paced->rates[paced->rounds++ % MRC_RATE_ROUNDS] = rate;
+    mrc_loss_filter_observe(&paced->loss, round->fates, round->tested);
     paced->top_rate = mrc_most(rate, paced->top_rate * 0.99);
     paced->lag += (mrc_least((double)round->most_lag, MAX_LAG * mrc_paced_tick(paced)) - paced->lag) / 8;
     paced->cc.rate = paced->mode == MRC_PACED_STARTING ? paced->link_rate : mrc_paced_best_rate(paced);
@@ -133,6 +134,16 @@ static bool may_grow(const struct mrc_paced *paced) {
            (paced->queued_samples < MRC_QUEUED_SAMPLES || paced->mode == MRC_PACED_COMPETING);
 }
 
+static void count_fates(struct mrc_paced *paced, uint64_t sent_at, double packets, double lost) {
+    struct mrc_round *round = &paced->round;
+    round->fates.packets += packets;
+    round->fates.lost += lost;
+    if (sent_at < paced->overflowed_at)
+        return;
+    round->tested.packets += packets;
+    round->tested.lost += lost;
+}
+
 static void acked(struct mrc_cc *cc, const struct mrc_cc_feedback *feedback) {
     struct mrc_paced *paced = state_of(cc);
     paced->rtt = (double)mrc_max(feedback->response, 1);
@@ -140,6 +151,7 @@ static void acked(struct mrc_cc *cc, const struct mrc_cc_feedback *feedback) {
     paced->round.most_lag = mrc_max(paced->round.most_lag, feedback->lag);
     paced->round.delivered += feedback->bytes;
     paced->cycle.delivered += feedback->bytes;
+    count_fates(paced, feedback->sent_at, (double)feedback->packets, 0);
     if (feedback->sent_at >= paced->cut_at) {
         paced->round.arrived += (uint32_t)feedback->packets;
         paced->round.marked |= feedback->marked;
@@ -155,6 +167,7 @@ static void acked(struct mrc_cc *cc, const struct mrc_cc_feedback *feedback) {
 
 static void lost(struct mrc_cc *cc, const struct mrc_cc_loss *loss) {
     struct mrc_paced *paced = state_of(cc);
+    count_fates(paced, loss->sent_at, 1, 1);
     if (loss->sent_at < paced->cut_at || (loss->kind == MRC_LOSS_UNTRIED && !mrc_paced_is_queued(paced)))
         return;
     paced->round.lost++;

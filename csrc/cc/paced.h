@@ -18,6 +18,7 @@ enum mrc_paced_mode {
 /* From one moment until the fate of a packet sent after it is known. */
 struct mrc_round {
     uint64_t start, delivered, peak_in_flight, most_lag;
+    struct mrc_loss_count fates, tested; /* all packets, and those sent since the last overflow */
     /* The rest counts only packets sent since the last cut, since the others say nothing of its effect. */
     uint64_t least_queue;
     uint32_t samples, arrived, lost;

@@ -132,7 +132,8 @@ static enum mrc_loss_verdict judge(struct mrc_paced *paced) {
     if (paced->window < paced->cc.mtu)
         slack = 0;
     if (paced->mode == MRC_PACED_STARTING) {
-        tolerance = mrc_most(tolerance, 0.1);
+        bool full = paced->cc.queue_delay > (double)mrc_paced_queue_limit(paced);
+        tolerance = mrc_most(tolerance, full ? 0.02 : 0.1);
         slack = SLACK_PACKETS;
     }
     return mrc_loss_filter_add(&paced->loss, packets, round->lost, tolerance, slack);

@@ -48,6 +48,7 @@ struct mrc_plane {
     struct mrc_rtt response; /* including time spent at the hosts */
     struct mrc_packet_list flight;
     uint64_t newest_delivered;
+    uint64_t reorder_window, reordered_at; /* how much longer a verdict of loss waits, and since when */
     uint64_t unreported_bytes, unreported_packets; /* acknowledged, and not yet told to the controller */
     uint64_t timed_stamp; /* the latest packet whose arrival the peer has timed, and that time */
     uint32_t timed_arrival;

@@ -14,14 +14,21 @@ enum {
 static const uint64_t LONGEST_REST = 10 * MRC_SECOND;
 
 /* Something has come `lateness` after its verdict would fall, so later verdicts wait that long and more. */
-static void note_reordering(struct mrc_requester *requester, const struct mrc_plane *plane,
-                            uint64_t lateness) {
+static void note_reordering(struct mrc_requester *requester, struct mrc_plane *plane, uint64_t lateness) {
     uint64_t granularity = mrc_plane_granularity(requester->paths, plane);
     uint64_t most = mrc_max(8 * granularity, 2 * plane->rtt.smoothed);
     uint64_t wanted = mrc_clamp(lateness + lateness / 4, granularity / 4, most);
-    if (2 * wanted > requester->reorder_window)
-        requester->reordered_at = requester->paths->context->now;
-    requester->reorder_window = mrc_max(requester->reorder_window, wanted);
+    if (2 * wanted > plane->reorder_window)
+        plane->reordered_at = requester->paths->context->now;
+    plane->reorder_window = mrc_max(plane->reorder_window, wanted);
+}
+
+static void forget_reordering(const struct mrc_context *context, struct mrc_plane *plane) {
+    if (!plane->reorder_window || context->now - plane->reordered_at <= 250 * context->config.granularity_ns)
+        return;
+    plane->reordered_at = context->now;
+    bool small = plane->reorder_window <= context->config.granularity_ns / 4;
+    plane->reorder_window = small ? 0 : plane->reorder_window / 4 * 3;
 }
 
 /* Reordering has been taken for loss. */
@@ -30,7 +37,7 @@ static void note_spurious_loss(struct mrc_requester *requester, struct mrc_sent 
         return;
     sent->blamed = false;
     requester->qp->stats.spurious_losses++;
-    struct mrc_plane *plane = &requester->paths->planes[sent->plane];
+    struct mrc_plane *plane = &requester->paths->planes[sent->blamed_plane];
     plane->cc.common.ops->acquit(&plane->cc.common, requester->paths->context->now,
                                  mrc_nominal_size(sent->payload_size));
     uint64_t age = requester->paths->context->now - mrc_min(sent->stamp, requester->paths->context->now);
@@ -290,6 +297,7 @@ static void condemn(struct mrc_requester *requester, struct mrc_plane *plane, ui
     MRC_ASSERT(sent->state == MRC_IN_FLIGHT && &paths->planes[sent->plane] == plane);
     mrc_requester_requeue(requester, psn);
     sent->blamed = true;
+    sent->blamed_plane = sent->plane;
     plane->tail_probes = 0;
     plane->large_losses += sent->payload_size > MRC_MIN_PAYLOAD && plane->large_losses < UINT8_MAX;
     plane->counters.packets_lost++;
@@ -328,7 +336,7 @@ static void await_witness(struct mrc_requester *requester, const struct mrc_plan
 static void find_losses(struct mrc_requester *requester, struct mrc_plane *plane) {
     struct mrc_paths *paths = requester->paths;
     uint64_t now = paths->context->now, granularity = mrc_plane_granularity(requester->paths, plane);
-    uint64_t slack = 4 * plane->rtt.variation + granularity / 4 + requester->reorder_window;
+    uint64_t slack = 4 * plane->rtt.variation + granularity / 4 + plane->reorder_window;
     bool fully_informed = requester->known_arrived >= requester->reported_arrived;
     uint64_t previous_stamp = 0;
     unsigned run = 0;
@@ -347,7 +355,7 @@ static void find_losses(struct mrc_requester *requester, struct mrc_plane *plane
                 await_witness(requester, plane, due);
                 return;
             }
-        } else if (sent->stamp > paths->paths[sent->ev].newest_delivered || requester->reorder_window) {
+        } else if (sent->stamp > paths->paths[sent->ev].newest_delivered || plane->reorder_window) {
             /* Overtaken by another path. On its own path, which is a FIFO, no wait is needed. */
             uint64_t due = sent->stamp + mrc_rtt_expected(&plane->response) + slack;
             if (now < due) {
@@ -451,16 +459,11 @@ void mrc_recovery_run(struct mrc_requester *requester) {
     if (looks) {
         requester->has_feedback = false;
         requester->loss_due = MRC_NEVER;
-        if (requester->reorder_window &&
-            now - requester->reordered_at > 250 * paths->context->config.granularity_ns) {
-            requester->reordered_at = now;
-            bool small = requester->reorder_window <= paths->context->config.granularity_ns / 4;
-            requester->reorder_window = small ? 0 : requester->reorder_window / 4 * 3;
-        }
     }
     for (unsigned index = 0; index < paths->plane_count; index++) {
         struct mrc_plane *plane = &paths->planes[index];
         if (looks) {
+            forget_reordering(paths->context, plane);
             find_losses(requester, plane);
             relieve_laggard(requester, plane);
         }

@@ -171,10 +171,16 @@ static uint64_t allowance(const struct mrc_requester *requester, const struct mr
     return mrc_min(quantum(requester, plane), mrc_max(MIN_SPLIT, waiting / planes));
 }
 
+/* Whatever is in flight has been overtaken, so it only awaits its verdict, and no answer is on its way. */
+static bool is_empty(const struct mrc_requester *requester, const struct mrc_plane *plane) {
+    return !plane->flight.count ||
+           mrc_requester_packet(requester, plane->flight.last)->stamp < plane->newest_delivered;
+}
+
 static bool has_room(const struct mrc_requester *requester, const struct mrc_plane *plane, uint32_t size) {
     uint64_t needed = mrc_max(quantum(requester, plane), mrc_nominal_size(size)) / 2;
     return mrc_plane_ready_at(plane) <= requester->paths->context->now &&
-           (!plane->in_flight || ((double)(plane->in_flight + needed) <= plane->cc.common.window &&
+           (is_empty(requester, plane) || ((double)(plane->in_flight + needed) <= plane->cc.common.window &&
                                   !is_on_trial(requester->paths, plane)));
 }
 

@@ -19,10 +19,11 @@ struct mrc_sent {
     uint16_t payload_size, ev;
     uint8_t plane, state;
     uint8_t place;      /* in its burst */
+    uint8_t blamed_plane; /* where it was when it was `blamed` */
     bool resend;        /* its next or latest transmission is not the first */
     bool ambiguous;     /* an acknowledgement may be for an earlier transmission than the one recorded */
     bool sampled;       /* it gives no further RTT sample */
-    bool missing;       /* a bitmap has shown the hole, after something sent later had arrived */
+    bool missing : 1;     /* a bitmap has shown the hole, after something sent later had arrived */
     bool overtaken : 1; /* on its own path, and given time to arrive all the same */
     bool blamed : 1;    /* loss detection condemned it, and might prove wrong */
 };
@@ -49,7 +50,6 @@ struct mrc_requester {
 
     /* Loss detection. The two counts include every PSN before the first. */
     uint64_t known_arrived, reported_arrived;
-    uint64_t reorder_window, reordered_at;
     uint64_t loss_due, queried_at, progress_at;
     uint8_t confirm_probes;
     bool has_feedback;
