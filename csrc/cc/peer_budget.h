@@ -11,7 +11,23 @@ struct mrc_peer_budget {
     uint64_t pipe;   /* bytes in the network at the recent rate, which take no room in that buffer */
     uint64_t delivered, measured_since;
     uint64_t wary_until; /* the peer has reported a buffer that is filling; or 0 */
+    uint64_t probed_at;
+    uint8_t unanswered; /* rounds of probes since the peer last acknowledged anything */
 };
+
+enum {
+    MRC_FREE_PROBE_ROUNDS = 32
+};
+
+/* A peer that is silent to all of its connections is asked only every `gap`. Each of them asking for itself
+ * would fill the socket of one that merely stands still. */
+static inline bool mrc_peer_budget_spend_probe(struct mrc_peer_budget *budget, uint64_t now, uint64_t gap) {
+    if (budget->unanswered == MRC_FREE_PROBE_ROUNDS && now - budget->probed_at < gap)
+        return false;
+    budget->unanswered += budget->unanswered < MRC_FREE_PROBE_ROUNDS;
+    budget->probed_at = now;
+    return true;
+}
 
 static inline uint64_t mrc_peer_budget_limit(const struct mrc_peer_budget *budget) {
     if (!budget->buffer)

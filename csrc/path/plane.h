@@ -56,6 +56,7 @@ struct mrc_plane {
     uint64_t suspect_until;   /* it may be dead, and gets no data unless it answers */
     uint64_t rested_until;    /* it has held a transfer up, and gets no data while another plane is up */
     uint64_t peer_down_until; /* the peer's port status says so */
+    uint64_t tail_held_until; /* other connections are asking a silent peer */
     uint64_t check_at, tail_probed_at, dwells_until;
     uint32_t recent_sent, recent_lost;
     uint16_t first, count, cursor, sweep; /* its part of `order` */

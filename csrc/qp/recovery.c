@@ -7,8 +7,9 @@
 
 enum {
     RETREADS = 8,
-    CLUSTER = 4,      /* losses in a row that chance rarely explains */
-    PROMPT_PROBES = 4 /* sent before backing off */
+    SILENT_PEER_GAP = 8, /* between probes, in units of the granularity */
+    CLUSTER = 4,         /* losses in a row that chance rarely explains */
+    PROMPT_PROBES = 4    /* sent before backing off */
 };
 
 static const uint64_t LONGEST_REST = 10 * MRC_SECOND;
@@ -248,6 +249,7 @@ void mrc_recovery_sack(struct mrc_requester *requester, const struct mrc_packet 
     uint64_t arrived = cack + 1 + sack->out_of_order, base = cack + (uint64_t)(int64_t)sack->bitmap_offset;
     if (arrived > requester->next)
         return;
+    requester->budget->unanswered = 0;
     if (cack >= requester->sacked && sack->mpr)
         requester->window = (uint64_t)sack->mpr * MRC_MPR_UNIT;
     advance(requester, cack + 1);
@@ -415,6 +417,8 @@ static uint64_t tail_probe_due(const struct mrc_requester *requester, const stru
     uint64_t since =
         mrc_max(mrc_requester_packet(requester, plane->flight.first)->stamp, plane->tail_probed_at);
     uint64_t due = since + probe_interval(requester->paths, plane, plane->tail_probes);
+    if (plane->tail_probes)
+        due = mrc_max(due, plane->tail_held_until);
     return plane->cc.common.rationed ? mrc_max(due, plane->pacer.ready_at) : due;
 }
 
@@ -428,6 +432,23 @@ static uint64_t confirm_probe_due(const struct mrc_requester *requester) {
            probe_interval(paths, &paths->planes[paths->cursor], requester->confirm_probes);
 }
 
+/* A connection's first probe is its own affair: all that it had in flight may simply have been lost. */
+static bool may_probe(const struct mrc_requester *requester, unsigned sent) {
+    const struct mrc_context *context = requester->paths->context;
+    return !sent || mrc_peer_budget_spend_probe(requester->budget, context->now,
+                                                SILENT_PEER_GAP * context->config.granularity_ns);
+}
+
+static void probe_tail(struct mrc_requester *requester, struct mrc_plane *plane) {
+    struct mrc_paths *paths = requester->paths;
+    /* An answer on the packet's own path settles its fate at once. The other covers a dead path. */
+    mrc_health_probe(paths, mrc_requester_packet(requester, plane->flight.first)->ev);
+    if (plane->tail_probes)
+        mrc_health_probe_elsewhere(paths, plane);
+    if (plane->tail_probes > 1) /* every other plane may be dead too */
+        mrc_health_probe(paths, mrc_paths_next_ev(paths, plane, MRC_NO_EV));
+}
+
 static void probe_tails(struct mrc_requester *requester) {
     struct mrc_paths *paths = requester->paths;
     uint64_t now = paths->context->now;
@@ -435,17 +456,20 @@ static void probe_tails(struct mrc_requester *requester) {
         struct mrc_plane *plane = &paths->planes[index];
         if (now < tail_probe_due(requester, plane))
             continue;
-        /* An answer on the packet's own path settles its fate at once. The other covers a dead path. */
-        mrc_health_probe(paths, mrc_requester_packet(requester, plane->flight.first)->ev);
-        if (plane->tail_probes)
-            mrc_health_probe_elsewhere(paths, plane);
-        if (plane->tail_probes > 1) /* every other plane may be dead too */
-            mrc_health_probe(paths, mrc_paths_next_ev(paths, plane, MRC_NO_EV));
+        if (!may_probe(requester, plane->tail_probes)) {
+            /* It backs off no further, so that it soon notices when the peer has answered another. */
+            plane->tail_probes = (uint8_t)mrc_min(plane->tail_probes, PROMPT_PROBES);
+            plane->tail_probed_at = paths->active_at = now;
+            plane->tail_held_until = now + SILENT_PEER_GAP * paths->context->config.granularity_ns;
+            continue;
+        }
+        probe_tail(requester, plane);
         plane->tail_probes += plane->tail_probes < UINT8_MAX;
         plane->tail_probed_at = paths->active_at = now;
     }
     if (now >= confirm_probe_due(requester)) {
-        mrc_health_probe_elsewhere(paths, NULL);
+        if (may_probe(requester, requester->confirm_probes))
+            mrc_health_probe_elsewhere(paths, NULL);
         requester->confirm_probes += requester->confirm_probes < UINT8_MAX;
         requester->queried_at = paths->active_at = now;
     }

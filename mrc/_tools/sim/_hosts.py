@@ -29,6 +29,17 @@ def _both_stand_still(seed: int) -> Outcome:
     )
 
 
+def _frozen_peer(seed: int) -> Outcome:
+    """500 connections wait for a process that stands still for half a second."""
+    network = reference(planes=1, rate=20e9, nic_rate=20e9)
+    fault = Fault("pause", host=1, at=0.01, lasts=0.5)
+    result = simulate(network, [Flow(0, 1, 8192, ENDLESS)] * 500, [fault], duration=0.53, seed=seed)
+    probes = sum(flow.probes_sent for flow in result.flows) / 500
+    return Outcome(
+        result, [Figure("probes per connection", probes, "number", at_most=5)], ["waited_for_pause"]
+    )
+
+
 def _first_impression(seed: int) -> Outcome:
     """One of two planes is 10 ms farther while the hosts connect, and no longer."""
     fault = Fault("delay", 0.005, plane=1, lasts=0.01)
@@ -65,6 +76,7 @@ SCENARIOS: dict[str, Callable[[int], Outcome]] = {
     "small-buffer": partial(_small_buffer, senders=1, resent=0.003),
     "small-buffer-shared": partial(_small_buffer, senders=4, resent=0.1),
     "paused-both": _both_stand_still,
+    "paused-crowd": _frozen_peer,
     "first-impression": _first_impression,
     "carrier-lost": _carrier_lost,
     "spine-dead-return": _dead_return_spine,
