@@ -48,6 +48,7 @@ struct mrc_plane {
     struct mrc_rtt response; /* including time spent at the hosts */
     struct mrc_packet_list flight;
     uint64_t newest_delivered;
+    uint64_t reorder_window, reordered_at; /* how much longer a verdict of loss waits, and since when */
     uint64_t unreported_bytes, unreported_packets; /* acknowledged, and not yet told to the controller */
     uint64_t timed_stamp; /* the latest packet whose arrival the peer has timed, and that time */
     uint32_t timed_arrival;
@@ -55,6 +56,7 @@ struct mrc_plane {
     uint64_t suspect_until;   /* it may be dead, and gets no data unless it answers */
     uint64_t rested_until;    /* it has held a transfer up, and gets no data while another plane is up */
     uint64_t peer_down_until; /* the peer's port status says so */
+    uint64_t tail_held_until; /* other connections are asking a silent peer */
     uint64_t check_at, tail_probed_at, dwells_until;
     uint32_t recent_sent, recent_lost;
     uint16_t first, count, cursor, sweep; /* its part of `order` */
