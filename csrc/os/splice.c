@@ -27,6 +27,7 @@ bool mrc_splicer_open(struct mrc_splicer *splicer) {
         if (slots == MAP_FAILED)
             return false;
         madvise(slots, RING_SIZE, MADV_DONTFORK);
+        madvise(slots, RING_SIZE, MADV_HUGEPAGE); /* the kernel then takes a slot in one piece, not sixteen */
         splicer->slots = slots;
     }
     return !splicer->refused;

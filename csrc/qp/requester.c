@@ -181,7 +181,7 @@ static bool has_room(const struct mrc_requester *requester, const struct mrc_pla
     uint64_t needed = mrc_max(quantum(requester, plane), mrc_nominal_size(size)) / 2;
     return mrc_plane_ready_at(plane) <= requester->paths->context->now &&
            (is_empty(requester, plane) || ((double)(plane->in_flight + needed) <= plane->cc.common.window &&
-                                  !is_on_trial(requester->paths, plane)));
+                                           !is_on_trial(requester->paths, plane)));
 }
 
 /* The plane with room on which a burst would arrive first, unless the others would be done with all that is
@@ -298,23 +298,24 @@ static void describe(const struct mrc_requester *requester, struct mrc_burst *bu
     bool first = offset == 0, last = psn + 1 == message->end_psn;
     int opcode = !last ? (first ? MRC_WRITE_FIRST : MRC_WRITE_MIDDLE)
                        : (first ? MRC_WRITE_ONLY : MRC_WRITE_LAST) + message->has_immediate;
-    struct mrc_packet packet = {.opcode = (uint8_t)opcode,
-                                .ack_request =
-                                    index + 1 == selection->count || (index == 0 && selection->timed),
-                                .retransmit = sent->resend,
-                                .dqp = requester->qp->peer_id,
-                                .psn = (uint32_t)psn & MRC_PSN_MASK,
-                                .write = {.va = message->va + offset,
-                                          .key = message->key,
-                                          .message_size = message->size,
-                                          .immediate = message->immediate,
-                                          .payload_size = sent->payload_size,
-                                          .rqmsn = message->rqmsn,
-                                          .msn = (uint16_t)selection->messages[index]}};
+    /* Built in place: copying it would wait for each of its small stores. */
+    struct mrc_planned *planned = mrc_burst_extend(burst);
+    planned->packet =
+        (struct mrc_packet){.opcode = (uint8_t)opcode,
+                            .ack_request = index + 1 == selection->count || (index == 0 && selection->timed),
+                            .retransmit = sent->resend,
+                            .dqp = requester->qp->peer_id,
+                            .psn = (uint32_t)psn & MRC_PSN_MASK,
+                            .write = {.va = message->va + offset,
+                                      .key = message->key,
+                                      .message_size = message->size,
+                                      .immediate = message->immediate,
+                                      .payload_size = sent->payload_size,
+                                      .rqmsn = message->rqmsn,
+                                      .msn = (uint16_t)selection->messages[index]}};
     MRC_ASSERT(offset + sent->payload_size <= message->size && (first || offset >= message->head_size));
     /* The head is shorter than any payload, so only a first packet has part of it. */
-    packet.write.payload = first ? message->body : message->body + (offset - message->head_size);
-    struct mrc_planned *planned = mrc_burst_add(burst, &packet);
+    planned->packet.write.payload = first ? message->body : message->body + (offset - message->head_size);
     if (first && message->head_size)
         memcpy(planned->head, message->head, planned->head_size = message->head_size);
 }

@@ -42,12 +42,16 @@ struct mrc_burst {
 /* `buffer` holds MRC_TRANSMIT_CAPACITY bytes. */
 void mrc_burst_seal(struct mrc_burst *burst, uint8_t *buffer);
 
-static inline struct mrc_planned *mrc_burst_add(struct mrc_burst *burst, const struct mrc_packet *packet) {
+/* The caller fills in its packet. */
+static inline struct mrc_planned *mrc_burst_extend(struct mrc_burst *burst) {
     MRC_ASSERT(burst->count < MRC_MAX_BURST);
     struct mrc_planned *planned = &burst->packets[burst->count++];
-    planned->packet = *packet;
     planned->head_size = 0;
     return planned;
+}
+
+static inline void mrc_burst_add(struct mrc_burst *burst, const struct mrc_packet *packet) {
+    mrc_burst_extend(burst)->packet = *packet;
 }
 
 #endif
