@@ -18,6 +18,7 @@ enum {
     FIRST_ID = 256 /* RoCE and MRC reserve low numbers */
 };
 
+static const uint64_t RETRY_SPACING = 500 * MRC_MICROSECOND, LONGEST_BOOKING = MRC_SECOND;
 static const uint64_t OWN_PAUSE = 200 * MRC_MILLISECOND;
 
 static uint32_t draw_id(struct mrc_engine *engine) {
@@ -283,4 +284,11 @@ int mrc_conn_cancel(struct mrc_conn *connection, struct mrc_op *op) {
     if (op->status == MRC_PENDING)
         mrc_op_finish(op, MRC_E_CANCELLED, &connection->engine->channels.finished);
     return MRC_OK;
+}
+
+uint64_t mrc_conn_book_retry(struct mrc_conn *connection, uint64_t interval, enum mrc_retry kind) {
+    uint64_t now = mrc_conn_now(connection), *booked = &connection->engine->retries_booked_until[kind];
+    uint64_t spacing = kind == MRC_RETRY_SLOW ? 4 * RETRY_SPACING : RETRY_SPACING;
+    *booked = mrc_clamp(*booked + spacing, now, now + LONGEST_BOOKING);
+    return mrc_max(now + interval, *booked);
 }

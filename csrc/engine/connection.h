@@ -25,4 +25,8 @@ void mrc_conn_destroy(struct mrc_conn *connection);
 
 void mrc_conn_run_timers(struct mrc_conn *connection);
 
+/* When to try again: after `interval`, or later if many connections are at it. Otherwise their retries could
+ * take all the time of hosts that were only slow to answer. */
+uint64_t mrc_conn_book_retry(struct mrc_conn *connection, uint64_t interval, enum mrc_retry kind);
+
 #endif

@@ -309,5 +309,5 @@ void mrc_dialler_run_timers(struct mrc_conn *connection) {
     if (opening->has_cookie)
         send_connect(connection, (uint8_t)handshake->attempts);
     uint64_t interval = 5 * context->config.granularity_ns << mrc_min(handshake->attempts++ / 2, 16);
-    handshake->retry_at = context->now + mrc_min(interval, LONGEST_RETRY);
+    handshake->retry_at = mrc_conn_book_retry(connection, mrc_min(interval, LONGEST_RETRY), MRC_RETRY_DIAL);
 }

@@ -14,7 +14,9 @@
 enum {
     GRACE_ROUNDS = 4, /* how long better candidates get to answer */
     QUICK_ROUNDS = 12,
-    DOUBTFUL_LOSSES = 6
+    DOUBTFUL_LOSSES = 6,
+    UNPACED_ROUNDS = 8, /* of measuring doubted planes, for each peer; one more comes each second */
+    SHARED_STALLS = 8   /* times as long, while the peer's other connections get through */
 };
 
 static const uint64_t FAR = 50 * MRC_MILLISECOND; /* a round trip that is worth more pings to save */
@@ -32,12 +34,29 @@ static void try_everything(struct mrc_conn *connection, struct mrc_candidate *ca
         mrc_ping_send(connection, candidate, (struct mrc_ping){.payload = candidate->max_payload}, false);
 }
 
+/* Congestion loses large packets too, and a round costs three of them. So once the peer's allowance is spent,
+ * rounds take no more than half of what the plane may send. */
+static bool may_measure_doubted(struct mrc_conn *connection, struct mrc_candidate *candidate) {
+    const struct mrc_plane *plane = &connection->qp.paths.planes[candidate->plane];
+    const struct mrc_cc *cc = &plane->cc.common;
+    uint64_t now = mrc_conn_now(connection), *spent_until = &connection->peer->measuring_spent_until;
+    double rate = cc->pacing_rate > 0 ? cc->pacing_rate : cc->window / (double)(plane->rtt.smoothed + 1);
+    if (*spent_until < now + UNPACED_ROUNDS * MRC_SECOND)
+        *spent_until = mrc_max(*spent_until, now) + MRC_SECOND;
+    else if (now - candidate->measured_at <
+             mrc_clamp((uint64_t)(6 * candidate->max_payload / rate), STALL, MRC_SECOND))
+        return false;
+    candidate->measured_at = now;
+    return true;
+}
+
 static void measure(struct mrc_conn *connection, struct mrc_candidate *candidate) {
+    if (candidate->doubted && !may_measure_doubted(connection, candidate))
+        return;
     /* The size that passed once may pass no more, and nothing smaller is being tried. */
-    if (++candidate->unanswered_probes > DOUBTFUL_LOSSES) {
+    if ((candidate->doubted || candidate->plane == MRC_NO_PLANE) &&
+        ++candidate->unanswered_probes > DOUBTFUL_LOSSES)
         candidate->payload = candidate->shortfalls = candidate->unanswered_probes = 0;
-        candidate->doubted = candidate->plane != MRC_NO_PLANE;
-    }
     mrc_ping_as_data(connection, candidate, candidate->max_payload, true);
     for (uint16_t payload = candidate->max_payload; payload >= mrc_max(candidate->payload, MRC_MIN_PAYLOAD);
          payload = mrc_smaller_payload(connection, &candidate->route, payload))
@@ -143,11 +162,13 @@ void mrc_discovery_run_timers(struct mrc_conn *connection) {
     MRC_EACH_CANDIDATE(candidate, discovery)
         goes_on |= candidate->quick_rounds &&
                    (needs_probing(connection, candidate) || mrc_planes_want(connection, candidate));
-    uint64_t interval =
-        goes_on ? round_interval(connection) : mrc_max(round_interval(connection), MRC_SECOND / 4);
+    uint64_t interval = round_interval(connection);
     discovery->round_at = MRC_NEVER;
-    if (goes_on || !connection->qp.paths.plane_count || connection->phase == MRC_DISCOVERING)
-        discovery->round_at = mrc_conn_now(connection) + interval;
+    if (goes_on)
+        discovery->round_at = mrc_conn_book_retry(connection, interval, MRC_RETRY_QUICK);
+    else if (!connection->qp.paths.plane_count || connection->phase == MRC_DISCOVERING)
+        discovery->round_at =
+            mrc_conn_book_retry(connection, mrc_max(interval, MRC_SECOND / 4), MRC_RETRY_SLOW);
     else
         discovery->rounds = UINT8_MAX;
 }
@@ -206,26 +227,46 @@ void mrc_discovery_check(struct mrc_conn *connection, struct mrc_candidate *cand
         mrc_traversal_renew_pinholes(connection, candidate);
 }
 
-static void check_planes(struct mrc_conn *connection) {
+/* Probes that pass where data does not may mean that the path's MTU has shrunk. Data that passes ends that
+ * doubt. */
+static void review_size(struct mrc_conn *connection, struct mrc_candidate *candidate,
+                        const struct mrc_plane *plane) {
+    bool doubtful = plane->large_losses >= DOUBTFUL_LOSSES;
+    if (doubtful && !candidate->doubted) {
+        candidate->payload = candidate->shortfalls = 0;
+        candidate->measured_at = mrc_conn_now(connection);
+        hurry(connection, candidate, 0);
+    } else if (!doubtful && candidate->doubted) {
+        candidate->payload = plane->payload;
+        candidate->shortfalls = UINT8_MAX;
+    }
+    candidate->doubted = doubtful;
+}
+
+/* What stalls one connection for long, such as a translator's new port, stalls all of its peer's. */
+static bool is_stalled(const struct mrc_conn *connection, const struct mrc_candidate *candidate,
+                       const struct mrc_plane *plane) {
     const struct mrc_requester *requester = &connection->requester;
+    const struct mrc_cc *cc = &plane->cc.common;
     uint64_t now = mrc_conn_now(connection);
+    uint64_t gap = cc->pacing_rate > 0 ? (uint64_t)(cc->mtu / cc->pacing_rate) : 0;
+    uint64_t patience = STALL + 4 * mrc_max(candidate->rtt, plane->rtt.smoothed) + 2 * gap;
+    if (now - connection->peer->progress_at < 2 * patience &&
+        connection->peer->progress_at > requester->progress_at)
+        patience *= SHARED_STALLS;
+    return !mrc_requester_is_idle(requester) && now - requester->progress_at > patience;
+}
+
+static void check_planes(struct mrc_conn *connection) {
+    connection->peer->progress_at = mrc_max(connection->peer->progress_at, connection->requester.progress_at);
     MRC_EACH_CANDIDATE(candidate, &connection->discovery) {
         if (candidate->plane == MRC_NO_PLANE)
             continue;
         struct mrc_plane *plane = &connection->qp.paths.planes[candidate->plane];
-        bool stalled =
-            !mrc_requester_is_idle(requester) &&
-            now - requester->progress_at > STALL + 4 * mrc_max(candidate->rtt, plane->rtt.smoothed);
-        if (stalled || (plane->state == MRC_PLANE_SILENT && mrc_health_is_active(&connection->qp.paths)))
+        if (is_stalled(connection, candidate, plane) ||
+            (plane->state == MRC_PLANE_SILENT && mrc_health_is_active(&connection->qp.paths)))
             mrc_discovery_check(connection, candidate, true);
-        /* Probes that pass where data does not may mean that the path's MTU has shrunk. */
-        if (plane->large_losses >= DOUBTFUL_LOSSES) {
-            plane->large_losses = 0;
-            if (!candidate->doubted)
-                candidate->payload = candidate->shortfalls = 0;
-            candidate->doubted = true;
-            hurry(connection, candidate, 0);
-        }
+        review_size(connection, candidate, plane);
     }
     review_stranding(connection);
 }
@@ -341,9 +382,10 @@ static void note_size(struct mrc_conn *connection, struct mrc_candidate *candida
     candidate->shortfalls += payload == candidate->payload && candidate->shortfalls < UINT8_MAX;
     if (candidate->plane != MRC_NO_PLANE &&
         (candidate->doubted ? mrc_candidate_is_measured(candidate) : larger)) {
+        struct mrc_plane *plane = &connection->qp.paths.planes[candidate->plane];
         candidate->doubted = false;
-        mrc_paths_set_payload(&connection->qp.paths, &connection->qp.paths.planes[candidate->plane],
-                              candidate->payload);
+        plane->large_losses = 0;
+        mrc_paths_set_payload(&connection->qp.paths, plane, candidate->payload);
     }
 }
 

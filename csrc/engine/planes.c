@@ -65,6 +65,7 @@ static void take_over(struct mrc_conn *connection, struct mrc_candidate *candida
     mrc_candidate_update_plane(connection, candidate);
     mrc_paths_set_payload(paths, plane, candidate->payload);
     plane->peer_down_until = plane->blocked_until = 0;
+    plane->large_losses = 0;
     plane->evacuate = true;
     mrc_paths_refresh(paths);
     mrc_health_revive(paths, plane);

@@ -34,7 +34,8 @@ struct mrc_peer {
     struct mrc_list connections; /* those with something to send, in their round */
     struct mrc_conn *sentinel;   /* it pings as often as if it were the only one; or NULL */
     uint64_t queried_at;         /* when any of them sent a ping, with nothing heard since; or 0 */
-    uint64_t key, port_status_at;
+    uint64_t progress_at;        /* of any of them, as of its last tick */
+    uint64_t key, port_status_at, measuring_spent_until;
     uint32_t references, ports_down;
 };
 
@@ -69,7 +70,7 @@ struct mrc_candidate {
     struct mrc_address new_address;
     uint16_t new_port; /* with that, where the peer seems to have moved; or 0 */
     struct mrc_received early;
-    uint64_t rtt, checked_at, opened_pinholes_at;
+    uint64_t rtt, checked_at, measured_at, opened_pinholes_at;
     uint64_t sized_at;             /* when the ping left that last vouched for `payload` */
     uint32_t pin;                  /* the device that it must leave by, or 0 */
     uint32_t local_device;         /* equal for candidates that leave by one NIC */
@@ -150,9 +151,17 @@ struct mrc_conn {
     struct mrc_responder responder;
 };
 
+enum mrc_retry {
+    MRC_RETRY_DIAL,
+    MRC_RETRY_QUICK, /* rounds of discovery, like the next */
+    MRC_RETRY_SLOW,
+    MRC_RETRY_KINDS
+};
+
 struct mrc_engine {
     struct mrc_context context;
     struct mrc_engine_hooks hooks;
+    uint64_t retries_booked_until[MRC_RETRY_KINDS];
     struct mrc_channels channels;
     struct mrc_table by_id, by_dialler_tag, peers;
     struct mrc_list members; /* every connection, ended ones too */
