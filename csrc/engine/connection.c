@@ -197,8 +197,8 @@ void mrc_conn_end(struct mrc_conn *connection, enum mrc_close_reason reason, enu
     leave_peer(connection);
     if (!tells) {
         mrc_table_remove(&engine->by_id, connection->qp.id);
-        if (mrc_table_find(&engine->by_dialler_tag, connection->peer_tag) == connection)
-            mrc_table_remove(&engine->by_dialler_tag, connection->peer_tag);
+        if (mrc_table_find(&engine->by_admission, connection->handshake.admission) == connection)
+            mrc_table_remove(&engine->by_admission, connection->handshake.admission);
         mrc_timers_cancel(&engine->timers, &connection->timer);
         forget_opening(&connection->handshake);
         mrc_session_end(&connection->session);

@@ -57,7 +57,6 @@ struct mrc_engine *mrc_engine_create(const struct mrc_config *config, const stru
     hooks->random(hooks->owner, engine->cookie_key, sizeof engine->cookie_key);
     hooks->random(hooks->owner, &engine->context.shuffle_state, sizeof engine->context.shuffle_state);
     hooks->random(hooks->owner, &engine->peers.salt, sizeof engine->peers.salt);
-    engine->by_dialler_tag.salt = engine->peers.salt;
     struct mrc_list *lists[] = {&engine->members,           &engine->dirty,
                                 &engine->answering,         &engine->ready_peers,
                                 &engine->half_open,         &engine->backlog,
@@ -89,7 +88,7 @@ void mrc_engine_destroy(struct mrc_engine *engine) {
     MRC_EACH(link, &engine->members)
         mrc_conn_destroy(MRC_CONN_OF(link, member));
     mrc_table_free(&engine->by_id);
-    mrc_table_free(&engine->by_dialler_tag);
+    mrc_table_free(&engine->by_admission);
     mrc_table_free(&engine->peers);
     mrc_garbage_free(engine->channels.garbage);
     free(engine);

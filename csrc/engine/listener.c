@@ -19,6 +19,16 @@ static uint64_t cookie_for(const struct mrc_engine *engine, const struct mrc_set
     return mrc_siphash(engine->cookie_key, words, sizeof words / sizeof *words);
 }
 
+/* A dialler that tries several addresses goes on by the one that brings the ACCEPT. Each way therefore gets a
+ * connection of its own, and those that it does not take up expire. */
+static uint64_t admission_for(const struct mrc_engine *engine, const struct mrc_setup *setup,
+                              const struct mrc_datagram *datagram) {
+    const uint8_t *remote = datagram->route.remote.bytes, *local = datagram->route.local.bytes;
+    uint64_t words[] = {mrc_get64(remote),    mrc_get64(remote + 8), mrc_get64(local),
+                        mrc_get64(local + 8), setup->own_port,       setup->source_tag};
+    return mrc_siphash(engine->cookie_key, words, sizeof words / sizeof *words) | 1;
+}
+
 static void send_cookie(struct mrc_engine *engine, const struct mrc_setup *setup,
                         const struct mrc_datagram *datagram) {
     uint8_t body[MRC_HELLO_SIZE];
@@ -45,9 +55,10 @@ static enum mrc_close_reason open_half(struct mrc_conn *connection, const struct
     connection->handshake.mode = mrc_connect_mode(setup);
     connection->handshake.rtt = mrc_min(theirs->rtt_us * MRC_MICROSECOND, MRC_LONGEST_RTT);
     connection->handshake.deadline = context->now + context->config.peer_timeout_ns;
+    connection->handshake.admission = admission_for(engine, setup, datagram);
     struct mrc_params ours = mrc_exchange_own_params(connection);
     if (!mrc_exchange_write_second(connection, &ours) ||
-        !mrc_table_insert(&engine->by_dialler_tag, setup->source_tag, connection)) {
+        !mrc_table_insert(&engine->by_admission, connection->handshake.admission, connection)) {
         mrc_conn_end(connection, MRC_END_MEMORY, MRC_END_QUIETLY);
         return MRC_END_MEMORY;
     }
@@ -81,7 +92,8 @@ static enum mrc_close_reason handle_connect(struct mrc_engine *engine, const str
         engine->stats.unknown_packets++;
         return MRC_OPEN;
     }
-    struct mrc_conn *connection = mrc_table_find(&engine->by_dialler_tag, setup->source_tag);
+    struct mrc_conn *connection =
+        mrc_table_find(&engine->by_admission, admission_for(engine, setup, datagram));
     enum mrc_close_reason refusal = connection ? MRC_OPEN : admit(engine, setup, datagram, &connection);
     struct mrc_transmit way;
     if (refusal || connection->phase != MRC_HALF_OPEN || !mrc_way_back(engine, setup, datagram, &way))

@@ -54,6 +54,7 @@ struct mrc_opening {
 struct mrc_handshake {
     struct mrc_opening *opening;
     struct mrc_address peer_address; /* the route's remote end, as the peer itself knows it */
+    uint64_t admission;              /* by which the listener knows a repeated CONNECT */
     uint64_t deadline, retry_at, rtt;
     uint32_t first_psn, attempts;
     uint16_t peer_own_port;
@@ -163,7 +164,7 @@ struct mrc_engine {
     struct mrc_engine_hooks hooks;
     uint64_t retries_booked_until[MRC_RETRY_KINDS];
     struct mrc_channels channels;
-    struct mrc_table by_id, by_dialler_tag, peers;
+    struct mrc_table by_id, by_admission, peers;
     struct mrc_list members; /* every connection, ended ones too */
     struct mrc_list dirty;   /* those whose work and deadline need another look */
     struct mrc_list answering, ready_peers;

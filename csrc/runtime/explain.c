@@ -50,8 +50,9 @@ const char *mrc_refusal_words(unsigned reason) {
             "the two ends have different secrets; compare `mrc key` on both, then give them the same "
             "MRC_SECRET, or copy the key with `mrc key export | ssh HOST mrc key import --force` and restart "
             "what runs there",
-        [MRC_END_NO_SECRET] = "the listener needs its secret, and the dialler has none; give it the same "
-                              "MRC_SECRET, or copy the key with `mrc key export | ssh HOST mrc key import`",
+        [MRC_END_NO_SECRET] =
+            "the listener needs its secret, and the dialler has none; give it the same "
+            "MRC_SECRET, or on the listener run `mrc key export | ssh DIALLER mrc key import`",
         [MRC_END_PUBLIC_PEER] =
             "the listener is public and lacks the dialler's secret, so it could be anyone; to connect all "
             "the same, make the dialler public too (public=True or MRC_PUBLIC=1)",

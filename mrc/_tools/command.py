@@ -5,7 +5,7 @@ import json
 import math
 import sys
 from collections.abc import Callable, Sequence
-from typing import NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from mrc import Error
 from mrc._util.text import printable
@@ -25,6 +25,13 @@ class UsageError(Exception):
 
 class Parser(argparse.ArgumentParser):
     """Raises instead of exiting, so that bad usage can be reported as JSON too."""
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        """A subcommand refuses its own unknown flags, so that the error points to its own help."""
+        arguments, unknown = super().parse_known_args(args, namespace)
+        if unknown:
+            self.error(f"unrecognized arguments: {' '.join(unknown)}")
+        return arguments, unknown
 
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message} (see '{self.prog} --help')")

@@ -8,6 +8,7 @@ import importlib
 import sys
 from collections.abc import Sequence
 
+import mrc
 from mrc._tools.command import Parser, run_command
 
 __all__ = ["main"]
@@ -30,7 +31,11 @@ _COMMANDS = {
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one subcommand and return its exit status."""
     words = list(sys.argv[1:] if argv is None else argv)
-    parser = Parser(prog="mrc", description="Tools for Multipath Reliable Connection.")
+    parser = Parser(
+        prog="mrc", description="Tools for Multipath Reliable Connection.", epilog="mrc-perf measures a path."
+    )
+    version = f"mrc {mrc.__version__}" if "--version" in words else ""  # it takes a search of the path
+    parser.add_argument("--version", action="version", version=version)
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, summary in _COMMANDS.items():
         subparser = commands.add_parser(name, help=summary, description=summary)
