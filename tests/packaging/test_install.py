@@ -58,10 +58,25 @@ def install_and_try(folder, requirement, **environment):
 
 @pytest.mark.timeout(300)
 def test_the_wheel_keeps_the_promises_of_its_tags(wheel):
-    assert f"-cp311-abi3-manylinux_2_28_{platform.machine()}" in wheel.name
+    assert "-cp311-abi3-manylinux" in wheel.name and wheel.stem.endswith(platform.machine())
+    assert max(map(int, re.findall(r"manylinux_2_(\d+)", wheel.name))) <= 28
     shown = " ".join(run(sys.executable, "-m", "auditwheel", "show", wheel).split())
     assert int(re.search(r'platform tag: "manylinux_2_(\d+)', shown)[1]) <= 28
     run(sys.executable, "-m", "abi3audit", "--strict", wheel)
+
+
+@pytest.mark.timeout(300)
+def test_a_wheel_is_made_for_another_architecture(tmp_path):
+    """Of a project of one function, since the real one takes a minute."""
+    other = "aarch64" if platform.machine() == "x86_64" else "x86_64"
+    shutil.copytree(TOP / ".ci", tmp_path / ".ci")
+    (tmp_path / "one.c").write_text("#include <stdio.h>\nint one(void) { return getchar(); }")
+    (tmp_path / "setup.py").write_text(
+        "from setuptools import Extension, setup\n"
+        "setup(name='one', ext_modules=[Extension('one', ['one.c'], py_limited_api=True)])"
+    )
+    run(tmp_path / ".ci" / "wheels", other, env={**os.environ, "PYTHON": sys.executable, "DIST": "dist"})
+    assert list(tmp_path.glob(f"dist/one-*-abi3-manylinux*_{other}.whl"))
 
 
 @pytest.mark.timeout(300)
