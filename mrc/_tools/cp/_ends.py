@@ -31,13 +31,14 @@ def open_endpoint(orders: Orders, port: int | None = None) -> mrc.Endpoint:
 
 def dial(endpoint: mrc.Endpoint, addresses: list[str]) -> mrc.Connection:
     """By the name that the shell used, which works through NAT; else by the agent's own addresses."""
+    reasons = []
     for address in addresses:
         try:
             return endpoint.connect(address, _DIAL_SECONDS)
         except (mrc.ConnectError, ValueError) as error:
-            reason = error
+            reasons.append(str(error))
     raise CopyFailed(
-        f"the shell works, but UDP does not; name a port that is open with --udp-port ({reason})"
+        f"the shell works, but UDP does not; name a port that is open with --udp-port ({'; '.join(reasons)})"
     )
 
 

@@ -30,12 +30,18 @@ from mrc._tools.cp._wire import (
 )
 
 _CHANGED = "changed while it was being copied"
+_MISSIZED = "does not have the size that its file system states"
 _PAGE = 4096
 
 
 def _open(location: bytes, entry: Entry) -> int:
     """It may have become a link or a FIFO since it was listed."""
     return os.open(location, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW * (b"/" in entry.path))
+
+
+def _check_unchanged(file: int, status: os.stat_result) -> None:
+    if state_of(os.fstat(file)) != state_of(status):
+        raise OSError(_CHANGED)
 
 
 class Sender:
@@ -103,7 +109,7 @@ class Sender:
         try:
             file = _open(location, entry)
             try:
-                data, status = os.pread(file, entry.size, 0), os.fstat(file)
+                data, status = os.pread(file, entry.size + 1, 0), os.fstat(file)
             finally:
                 os.close(file)
         except OSError:
@@ -135,8 +141,10 @@ class Sender:
                     record, checksum = Record.SAME, b""
                 else:
                     record, checksum = Record.END, self._send_pieces(file, now, status, has if same else 0)
-                if state_of(os.fstat(file)) != state_of(status):
-                    raise OSError(_CHANGED)
+                has_more = os.pread(file, 1, status.st_size)  # as in /proc
+                _check_unchanged(file, status)
+                if has_more:
+                    raise OSError(_MISSIZED)
             finally:
                 os.close(file)
         except mrc.Error:
@@ -157,7 +165,8 @@ class Sender:
             while offset < stop and self._refused != self._serial:
                 room = frames.reserve(stop - offset)
                 if not (length := os.preadv(file, [room], offset)):
-                    raise OSError(_CHANGED)
+                    _check_unchanged(file, status)
+                    raise OSError(_MISSIZED)
                 checksum.add(offset, room[:length])
                 frames.commit(Record.PIECE, offset, length)
                 offset += length
@@ -172,8 +181,7 @@ class Sender:
         """So that the rest of a large file is not sent in vain."""
         while self._reply.done():
             self._read_reply()
-        if state_of(os.fstat(file)) != state_of(status):
-            raise OSError(_CHANGED)
+        _check_unchanged(file, status)
 
     def _complain(self, location: bytes, error: OSError | str) -> None:
         text = describe(self._orders.source_host, location, error)

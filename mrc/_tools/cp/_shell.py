@@ -33,7 +33,8 @@ class Shell:
         return os.path.basename(self.words[0]) == "ssh"
 
     def _login(self, place: Operand) -> list[str]:
-        return [*self.words, *(["-l", place.user] if place.user else []), place.host]
+        user, port = ["-l", place.user] if place.user else [], ["-p", place.port] if place.port else []
+        return [*self.words, *port, *user, place.host]
 
     def command(self, place: Operand) -> list[str]:
         if not place.host:

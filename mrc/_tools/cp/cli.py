@@ -31,6 +31,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("operands", nargs="*", help=argparse.SUPPRESS)
     add("-r", "-R", "--recursive", action="store_true", help="copy folders")
     add("-p", action="store_true", help="as for scp; modes and times are always kept")
+    add("-C", action="store_true", help="as for scp; nothing is compressed")
+    add("-v", action="count", default=0, help="for ssh, as with scp")
     add("-q", "--quiet", action="store_true", help="print only errors")
     add("--json", action="store_true", help="print only a JSON report")
     add("-e", "--rsh", type=flag_type(shlex.split), metavar="COMMAND", help="the remote shell (ssh)")
@@ -49,17 +51,17 @@ def _shell(arguments: argparse.Namespace) -> Shell:
     for letter in _SSH_FLAGS:
         for value in getattr(arguments, letter):
             words += ["-p" if letter == "P" else f"-{letter}", value]
-    return Shell(words, arguments.mrc_path)
+    return Shell(words + ["-v"] * arguments.v, arguments.mrc_path)
 
 
 def _by_host(sources: list[Operand]) -> list[list[Operand]]:
-    hosts: dict[tuple[str, str], list[Operand]] = {}
+    hosts: dict[tuple[str, str, str], list[Operand]] = {}
     names: dict[bytes, Operand] = {}
     for source in dict.fromkeys(sources):
         name = name_of(os.fsencode(source.path))
         if names.setdefault(name, source) != source and not (source.host and glob.has_magic(source.path)):
             raise UsageError(f"two sources are named {os.fsdecode(name)!r}, and one would replace the other")
-        hosts.setdefault((source.user, source.host), []).append(source)
+        hosts.setdefault((source.user, source.host, source.port), []).append(source)
     return list(hosts.values())
 
 
@@ -119,12 +121,13 @@ def _copy(
         _copy_here(shell, source if source.host else target, not source.host, port, orders, tally)
 
 
-def _summary(report: dict[str, float]) -> str:
+def _summary(report: dict[str, float], is_whole: bool) -> str:
     files, skipped = report["files"], report["files_skipped"]
     rate = format_rate(report["bytes_sent"] * 8 / report["transfer_seconds"])
     text = f"{files} file{'s' * (files != 1)}, {format_size(report['bytes_sent'])}"
     text += f" in {format_duration(report['seconds'])} ({rate} once connected)"
-    return text + (f"; {skipped} already there" if skipped else "")
+    text += f"; {skipped} already there" if skipped else ""
+    return text if is_whole else f"{text}; not everything was copied"
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -160,6 +163,6 @@ def run(arguments: argparse.Namespace) -> int:
                 {"schema_version": _SCHEMA_VERSION, **report, "problems": problems, **failure}, indent=2
             )
         )
-    elif not arguments.quiet and not problems:
-        print(_summary(report))
+    elif not arguments.quiet and (not problems or report["files"] or report["files_skipped"]):
+        print(_summary(report, not problems))
     return FAILED if problems else 0

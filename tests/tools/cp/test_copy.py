@@ -7,9 +7,12 @@ from contextlib import suppress
 
 import pytest
 
+import mrc
 from mrc._tools.command import UsageError
 from mrc._tools.cp._contents import partial_name
+from mrc._tools.cp._ends import dial
 from mrc._tools.cp._operands import parse_operand
+from mrc._tools.cp._wire import CopyFailed
 from tests.needs import need_root, need_tools
 from tests.tools.cp.harness import COMMAND, HOST, MIB, copy, noise, picture, shell
 
@@ -178,10 +181,40 @@ def test_a_terminal_gets_a_bar_and_names_as_text(here):
     ],
 )
 def test_operands(text, parts):
-    assert parse_operand(text) == parts
+    assert parse_operand(text) == (*parts, "")
 
 
 @pytest.mark.parametrize("text", ["", "-oX=y:file", "a`b`:file", "a b@node2:file"])
 def test_a_host_that_a_shell_could_misread_is_refused(text):
     with pytest.raises(UsageError):
         parse_operand(text)
+
+
+@pytest.mark.parametrize("source", ["/proc/version", "/sys/class/net/lo/mtu"])
+def test_a_file_whose_stated_size_is_untrue_is_not_cut_short(here, there, source):
+    report = copy(*shell(there), source, f"{HOST}:", status=1)
+    assert "does not have the size" in report["error"] and not os.listdir(there)
+
+
+def test_the_summary_says_that_the_rest_was_copied(here, there):
+    (here / "present").write_text("x")
+    done = subprocess.run(
+        [*COMMAND, *shell(there), "-C", "absent", "present", f"{HOST}:"], capture_output=True, text=True
+    )
+    assert done.returncode == 1 and "absent" in done.stderr
+    assert done.stdout.startswith("1 file,") and "not everything was copied" in done.stdout
+
+
+def test_a_uri_is_read_as_scp_reads_it(here):
+    assert parse_operand("scp://me@[::1]:22//a%20b") == ("me", "::1", "/a b", "22")
+    assert parse_operand("scp://node") == ("", "node", ".", "")
+    for bad in "scp://node:path", "scp://-oX/a", "scp://node/%00":
+        with pytest.raises(UsageError):
+            parse_operand(bad)
+    report = copy("-e", "sh -c 'echo \"$@\" >&2' -", "-v", "scp://me@node:2222/a", ".", status=1)
+    assert report["error"].endswith(": -v -p 2222 -l me node mrc cp --agent")
+
+
+def test_each_address_that_udp_did_not_reach_is_explained():
+    with mrc.Endpoint(interfaces="lo") as endpoint, pytest.raises(CopyFailed, match=r"first.*second"):
+        dial(endpoint, ["127.0.0.1:first", "127.0.0.1:second"])
