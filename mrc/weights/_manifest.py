@@ -13,7 +13,7 @@ import xxhash
 
 from mrc.weights._tensors import Memory, Spec
 
-PROTOCOL = 1
+PROTOCOL = 2
 _BLOCK = 512 << 10
 _PIECES = 128  # enough to spread a version; more would only cost messages
 _LARGEST_PIECE = 32 << 20

@@ -38,7 +38,8 @@ class Receiver:
             while True:
                 try:
                     timeout = _DIAL_SECONDS if self.met else patience
-                    await self._follow(await self._endpoint.connect(self._address, timeout, retry=True))
+                    publisher = await self._endpoint.connect(self._address, timeout, retry=True)
+                    await self._follow(publisher, None if self.met else patience)
                 except (mrc.ConnectError, mrc.PeerLost, mrc.ConnectionClosed) as error:
                     if not self.met:
                         raise
@@ -51,18 +52,21 @@ class Receiver:
             self._relays.close()
             self._spare = None
 
-    async def _follow(self, publisher: mrc.aio.Connection) -> None:
+    async def _follow(self, publisher: mrc.aio.Connection, patience: float | None) -> None:
         tell(publisher, "subscribe", PROTOCOL, self._endpoint.address)
-        with self._changed:
-            self.publisher, self.met, self.finished, self.trouble = publisher, True, False, None
-            self._changed.notify_all()
         try:
+            try:
+                message = await publisher.recv().wait(patience)
+            except (TimeoutError, mrc.PeerLost, mrc.ConnectionClosed) as error:
+                raise mrc.ConnectError(
+                    f"{publisher.peer} does not answer as a publisher of weights; is the port right?"
+                ) from error
             while True:
-                message = await publisher.recv()
                 try:
                     self._hear(publisher, *json.loads(message))
                 except (ValueError, TypeError, LookupError) as error:
                     raise mrc.Error(f"{publisher.peer} is not a publisher of weights") from error
+                message = await publisher.recv()
         except Exception:  # on cancellation the endpoint closes it, after the last reports
             publisher.abort()
             raise
@@ -72,7 +76,11 @@ class Receiver:
 
     def _hear(self, publisher: mrc.aio.Connection, kind: str, *values: Any) -> None:
         download = self._download
-        if kind == "ping":
+        if kind == "welcome":
+            with self._changed:
+                self.publisher, self.met, self.finished, self.trouble = publisher, True, False, None
+                self._changed.notify_all()
+        elif kind == "ping":
             tell(publisher, "pong")
         elif kind == "offer":
             self._begin(publisher, *values)

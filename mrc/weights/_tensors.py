@@ -44,7 +44,7 @@ def _objection(value: Any) -> str | None:
         if value.is_meta or value.is_quantized or value.is_nested or str(value.layout) != "torch.strided":
             return "is not a dense tensor with data"
     elif not isinstance(value, np.ndarray | np.generic):
-        return f"is a {type(value).__name__}, not a tensor or an array"
+        return f"is of type {type(value).__name__}, not a tensor or an array"
     elif value.dtype.kind not in "biufc" and value.dtype.type.__module__ != "ml_dtypes":
         return f"holds {value.dtype}, not numbers"
     return None
@@ -54,7 +54,10 @@ def named(state: State) -> dict[str, Any]:
     if not isinstance(state, Iterable) or hasattr(state, "state_dict") or hasattr(state, "shape"):
         raise TypeError(f"expected a state dict or (name, tensor) pairs, not a {type(state).__name__}")
     tensors: dict[str, Any] = {}
-    for name, value in state.items() if isinstance(state, Mapping) else state:
+    for pair in state.items() if isinstance(state, Mapping) else state:
+        if hasattr(pair, "shape"):
+            raise TypeError("the tensors have no names; use state_dict() or named_parameters()")
+        name, value = pair
         if not isinstance(name, str):
             raise TypeError(f"a tensor's name must be a string, not {type(name).__name__}")
         if name in tensors:

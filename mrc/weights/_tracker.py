@@ -146,6 +146,7 @@ class Tracker:
             self.departed.pop(follower.address, None)
             self._changed.notify_all()
         try:
+            tell(follower.connection, "welcome")
             if self._versions:
                 self._offer(follower)
             while True:

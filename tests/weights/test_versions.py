@@ -97,7 +97,8 @@ def test_mismatches_are_named_and_change_nothing(publisher, subscribe):
     ("state", "message"),
     [
         (torch.nn.Linear(1, 1), "expected a state dict"),
-        ({"step": 3}, "'step' is a int"),
+        ({"step": 3}, "'step' is of type int"),
+        (list(torch.nn.Linear(2, 2).parameters()), "have no names"),
         ({"a": np.array([None])}, "not numbers"),
         ({"a": torch.empty(1, device="meta")}, "not a dense tensor"),
         ([("a", np.ones(1))] * 2, "two tensors are named"),
@@ -192,3 +193,8 @@ def test_a_wrong_secret_or_a_stranger_disturbs_nobody():
         publisher.publish({"a": np.ones(1)})
         with Subscriber(publisher.address, interfaces="lo", secret="right") as subscriber:
             assert subscriber.wait(PATIENCE) == 1
+
+
+def test_another_programs_port_is_not_taken_for_a_publisher():
+    with mrc.Endpoint(0, interfaces="lo") as other, pytest.raises(mrc.ConnectError, match="as a publisher"):
+        Subscriber(("127.0.0.1", other.port), timeout=1, interfaces="lo")
