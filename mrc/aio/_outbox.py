@@ -2,6 +2,7 @@
 
 from collections import deque
 
+from mrc import _transport
 from mrc.aio._connection import Connection
 from mrc.aio._transfer import Transfer
 
@@ -13,8 +14,8 @@ class Outbox:
     """Any call may raise the error that has ended the connection."""
 
     def __init__(self, connection: Connection) -> None:
-        self._connection = connection
-        self._in_flight: deque[Transfer[None]] = deque()
+        self._connection, self._reactor = connection._connection, connection._reactor
+        self._in_flight: deque[_transport.Transfer[None]] = deque()
         self._waiting: deque[memoryview] = deque()
         self._end_is_due = False
         self._end: Transfer[None] | None = None
@@ -40,12 +41,12 @@ class Outbox:
     def _send(self, most: int) -> None:
         in_flight = self._in_flight
         while in_flight and in_flight[0].done():
-            next(in_flight.popleft().__await__(), None)  # for its error
+            in_flight.popleft().wait()  # for its error
         while self.nbytes and len(in_flight) < most:
             in_flight.append(self._connection.send(self._next_message()))
         if self._end_is_due and not self.nbytes:
             self._end_is_due = False
-            self._end = self._connection.send(b"")
+            self._end = Transfer(self._reactor, self._connection.send(b""))
 
     def _next_message(self) -> memoryview | bytes:
         parts, room = [], MESSAGE
@@ -65,8 +66,8 @@ class Outbox:
     async def advance(self) -> None:
         """Waits for the peer to take some, and sends more."""
         oldest = self._in_flight[0]  # sends can finish in any order
-        await self._in_flight[min(len(self._in_flight) - 1, _MOST_IN_FLIGHT // 8)]
-        await oldest
+        await Transfer(self._reactor, self._in_flight[min(len(self._in_flight) - 1, _MOST_IN_FLIGHT // 8)])
+        await Transfer(self._reactor, oldest)
         self._send(_MOST_IN_FLIGHT)
 
     async def deliver_end(self) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+from collections import deque
 from collections.abc import Callable
 from typing import Any
 
@@ -23,6 +24,8 @@ class Reactor:
         self._loop: asyncio.AbstractEventLoop | None = None
         self._queue: CompletionQueue | None = None
         self._waiting: dict[int, list[asyncio.Future[None]]] = {}  # by `id`, of pending transfers only
+        self._callbacks: dict[int, Callable[[], None]] = {}  # likewise
+        self._due: deque[Callable[[], None]] = deque()
         self._accepting: list[asyncio.Future[None]] = []
         self._backlog = -1
         self._stopped = False
@@ -33,6 +36,8 @@ class Reactor:
             raise RuntimeError("the endpoint is in use on another event loop")
         self._detach()
         self._waiting.clear()
+        self._callbacks.clear()
+        self._due.clear()
         self._accepting.clear()
         self._queue = self._queue or CompletionQueue(self.endpoint)
         self._loop, self._backlog = loop, backlog
@@ -46,14 +51,37 @@ class Reactor:
 
     def _collect(self) -> None:
         for key in self._queue.poll() if self._queue else ():
-            wake(self._waiting.pop(key, []))
+            if key in self._callbacks:
+                self._due.append(self._callbacks.pop(key))
+            else:
+                wake(self._waiting.pop(key, []))
+        try:
+            while self._due:
+                self._due.popleft()()
+        finally:
+            while self._due:  # one was interrupted
+                asyncio.get_running_loop().call_soon(self._due.popleft())
+
+    def _watch(self, transfer: Transfer[Any], loop: asyncio.AbstractEventLoop) -> bool:
+        if loop is not self._loop and not self._stopped:
+            self._attach(loop)
+        return self._queue is not None and self._queue.watch(transfer)
+
+    def call_when_finished(
+        self, transfer: Transfer[Any], loop: asyncio.AbstractEventLoop, callback: Callable[[], None]
+    ) -> bool:
+        """False if it has finished already. No task may wait for the same transfer."""
+        if pending := self._watch(transfer, loop):
+            self._callbacks[id(transfer)] = callback
+        return pending
+
+    def call_off(self, transfer: Transfer[Any]) -> None:
+        self._callbacks.pop(id(transfer), None)
 
     def finishing(self, transfer: Transfer[Any]) -> asyncio.Future[None] | None:
         """A future for when a pending transfer has finished, or None if it has. Pass it to `forget` after."""
         loop = asyncio.get_running_loop()
-        if loop is not self._loop and not self._stopped:
-            self._attach(loop)
-        if self._queue is None or not self._queue.watch(transfer):
+        if not self._watch(transfer, loop):
             return None
         future = loop.create_future()
         self._waiting.setdefault(id(transfer), []).append(future)
@@ -86,7 +114,10 @@ class Reactor:
         self._stopped = True
         if self._loop is not None and not self._loop.is_closed():
             wake([*self._accepting, *itertools.chain.from_iterable(self._waiting.values())])
+            for callback in self._callbacks.values():
+                self._loop.call_soon(callback)
         self._waiting.clear()
+        self._callbacks.clear()
         self._detach()
         self._queue = None
 

@@ -11,6 +11,7 @@ from typing import Any
 from mrc._errors import ConnectionClosed, Error
 from mrc.aio._connection import Connection
 from mrc.aio._detours import host_of, note
+from mrc.aio._inbox import Inbox
 from mrc.aio._outbox import Outbox
 
 _TURN = 32  # messages, after which the loop's other work gets its turn
@@ -67,12 +68,13 @@ class StreamTransport(transports._FlowControlMixin):
         self._detours = [note(each, connection) for each in {host, *names}]
         self.set_protocol(protocol)
         self._outbox = Outbox(connection)
-        self._resumed = asyncio.Event()
+        self._unread: bytes | memoryview | None = None  # empty at the end of the stream
+        self._is_held_up = False  # the reader has met a pause
         self._paused = self._closing = self._lost = False
         self._has_written = False  # since the reader last gave way
         self._has_dropped = False  # a write, as the peer had closed
         self._writer: asyncio.Task[None] | None = None
-        self._reader: asyncio.Task[None] | None = self._loop.create_task(self._read())
+        self._inbox = Inbox(connection, self._read)
 
     def start(self) -> None:
         """In the step that made it."""
@@ -96,38 +98,38 @@ class StreamTransport(transports._FlowControlMixin):
 
     def pause_reading(self) -> None:
         self._paused = not self._closing
-        self._resumed.clear()
 
     def resume_reading(self) -> None:
         self._paused = False
-        self._resumed.set()
+        if self._is_held_up:
+            self._is_held_up = False
+            self._inbox.read_soon()
 
-    async def _read(self) -> None:
+    def _read(self) -> None:
         """While closing it reads on and discards, or two ends that both close could wait for each other."""
-        data: bytes | memoryview
-        turn = _TURN
-        while True:
+        for _ in range(_TURN):
+            if self._lost:
+                return None
             try:
-                data = await self._connection.recv()
+                if (data := self._unread) is None and (data := self._inbox.take()) is None:
+                    return None
             except Error as error:
                 if not _is_orderly(error) and not self._closing:
                     return self._force_close(_as_socket_error(error))
                 data = b""
-            at_end = not data
+            if self._paused:
+                self._unread, self._is_held_up = data, True
+                return None
             try:
-                while data or at_end:
-                    while self._paused:
-                        self._resumed.clear()
-                        await self._resumed.wait()
-                    if at_end:
-                        return None if self._closing or self._protocol.eof_received() else self.close()
-                    data = b"" if self._closing else self._deliver(data)
+                if not data:
+                    return None if self._closing or self._protocol.eof_received() else self.close()
+                self._unread = None if self._closing else self._deliver(data) or None
             except Exception as error:
-                return self._protocol_failed(error, "eof_received" if at_end else "data_received")
-            # In a conversation the program answers first. The next receive then polls for the reply.
-            if self._has_written or not (turn := turn - 1):
-                turn, self._has_written = _TURN, False
-                await asyncio.sleep(0)
+                return self._protocol_failed(error, "data_received" if data else "eof_received")
+            if self._has_written:  # in a conversation, the program answers before the next receive is posted
+                break
+        self._has_written = False
+        return self._inbox.read_soon()
 
     def _deliver(self, data: bytes | memoryview) -> bytes | memoryview:
         """Returns what is left."""
@@ -245,10 +247,10 @@ class StreamTransport(transports._FlowControlMixin):
         if not self._lost:
             self._lost = self._closing = True
             self._outbox.clear()
-            for task in self._reader, self._writer:
-                if task is not None:
-                    task.cancel()
-            self._reader = self._writer = None
+            self._inbox.close()
+            if self._writer is not None:
+                self._writer.cancel()
+            self._unread = self._writer = None
             while self._detours:
                 self._detours.pop().discard(self._connection)
             self._loop.call_soon(self._tell_of_loss, error)

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from mrc._errors import ConnectError
 from mrc.aio._detours import connect
 from mrc.aio._endpoint import Endpoint
+from mrc.aio._pacing import turn_to_dial
 from mrc.aio._server import Server, local_addresses
 from mrc.aio._stream import StreamTransport
 from mrc.aio._tls import Tls
@@ -46,7 +47,8 @@ async def create_connection(
     tls = Tls.take(keywords, host)
     endpoint = _dialler(_endpoint_options(keywords))
     try:
-        connection = await connect(endpoint, host, int(port))
+        async with turn_to_dial(endpoint, host, int(port)):
+            connection = await connect(endpoint, host, int(port))
     except ConnectError as error:
         raise ConnectionRefusedError(errno.ECONNREFUSED, str(error)) from error
     try:

@@ -1,9 +1,13 @@
 """What is particular to mrc, and whole programs."""
 
 import asyncio
+import contextlib
+import contextvars
+import gc
 import os
 import subprocess
 import sys
+import weakref
 
 import pytest
 
@@ -139,3 +143,68 @@ def test_aiohttp(loop):
         finally:
             server.kill()
         assert server.stderr.read() == ""
+
+
+def test_a_crowd_of_new_streams_is_set_up_in_turns(monkeypatch):
+    connect, dialling, counts = mrc.aio.Endpoint.connect, set(), []
+
+    async def counted(*arguments):
+        dialling.add(asyncio.current_task())
+        counts.append(len(dialling))
+        try:
+            return await connect(*arguments)
+        finally:
+            dialling.remove(asyncio.current_task())
+
+    def greet(_, writer):
+        writer.write(b"hello")
+        writer.close()
+
+    async def ask(port):
+        reader, writer = await mrc.aio.open_connection(HOST, port)
+        with contextlib.closing(writer):
+            return await reader.read()
+
+    async def main():
+        async with await mrc.aio.start_server(greet, HOST) as server:
+            return await asyncio.gather(*(ask(server.endpoint.port) for _ in range(200)))
+
+    monkeypatch.setattr(mrc.aio.Endpoint, "connect", counted)
+    monkeypatch.setattr("mrc.aio._pacing._LONGEST_TURN", 60)
+    assert asyncio.run(main()) == [b"hello"] * 200 and max(counts) == 32
+
+
+def test_a_stream_left_open_goes_with_its_loop():
+    async def main(port):
+        return weakref.ref((await mrc.aio.create_connection(asyncio.Protocol, HOST, port))[0])
+
+    with mrc.Endpoint(0, interfaces="lo") as server:
+        stream = asyncio.run(main(server.port))
+        gc.collect()
+        assert stream() is None
+
+
+def test_each_stream_is_read_in_the_context_that_made_it():
+    name = contextvars.ContextVar("name")
+
+    async def ask(port, given):
+        name.set(given)
+        seen = asyncio.get_running_loop().create_future()
+
+        class Asker(asyncio.Protocol):
+            def data_received(self, _):
+                seen.set_result(name.get())
+
+        with contextlib.closing((await mrc.aio.create_connection(Asker, HOST, port))[0]):
+            return await seen
+
+    async def answer(reader, writer):
+        await asyncio.sleep(0.05)
+        writer.write(b"x")
+        writer.close()
+
+    async def main():
+        async with await mrc.aio.start_server(answer, HOST) as server:
+            return await asyncio.gather(*(ask(server.endpoint.port, each) for each in "ab"))
+
+    assert asyncio.run(main()) == ["a", "b"]
