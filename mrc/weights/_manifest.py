@@ -15,7 +15,7 @@ from mrc.weights._tensors import Memory, Spec
 
 PROTOCOL = 2
 _BLOCK = 512 << 10
-_PIECES = 128  # enough to spread a version; more would only cost messages
+_PIECES = 64  # enough to spread a version; more would only cost messages
 _LARGEST_PIECE = 32 << 20
 _DIGEST = 16
 
