@@ -140,7 +140,9 @@ int mrc_router_resolve(struct mrc_router *router, struct mrc_route *route) {
         !mrc_route_same_ends(&cached->question, route)) {
         cached->question = cached->answer = *route;
         cached->error = resolve(router, &cached->answer);
-        cached->expires_at = now + (cached->error ? CACHE_LIFETIME / 4 : CACHE_LIFETIME);
+        /* Where the kernel is slow to answer, asking again must not take all of the engine's time. */
+        uint64_t lifetime = cached->error ? CACHE_LIFETIME / 4 : CACHE_LIFETIME;
+        cached->expires_at = now + mrc_clamp((mrc_now() - now) * 2 * MRC_CACHED_ROUTES, lifetime, MRC_SECOND);
     }
     int error = cached->error;
     *route = cached->answer;

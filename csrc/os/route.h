@@ -7,7 +7,7 @@
 #include <pthread.h>
 
 enum {
-    MRC_CACHED_ROUTES = 64
+    MRC_CACHED_ROUTES = 256
 };
 
 struct mrc_cached_route {
@@ -31,7 +31,7 @@ void mrc_router_init(struct mrc_router *router);
 int mrc_router_open(struct mrc_router *router, int family);
 void mrc_router_close(struct mrc_router *router);
 
-/* As the engine's hook `route`. An answer may be a fifth of a second old. */
+/* As the engine's hook `route`. An answer may be a fifth of a second old, or a second if it was slow. */
 int mrc_router_resolve(struct mrc_router *router, struct mrc_route *route);
 
 void mrc_router_forget(struct mrc_router *router);
