@@ -1,0 +1,1 @@
+"""Verified traffic under random faults. Memory and descriptors must stay flat."""
