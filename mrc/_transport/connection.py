@@ -129,7 +129,8 @@ class Connection(Poster):
     @functools.cached_property
     def peer(self) -> str:
         """The peer's address, as "host:port"."""
-        return decode(filled(lib.mrc_connection_get_info, self._pointer, "mrc_connection_info").peer)
+        info = filled(lib.mrc_connection_get_info, self._pointer, "mrc_connection_info")
+        return decode(info.peer)
 
     def region(self, name: str, timeout: Timeout = 10.0) -> RemoteRegion:
         """The peer's region of this name. Waits for the peer to register it."""

@@ -6,8 +6,5 @@ from mrc._transport.native import filled, lib, read_address
 
 def near_address(connection: Connection) -> str:
     """This end's."""
-    return str(
-        read_address(
-            filled(lib.mrc_connection_get_info, connection._pointer, "mrc_connection_info").route.local
-        )
-    )
+    info = filled(lib.mrc_connection_get_info, connection._pointer, "mrc_connection_info")
+    return str(read_address(info.route.local))

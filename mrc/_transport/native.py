@@ -80,7 +80,7 @@ def check(status: int) -> int:
 
 
 def filled(call: Callable[..., int], pointer: CData, kind: str, *more: object) -> CData:
-    """The size-versioned struct that `call` gives."""
+    """The size-versioned struct that `call` gives. Its arrays and structs are valid only while it is held."""
     record = ffi.new(f"struct {kind} *")
     check(call(pointer, record, ffi.sizeof(record[0]), *more))
     return record
