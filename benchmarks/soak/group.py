@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from concurrent import futures
 
 import mrc
-from benchmarks.soak.part import SECRET, START_PATIENCE, Outcome, Run
+from benchmarks.soak.part import SECRET, START_PATIENCE, Outcome, Run, from_all
 from benchmarks.soak.rounds import Array, play
 from benchmarks.soak.usage import watch
 from benchmarks.workers import PATIENCE, Pipe, Worker
@@ -37,13 +37,12 @@ def group(lab: Lab, seconds: float, seed: int) -> Iterator[Run]:
             stack.enter_context(Worker(lab.hosts[rank // 2], _rank, rank, lab.hosts[0].ipv4, seconds, seed))
             for rank in range(RANKS)
         ]
-        for rank in ranks:
-            rank.receive(START_PATIENCE)
+        from_all(ranks, START_PATIENCE)
 
         def run() -> Outcome:
             for rank in ranks:
                 rank.send("go")
-            rounds, changes = zip(*(rank.receive(seconds + PATIENCE) for rank in ranks), strict=True)
+            rounds, changes = zip(*from_all(ranks, seconds + PATIENCE), strict=True)
             return Outcome(
                 {"collectives": rounds[0]}, {f"group's rank {n}": c for n, c in enumerate(changes)}
             )

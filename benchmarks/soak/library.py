@@ -11,7 +11,7 @@ from concurrent import futures
 
 import mrc
 from benchmarks.case import RunFailed
-from benchmarks.soak.part import SECRET, Outcome, Run, random_size
+from benchmarks.soak.part import SECRET, Outcome, Run, from_all, random_size
 from benchmarks.soak.usage import watch
 from benchmarks.workers import PATIENCE, Pipe, Worker
 from mrc.lab import Lab
@@ -111,7 +111,9 @@ def library(lab: Lab, seconds: float, seed: int) -> Iterator[Run]:
         def run() -> Outcome:
             server.send("go")
             client.send("go")
-            processes = {"server": server.receive(seconds + PATIENCE), "client": client.receive()}
+            processes = dict(
+                zip(("server", "client"), from_all([server, client], seconds + PATIENCE), strict=True)
+            )
             return Outcome(client.receive(), processes)
 
         yield run

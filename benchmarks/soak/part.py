@@ -6,10 +6,12 @@ that it was given, on a thread of its own. Leaving the context ends the processe
 
 import random
 import re
-from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from concurrent import futures
+from typing import Any, NamedTuple
 
 from benchmarks.case import RunFailed
+from benchmarks.workers import Worker
 
 SECRET = "soak"
 LARGEST = 1 << 20
@@ -27,6 +29,15 @@ Run = Callable[[], Outcome]
 
 def random_size(dice: random.Random) -> int:
     return int(LARGEST ** (dice.random() ** 0.3))
+
+
+def from_all(workers: Sequence[Worker], timeout: float) -> list[Any]:
+    """Each one's next message. The first failure is raised at once, since it explains any others."""
+    pool = futures.ThreadPoolExecutor(len(workers))
+    messages = [pool.submit(worker.receive, timeout) for worker in workers]
+    for each in futures.as_completed(messages):
+        each.result()
+    return [each.result() for each in messages]
 
 
 def check_ending(name: str, status: int, log: str) -> None:

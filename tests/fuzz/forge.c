@@ -43,8 +43,7 @@ static struct mrc_packet next_write(const struct mrc_conn *connection, uint32_t 
             .key = key, .message_size = size, .payload_size = size, .rqmsn = connection->responder.rqmsn}};
 }
 
-/* One of the keys of a table, or a number near `otherwise`. */
-static uint32_t take_key(const struct mrc_table *table, uint32_t otherwise) {
+uint32_t take_key(const struct mrc_table *table, uint32_t otherwise) {
     uint64_t start = take(1);
     for (uint64_t step = 0; start < 240 && step < table->capacity; step++)
         if (table->entries[(start + step) % table->capacity].value)
@@ -173,7 +172,7 @@ void acknowledge_all(struct side *side) {
 }
 
 static struct mrc_record take_record(const struct mrc_channel *channel) {
-    struct mrc_record record = {.type = (enum mrc_record_type)(take(1) % 16)};
+    struct mrc_record record = {.type = (enum mrc_record_type)(take(1) % (MRC_RECORD_LOCAL + 2))};
     if (record.type == MRC_RECORD_CTS && channel->send_queue.offers.count == 0)
         record.type = MRC_RECORD_RTS;
     record.subject = record.type == MRC_RECORD_READ ? take_near(key_of(1)) : take_near(take(1) & 1);
@@ -183,8 +182,26 @@ static struct mrc_record take_record(const struct mrc_channel *channel) {
     record.id = record.type == MRC_RECORD_RTS ? (uint32_t)take(1) : take_key(offers, channel->last_id);
     if (record.type == MRC_RECORD_PAYLOAD)
         record.subject = take_key(&channel->rendezvous, 2);
+    if (record.type == MRC_RECORD_LOCAL)
+        record.id = take(1) % 5; /* the step */
     record.key = (uint32_t)take_near(record.type == MRC_RECORD_FOUND ? key_of(0) : 2);
     return record;
+}
+
+uint32_t take_whole_record(const struct mrc_channel *channel, uint8_t *payload, uint64_t size) {
+    uint8_t *body = payload + MRC_RECORD_SIZE;
+    struct mrc_record record = take_record(channel);
+    mrc_record_encode(&record, payload);
+    if (record.type != MRC_RECORD_LOCAL)
+        body[0] = (uint8_t)('a' + take(1) % 4);
+    for (uint64_t at = 0; record.type == MRC_RECORD_READ && at < size; at += 8)
+        mrc_put64(body + at, take_near(at ? 0 : REGION_SIZE - record.size));
+    if (record.type == MRC_RECORD_BATCH) {
+        struct mrc_record entry = take_record(channel);
+        entry.body_size = (uint32_t)take_near(mrc_sub_sat(size, mrc_entry_size(&entry)));
+        mrc_entry_encode(&entry, body);
+    }
+    return record.type;
 }
 
 /* In order and well framed, so that only the message layer can object. Repeats reach its limits. */
@@ -192,20 +209,10 @@ void forge_record(struct side *side) {
     const struct mrc_conn *connection = victim(side);
     if (!connection)
         return;
-    uint8_t payload[MRC_MAX_PAYLOAD] = {0}, *body = payload + MRC_RECORD_SIZE;
-    struct mrc_record record = take_record(&connection->channel);
+    uint8_t payload[MRC_MAX_PAYLOAD] = {0};
     uint64_t choice = take(1), size = choice % 64;
-    mrc_record_encode(&record, payload);
-    body[0] = (uint8_t)('a' + take(1) % 4);
-    for (uint64_t at = 0; record.type == MRC_RECORD_READ && at < size; at += 8)
-        mrc_put64(body + at, take_near(at ? 0 : REGION_SIZE - record.size));
-    if (record.type == MRC_RECORD_BATCH) {
-        struct mrc_record entry = take_record(&connection->channel);
-        entry.body_size = (uint32_t)take_near(mrc_sub_sat(size, mrc_entry_size(&entry)));
-        mrc_entry_encode(&entry, body);
-    }
     struct mrc_packet packet = next_write(connection, MRC_MAILBOX_KEY, (uint32_t)(MRC_RECORD_SIZE + size));
-    packet.write.immediate = record.type;
+    packet.write.immediate = take_whole_record(&connection->channel, payload, size);
     if (choice % 8 == 7) {
         /* The end of a longer record, whose start is whatever the mailbox holds. */
         packet.write.message_size = (uint32_t)take_near(MRC_MAX_EAGER);

@@ -1,4 +1,4 @@
-#include "rig.h"
+#include "input.h"
 
 static const uint8_t *next, *end;
 

@@ -14,6 +14,7 @@ enum {
 };
 
 struct rig rig;
+struct mrc_sharing *sharings[2];
 
 struct mrc_address rig_address(unsigned host, unsigned nic) {
     if (rig.v6)
@@ -99,6 +100,7 @@ static void start_side(unsigned host, struct mrc_security security) {
         &config,
         &(struct mrc_engine_hooks){.owner = side, .random = draw, .route = find_route, .security = security});
     mrc_engine_set_time(side->engine, rig.now);
+    mrc_engine_share_memory(side->engine, sharings[host]);
     for (unsigned nic = 0; nic < (choice & 64 ? 1 : 2); nic++) {
         struct mrc_nic description = rig_nic(host, nic);
         mrc_engine_set_nic(side->engine, nic, &description);
@@ -198,10 +200,14 @@ static void audit(const struct side *side) {
 void rig_flush(void) {
     for (struct side *side = rig.sides; side < rig.sides + 2; side++) {
         unsigned rounds = 0;
+        if (rig.listener_only && sharings[DIALLER] && host_of(side) == DIALLER)
+            continue; /* a forger has its end of the memory */
         do {
             CHECK(rounds++ < MAX_ROUNDS);
+            mrc_engine_poll_local(side->engine);
             mrc_engine_run_timers(side->engine);
             transmit_all(side);
+            mrc_engine_rest(side->engine);
         } while (mrc_engine_deadline(side->engine) <= rig.now);
         audit(side);
         reap(side);

@@ -4,6 +4,7 @@
 
 #include "check.h"
 #include "engine/state.h"
+#include "input.h"
 #include "util/psn.h"
 
 enum {
@@ -58,18 +59,11 @@ struct rig {
 };
 
 extern struct rig rig;
+extern struct mrc_sharing *sharings[2];    /* for the engines that start next; usually NULL */
 extern unsigned allocations_until_failure; /* 0 for never */
 
 /* One step of a run. It takes its arguments from the input. */
 typedef void move(struct side *side);
-
-/* input.c. Past its end, the input is zeros. */
-void input_start(const uint8_t *data, size_t size);
-bool input_is_left(void);
-uint64_t take(unsigned bytes);
-
-/* Usually `likely` or a neighbour of it, sometimes an extreme or anything at all. */
-uint64_t take_near(uint64_t likely);
 
 /* rig.c */
 void rig_start(struct mrc_security dialler, struct mrc_security listener);
@@ -140,6 +134,12 @@ struct mrc_setup addressed_to(const struct mrc_conn *connection, uint8_t type, c
 
 /* The newest connection, which need not have been accepted; or NULL. */
 struct mrc_conn *victim(const struct side *side);
+
+/* One of the keys of a table, or a number near `otherwise`. */
+uint32_t take_key(const struct mrc_table *table, uint32_t otherwise);
+
+/* Writes a record with `size` bytes of body into zeroed memory. Returns its type. */
+uint32_t take_whole_record(const struct mrc_channel *channel, uint8_t *payload, uint64_t size);
 move forge_setup, forge_ping, forge_write, forge_pieces, forge_feedback, forge_record, forge_rendezvous,
     acknowledge_all, stranger_knocks;
 

@@ -3,7 +3,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from benchmarks.soak import Usage, complaints, growth
+from benchmarks.soak.usage import Usage, complaints, growth
 
 
 def test_a_leak_is_told_from_a_warm_up():
