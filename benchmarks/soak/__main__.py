@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from concurrent import futures
 from typing import Any
 
-import mrc
 from benchmarks.case import RunFailed, Unavailable
 from benchmarks.soak.copies import cp
 from benchmarks.soak.faults import torment
@@ -66,7 +65,7 @@ def _run(arguments: argparse.Namespace) -> int:
     try:
         results, problems = soak(arguments.parts, arguments.rate, seconds, seed)
     except RunFailed as failure:
-        raise mrc.Error(str(failure)) from None
+        results, problems = {}, [str(failure)]
     report = {"schema_version": 1, "seconds": seconds, "seed": seed, **results}
     if problems:
         report["error"] = "; ".join(problems)

@@ -53,7 +53,13 @@ def nccl(lab: Lab, seconds: float, seed: int) -> Iterator[Run]:
             return report.result()["rounds"], change
 
         def run() -> Outcome:
-            rounds, changes = zip(*pool.map(follow, ranks), strict=True)
+            try:
+                rounds, changes = zip(*pool.map(follow, ranks), strict=True)
+            except (RunFailed, OSError) as error:  # the cause may be with the other rank
+                others = (
+                    f"{each.host.name} has status {each.child.poll()}: {each.log[:3000]}" for each in ranks
+                )
+                raise RunFailed("; ".join([str(error), *others])) from None
             for rank in ranks:
                 rank.release()
             for rank in ranks:
