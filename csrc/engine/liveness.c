@@ -170,7 +170,9 @@ void mrc_liveness_handle(struct mrc_conn *connection, const struct mrc_setup *se
                          const struct mrc_datagram *datagram) {
     struct mrc_transmit way;
     if (setup->type == MRC_SETUP_RESET) {
-        handle_reset(connection, datagram);
+        /* A sealed packet has no CRC, so one whose queue pair is damaged on the way draws a RESET too. */
+        if (setup->sqp == connection->qp.peer_id)
+            handle_reset(connection, datagram);
         return;
     }
     if (setup->type == MRC_SETUP_CLOSED && connection->phase != MRC_CLOSING)

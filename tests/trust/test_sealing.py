@@ -2,11 +2,13 @@
 
 import random
 import struct
+import threading
+import time
 
 import pytest
 
 import mrc
-from tests.api.peers import noise
+from tests.api.peers import eventually, noise
 from tests.trust.peer import (
     ACK,
     ADDRESSES,
@@ -242,6 +244,29 @@ def test_a_forged_reset_only_makes_an_end_ask_its_peer(open_endpoint):
         )
         with pytest.raises(TimeoutError):
             far.recv(tag=1).wait(0.4)
+        near.send(b"still here")
+        assert far.recv().wait(PATIENCE) == b"still here"
+        near.close()
+
+
+def test_the_reset_that_a_damaged_ping_draws_is_not_held_against_the_peer(open_endpoint):
+    server, client, damaging, resets = open_endpoint(), open_endpoint(), threading.Event(), []
+
+    def meddle(packet, to_listener):
+        kind = packet[2] if packet[0] == 0xF0 else None
+        if kind == RESET:
+            resets.append(packet)
+        if kind == RESET or not damaging.is_set():
+            yield packet, to_listener
+        elif kind == PING and not resets:  # in its queue pair, which is read before the seal is
+            yield packet[:6] + bytes([packet[6] ^ 1]) + packet[7:], to_listener
+
+    with Relay(server.port, meddle) as relay:
+        near, far = client.connect(relay.address, PATIENCE), server.accept(PATIENCE)
+        damaging.set()
+        eventually(lambda: resets)
+        time.sleep(0.4)  # an outage, well within the peer's timeout
+        damaging.clear()
         near.send(b"still here")
         assert far.recv().wait(PATIENCE) == b"still here"
         near.close()
