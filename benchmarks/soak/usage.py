@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from mrc._util.units import format_size
 
 ALLOWED_GROWTH = 2 << 20
+ALLOWED_DESCRIPTORS = 4  # the pipes for splice come and go with the load
 
 
 class Usage(NamedTuple):
@@ -20,12 +21,17 @@ class Usage(NamedTuple):
     descriptors: int
 
 
-def _usage(process: int | str) -> Usage:
+def _memory(process: int | str) -> int:
+    own = ctypes.CDLL(None)
+    # ASan's pages say nothing of leaks. It does count what is allocated, but only for its own process.
+    if allocated := getattr(own, "__sanitizer_get_current_allocated_bytes", None):
+        allocated.restype = ctypes.c_size_t
+        return allocated() if process == "self" else 0
     if process == "self":
         with contextlib.suppress(AttributeError):  # glibc keeps megabytes of freed memory, which is no leak
-            ctypes.CDLL(None).malloc_trim(0)
+            own.malloc_trim(0)
     _, resident, shared, *_ = map(int, Path(f"/proc/{process}/statm").read_text().split())
-    return Usage((resident - shared) * os.sysconf("SC_PAGE_SIZE"), len(os.listdir(f"/proc/{process}/fd")))
+    return (resident - shared) * os.sysconf("SC_PAGE_SIZE")
 
 
 def watch(work: Sequence[futures.Future[Any]], seconds: float, process: int | str = "self") -> dict[str, int]:
@@ -35,7 +41,7 @@ def watch(work: Sequence[futures.Future[Any]], seconds: float, process: int | st
     while time.monotonic() < end or len(samples) < 4:
         for each in futures.wait(work, 0).done:
             each.result()
-        samples.append(_usage(process))
+        samples.append(Usage(_memory(process), len(os.listdir(f"/proc/{process}/fd"))))
         time.sleep(min(0.5, seconds / 40))
     return growth(samples)
 
@@ -57,5 +63,5 @@ def growth(samples: Sequence[Usage]) -> dict[str, int]:
 def complaints(process: str, change: dict[str, int]) -> Iterator[str]:
     if change["memory_growth"] > ALLOWED_GROWTH:
         yield f"the {process}'s memory grew by {format_size(change['memory_growth'])}"
-    if change["descriptor_growth"] > 0:
+    if change["descriptor_growth"] > ALLOWED_DESCRIPTORS:
         yield f"the {process} gained {change['descriptor_growth']} descriptors"

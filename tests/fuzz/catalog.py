@@ -25,7 +25,7 @@ IN_C = {
     "interfaces": (20_000, {"visit_link", "visit_address", "visit_route", "mrc_selection_parse"}),
     "ring": (
         1200,
-        {"consume_frame", "produce_frame", "ring_by_network", "mrc_read_serve", "mrc_tagged_placed"},
+        {"mrc_ring_carrier_trim", "produce", "ring_by_network", "mrc_read_serve", "mrc_tagged_placed"},
     ),
     "groups": (
         1500,
@@ -34,7 +34,14 @@ IN_C = {
     "fabric": (3000, {"announce", "answered", "establish", "judge", "reject"}),
     "text": (
         20_000,
-        {"set_cpus", "set_from", "scale_rate", "look_up", "spell", "handle_read", "unescape", "drain"},
+        {
+            "set_cpus",
+            "set_quantity",
+            "__wrap_freeaddrinfo",
+            "mrc_psk_format",
+            "handle_read",
+            "mrc_endpoint_drain",
+        },
     ),
 }
 
