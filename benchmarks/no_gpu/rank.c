@@ -2,7 +2,7 @@
  *
  * ID is a file for NCCL's identifier. It repeats all-reduces of each size for SECONDS, and checks every
  * element. It prints a line of JSON at each stage, and keeps the communicator until its input ends. SIGUSR1
- * aborts. */
+ * aborts. It rests for PAUSE_US microseconds after each round, if that is set. */
 #include "no_gpu.h"
 
 #include <dlfcn.h>
@@ -97,7 +97,7 @@ static bool is_right(const float *values, size_t count, int round) {
 /* The first round connects, and is not timed. The last element says whether rank 0 wants another. */
 static void repeat(size_t count, double seconds) {
     float *input = malloc(count * sizeof *input), *output = malloc(count * sizeof *output);
-    const char *protocol = getenv("NCCL_PROTO");
+    const char *protocol = getenv("NCCL_PROTO"), *pause = getenv("PAUSE_US");
     double began = 0, total = 0, worst = 0;
     int round = 0;
     nap_us = count < 1 << 20 ? 20 : 200;
@@ -118,6 +118,8 @@ static void repeat(size_t count, double seconds) {
             puts("{\"stage\": \"running\"}");
             began = now();
         }
+        if (pause)
+            usleep(atoi(pause));
     } while (output[count - 1]);
     printf("{\"stage\": \"reduced\", \"rounds\": %d, \"mean\": %.9f, \"worst\": %.9f}\n", round,
            total / (round - 1), worst);

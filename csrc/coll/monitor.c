@@ -251,9 +251,9 @@ bool mrc_comm_read(struct mrc_comm *comm, uint32_t rank, const uint8_t *record, 
         link->left = true;
         return size == 1 || read_calls(comm, link, record, size);
     case MRC_CONTROL_FAILURE:
-        if (size >= FAILURE_HEADER)
+        if (size > FAILURE_HEADER)
             read_failure(comm, rank, record, size);
-        return size >= FAILURE_HEADER;
+        return size > FAILURE_HEADER;
     case MRC_CONTROL_LOSS:
         spread_loss(comm, record + 1, size - 1, rank);
         return true;

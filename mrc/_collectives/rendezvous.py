@@ -66,6 +66,8 @@ def read_roster(reply: bytes | bytearray, own: str, tunnel: Tunnel | None) -> Ro
     if refusal := records.decode(record).get("refusal"):
         raise ConnectError(printable(str(refusal), records.MAX_TEXT))
     fields = records.decode(record, job=str, group=str, cards=list[str])
+    if not all(card.isascii() for card in fields["cards"]):
+        raise Error("a peer sent a bad group record: its cards are not JSON in ASCII")
     if own not in fields["cards"]:
         raise ConnectError("the others have made a group without this rank")
     return Roster(fields["job"], fields["group"], fields["cards"], own, tunnel)

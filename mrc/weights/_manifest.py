@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 
 import xxhash
 
-from mrc.weights._tensors import Memory, Spec
+from mrc.weights._tensors import ALIGNMENT, Memory, Spec
 
 PROTOCOL = 1
 _BLOCK = 512 << 10
@@ -42,6 +42,17 @@ def _ranges(specs: Sequence[Spec]) -> list[tuple[int, int]]:
     return [(at, min(at + _BLOCK, stop)) for start, stop in tensors for at in range(start, stop, _BLOCK)]
 
 
+def _check_layout(specs: Sequence[Spec], blocks: int) -> None:
+    """Before anything is allocated: the tensors follow each other, and have a digest for each block."""
+    end = 0
+    for offset, nbytes in sorted({(spec.offset, spec.nbytes) for spec in specs}):
+        if not (type(offset) is type(nbytes) is int and 0 <= offset <= end + ALIGNMENT and nbytes >= 0):
+            raise ValueError("a tensor is out of place")
+        end, blocks = max(end, offset + nbytes), blocks + nbytes // -_BLOCK
+    if blocks:
+        raise ValueError("the digests do not match the tensors")
+
+
 class Manifest:
     def __init__(self, version: int, specs: list[Spec], blocks: list[Block]) -> None:
         self.version, self.specs, self.blocks = version, specs, blocks
@@ -63,8 +74,12 @@ class Manifest:
 
     @classmethod
     def from_text(cls, text: str) -> Self:
-        version, rows, hexadecimal = json.loads(text)
+        try:
+            version, rows, hexadecimal = json.loads(text)
+        except RecursionError:
+            raise ValueError("the manifest is nested too deeply") from None
         specs = [Spec(name, dtype, tuple(shape), *rest) for name, dtype, shape, *rest in rows]
         joined = bytes.fromhex(hexadecimal)
         digests = [joined[at : at + _DIGEST] for at in range(0, len(joined), _DIGEST)]
+        _check_layout(specs, len(digests))
         return cls(version, specs, [Block(*each, d) for each, d in zip(_ranges(specs), digests, strict=True)])

@@ -61,7 +61,7 @@ class Receiver:
                 message = await publisher.recv()
                 try:
                     self._hear(publisher, *json.loads(message))
-                except (ValueError, TypeError, LookupError) as error:
+                except (ValueError, TypeError, LookupError, RecursionError) as error:
                     raise mrc.Error(f"{publisher.peer} is not a publisher of weights") from error
         except Exception:  # on cancellation the endpoint closes it, after the last reports
             publisher.abort()

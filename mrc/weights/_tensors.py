@@ -12,7 +12,7 @@ from mrc import Error
 State: TypeAlias = Mapping[str, Any] | Iterable[tuple[str, Any]]
 Memory: TypeAlias = NDArray[np.uint8]
 
-_ALIGNMENT = 64
+ALIGNMENT = 64
 _MOST_NAMED = 10
 
 
@@ -79,7 +79,7 @@ def lay_out(tensors: Mapping[str, Any]) -> list[Spec]:
     for name, value in tensors.items():
         offset = offsets.setdefault(_place(value), end)
         specs.append(Spec(name, _dtype(value), tuple(value.shape), _is_torch(value), offset, value.nbytes))
-        end = max(end, offset + value.nbytes + -value.nbytes % _ALIGNMENT)
+        end = max(end, offset + value.nbytes + -value.nbytes % ALIGNMENT)
     return specs
 
 

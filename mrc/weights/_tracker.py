@@ -133,7 +133,7 @@ class Tracker:
             await self._follow(Follower(connection=connection, address=str(hello[0])))
         except mrc.Error as error:
             _log.info("a subscriber has left: %s", error)
-        except (ValueError, TypeError, LookupError, AssertionError) as error:
+        except (ValueError, TypeError, LookupError, OverflowError, RecursionError, AssertionError) as error:
             _log.warning("%s is not a subscriber: %s", connection.peer, printable(repr(error), 200))
         finally:
             if not self.finished:

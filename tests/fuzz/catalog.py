@@ -1,6 +1,6 @@
 """Every fuzzer, how many inputs a short run tries, and what they must reach for it to mean anything."""
 
-from tests.fuzz import files, peers
+from tests.fuzz import copies, files, peers
 
 # The goals are functions.
 IN_C = {
@@ -48,8 +48,16 @@ IN_C = {
 # The goals are outcomes.
 IN_PYTHON = {
     files.controller_files: (200, {"not TOML", "refused", "taken", "srv6"}),
+    files.controller_state: (100, {"refused", "taken"}),
+    files.host_lists: (200, {"too many", "refused", "taken"}),
     files.quantities: (300, {"refused", "taken"}),
     files.captures: (300, {"refused", "ignored", "decoded"}),
+    peers.rosters: (300, {"Error", "ConnectError", "taken"}),
+    peers.manifests: (300, {"refused", "taken"}),
+    peers.subscribers: (200, {"refused", "served"}),
     peers.dask_frames: (200, {"refused", "taken"}),
     peers.perf_messages: (200, {"refused", "taken"}),
+    copies.cp_receiver: (200, {"unasked", "refused", "problems", "copied"}),
+    copies.cp_sender: (200, {"refused", "problems", "copied"}),
+    copies.cp_agent: (100, {"refused", "taken"}),
 }

@@ -131,7 +131,7 @@ static size_t take_record(uint8_t *record) {
         return 1;
     record[1] = (uint8_t)take(1);
     mrc_put16(record + 2, (uint16_t)take_near(1));
-    return take(1) < 128 ? 20 : MRC_MAX_GREETING;
+    return (size_t[]){4, 20, MRC_MAX_GREETING}[take(1) % 3];
 }
 
 static void deliver(struct transfer *transfer, const uint8_t *message, uint64_t size) {

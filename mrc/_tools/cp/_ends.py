@@ -20,6 +20,7 @@ from mrc._tools.cp._wire import VERSION, CopyFailed
 PREFIX = b"mrc-cp "  # tells the agent's lines from what a login script prints
 _DIAL_SECONDS = 4.0
 _REPORT_SECONDS = 0.2
+_MALFORMED = ValueError, LookupError, TypeError, OverflowError, RecursionError, struct.error
 
 
 def open_endpoint(orders: Orders, port: int | None = None) -> mrc.Endpoint:
@@ -48,7 +49,7 @@ def run_end(connection: mrc.Connection, sends: bool, orders: Orders, tally: Tall
         (Sender if sends else Receiver)(connection, orders, tally).run()
     except BaseException as error:
         connection.abort()
-        if isinstance(error, ValueError | LookupError | TypeError | OverflowError | struct.error):
+        if isinstance(error, _MALFORMED):
             raise CopyFailed(f"{connection.peer} does not follow the protocol of mrc cp: {error}") from error
         if isinstance(error, mrc.PeerLost | mrc.ConnectionClosed):
             raise CopyFailed(f"{error}; the same command resumes the copy") from error

@@ -80,7 +80,7 @@ class Sender:
         while listed:
             self._settle(listed.popleft())
         self._frames.put(Record.FINISH)
-        self._tally.counts.files, self._tally.counts.files_skipped = self._await("done")
+        self._tally.counts.files, self._tally.counts.files_skipped = map(int, self._await("done"))
 
     def _count(self, sources: list[Source], destination: str) -> None:
         total = sum(entry.size for each in sources for _, entry in walk(each, destination, lambda *_: None))
@@ -193,7 +193,7 @@ class Sender:
             raise CopyFailed(value)
         if kind == "problem":
             self._refused, text = value
-            self._tally.problem(text)
+            self._tally.problem(str(text))
         else:
             self._replies[kind].append(value)
         self._reply = self._connection.recv(tag=REPLY_TAG)

@@ -92,7 +92,10 @@ class Agent:
         while line := self._process.stdout.readline(_LONGEST_LINE):
             if not line.startswith(PREFIX):
                 continue
-            kind, value = json.loads(line.removeprefix(PREFIX))
+            try:
+                kind, value = json.loads(line.removeprefix(PREFIX))
+            except (ValueError, TypeError, RecursionError):
+                raise self._garbled() from None
             if kind == "failed":
                 raise CopyFailed(f"on {self._name}: {value}")
             if kind == "version" and value != VERSION:
@@ -109,8 +112,15 @@ class Agent:
     def addresses(self) -> list[str]:
         """Where it listens, once it does."""
         host = self._shell.host_name(self._place)
-        port, address = self.expect("listening")
-        return [f"[{host}]:{port}" if ":" in host else f"{host}:{port}", address]
+        match self.expect("listening"):
+            case [int(port), str(address)]:
+                return [f"[{host}]:{port}" if ":" in host else f"{host}:{port}", address]
+        raise self._garbled()
+
+    def _garbled(self) -> CopyFailed:
+        return CopyFailed(
+            f"the output of mrc cp on {self._name} is garbled; does its shell print something too?"
+        )
 
     def _ended(self) -> CopyFailed:
         status = self._process.wait()

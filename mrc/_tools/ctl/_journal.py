@@ -66,7 +66,7 @@ class Journal:
                 self.entries[Setting(device, name, value)] = _Entry(index, before)
         except FileNotFoundError:
             pass
-        except (ValueError, KeyError, TypeError):
+        except (ValueError, KeyError, TypeError, RecursionError):
             raise Error(
                 f"{self._file} is not a version {_VERSION} record of changes; if you delete it, the"
                 " addresses and settings that it lists will stay as they are"

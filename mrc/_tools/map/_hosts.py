@@ -8,6 +8,7 @@ from pathlib import Path
 
 MOST_HOSTS = 4096
 _LARGEST_FILE = 1 << 22
+_LONGEST_HOST = 300  # a name in the DNS, and a port
 _LOWEST_PORT = 1024
 _ITEM = re.compile(r"(?:\[[^\[\]]*\]|[^\s,\[\]])+|[\[\]]")
 _RANGES = re.compile(r"\[([^\]:]*)\]")  # With a colon, it is an IPv6 address.
@@ -42,6 +43,8 @@ def expand(text: str) -> list[str]:
             raise ValueError(f"{text!r} has a bracket without its partner")
         if "/" in item:
             raise ValueError(f"{item!r} is no host; a file of hosts goes after --hostfile")
+        if len(_RANGES.sub("0", item)) > _LONGEST_HOST:
+            raise ValueError(f"{item[:40]!r}... is too long for a host")
         parts = [_numbers(part, item) if n % 2 else [part] for n, part in enumerate(_RANGES.split(item))]
         if len(hosts) + math.prod(map(len, parts)) > MOST_HOSTS:
             raise _too_many(repr(text))
@@ -54,7 +57,7 @@ def _hosts_on(line: str) -> list[str]:
     if re.fullmatch(r"\s*\[[a-zA-Z][\w-]*\]\s*", line):  # a group's heading
         return []
     hosts = []
-    for word in re.sub(r"[\w-]+\s*=\s*\S+", "", line).split():
+    for word in re.sub(r"(?<![\w-])[\w-]+\s*=\s*\S+", "", line).split():
         # MPICH writes a number of ranks where a port would be.
         counted = re.fullmatch(r"([^:]+):([0-9]{1,4})", word)
         word = counted[1] if counted and int(counted[2]) < _LOWEST_PORT else word
