@@ -64,7 +64,7 @@ class Receiver:
             while True:
                 try:
                     self._hear(publisher, *json.loads(message))
-                except (ValueError, TypeError, LookupError) as error:
+                except (ValueError, TypeError, LookupError, RecursionError) as error:
                     raise mrc.Error(f"{publisher.peer} is not a publisher of weights") from error
                 message = await publisher.recv()
         except Exception:  # on cancellation the endpoint closes it, after the last reports
