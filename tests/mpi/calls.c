@@ -2,6 +2,7 @@
  * scenario. */
 #include <assert.h>
 #include <dlfcn.h>
+#include <netinet/in.h>
 #include <pthread.h>
 #include <rdma/fi_cm.h>
 #include <rdma/fi_errno.h>
@@ -238,6 +239,20 @@ void waking(void) {
     assert(fi_cq_sread(server.cq, &(struct fi_cq_data_entry){0}, 1, NULL, -1) == -FI_EAGAIN);
     pthread_join(thread, NULL);
     assert(!fi_trywait(server.fabric, (struct fid *[]){&server.cq->fid, &server.eq->fid}, 2));
+}
+
+/* fi_passive_ep has opened the endpoint on another port already. */
+void chosen_port(void) {
+    struct sockaddr_in6 name;
+    struct fid_pep *made;
+    assert(!fi_getname(&listener->fid, &name, &(size_t){sizeof name}) && !fi_close(&listener->fid));
+    in_port_t port = name.sin6_port;
+    close_side(&server);
+    open_side(&server);
+    assert(!fi_passive_ep(server.fabric, info, &made, NULL) && !fi_setname(&made->fid, &name, sizeof name));
+    assert(!fi_pep_bind(made, &server.eq->fid, 0) && !fi_listen(made));
+    assert(!fi_getname(&made->fid, &name, &(size_t){sizeof name}) && name.sin6_port == port);
+    join(listener = made);
 }
 
 int main(int count, char **words) {

@@ -82,6 +82,15 @@ def test_ranks_with_different_keys_fail_and_say_why(lab, mpi):
         assert job.child.wait() != 0 and re.search("mrc: .*different secrets", job.log), job.log
 
 
+@MPIS
+def test_a_bad_setting_fails_the_start_with_its_cause_and_no_crash(lab, mpi):
+    with mpi_job(lab, mpi, [PROGRAM, "ping-pong", 8, 0], settings={"MRC_INTERFACES": "eth9"}) as job:
+        with pytest.raises(RunFailed, match="exited"):
+            job.expect("running")
+        assert job.child.wait() != 0 and "mrc: MRC_INTERFACES is 'eth9'" in job.log, job.log
+        assert "received signal" not in job.log, job.log
+
+
 def test_a_job_whose_peers_are_lost_fails_and_says_why(lab):
     settings = {**POLITE, "MRC_INTERFACES": "p0", "MRC_PEER_TIMEOUT": "1"}
     with mpi_job(lab, "mpich", ["-m", "mpi4py", PROGRAM, "ping-pong", 8, 60], settings=settings) as job:

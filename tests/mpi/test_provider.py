@@ -29,6 +29,7 @@ def program(tmp_path_factory):
         "rma",
         "rejection",
         "second_listener",
+        "chosen_port",
         "last_words",
         "closing_in_flight",
         "truncation",

@@ -355,8 +355,15 @@ int listener_open(struct fid_fabric *fid, struct fi_info *info, struct fid_pep *
         listener->receive = *info->rx_attr;
     if (!name_read(&listener->name, info->src_addr, info->src_addrlen))
         listener->name.family = info->addr_format == FI_SOCKADDR_IN ? AF_INET : AF_INET6;
-    *opened = &listener->fid;
     lock(fabric);
+    /* A bad setting must show here: if fi_listen fails, closing ofi_rxm's endpoint frees its buffers twice.
+     */
+    int error = fabric_prepare(fabric, ntohs(listener->name.port));
+    if (error) {
+        free(listener);
+        return unlock(fabric, error);
+    }
+    *opened = &listener->fid;
     list_append(&fabric->listeners, listener);
     fabric->users++;
     return unlock(fabric, 0);

@@ -37,11 +37,13 @@ int error_of(int status) {
     }
 }
 
-int fabric_start(struct fabric *fabric, uint16_t port) {
-    if (fabric->completions && port && port != fabric->job.info.port) {
-        complain("a fabric has one port; open another fabric, or this passive endpoint first");
-        return -FI_EADDRNOTAVAIL;
-    }
+static void release_endpoint(struct fabric *fabric) {
+    mrc_cq_release(fabric->completions);
+    mrc_endpoint_release(fabric->job.endpoint);
+    fabric->completions = NULL;
+}
+
+int fabric_prepare(struct fabric *fabric, uint16_t port) {
     if (fabric->completions)
         return 0;
     if (!job_endpoint_open(&fabric->job, port, NULL)) {
@@ -54,6 +56,20 @@ int fabric_start(struct fabric *fabric, uint16_t port) {
         mrc_endpoint_release(fabric->job.endpoint);
     }
     return -error_of(status);
+}
+
+int fabric_start(struct fabric *fabric, uint16_t port) {
+    if (fabric->completions && port && port != fabric->job.info.port) {
+        if (fabric->started) {
+            complain("a fabric has one port; open another fabric, or this passive endpoint first");
+            return -FI_EADDRNOTAVAIL;
+        }
+        mrc_endpoint_close(fabric->job.endpoint);
+        release_endpoint(fabric);
+    }
+    int error = fabric_prepare(fabric, port);
+    fabric->started = !error;
+    return error;
 }
 
 void fabric_progress(struct fabric *fabric) {
@@ -82,8 +98,7 @@ static int fabric_close(struct fid *fid) {
         if (mrc_endpoint_close(fabric->job.endpoint) == MRC_E_PEER_LOST)
             complain(mrc_last_error());
         fabric_progress(fabric);
-        mrc_cq_release(fabric->completions);
-        mrc_endpoint_release(fabric->job.endpoint);
+        release_endpoint(fabric);
     }
     unlock(fabric, 0);
     pthread_mutex_destroy(&fabric->lock);

@@ -83,6 +83,7 @@ struct fabric {
     pthread_mutex_t lock;
     struct job_endpoint job; /* opened on first use, since a passive endpoint may want a given port */
     mrc_cq *completions;
+    bool started; /* something depends on the endpoint, so it keeps its port */
     struct link listeners, arrivals;
     uint32_t listener_count;
     unsigned users;
@@ -98,6 +99,9 @@ struct domain {
 };
 
 int fabric_open(struct fi_fabric_attr *attributes, struct fid_fabric **fabric, void *context);
+
+/* Both open the endpoint if there is none, and a port of 0 is any. Only the second commits to it. */
+int fabric_prepare(struct fabric *fabric, uint16_t port);
 int fabric_start(struct fabric *fabric, uint16_t port);
 void fabric_progress(struct fabric *fabric);
 int error_of(int status);
