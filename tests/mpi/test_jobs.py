@@ -79,7 +79,8 @@ def test_ranks_with_different_keys_fail_and_say_why(lab, mpi):
     with mpi_job(lab, mpi, ["-m", "mpi4py", "-c", program, "ping-pong", 8, 0], settings=POLITE) as job:
         with pytest.raises(RunFailed, match="exited"):
             job.expect("running")
-        assert job.child.wait() != 0 and re.search("mrc: .*different secrets", job.log), job.log
+        assert job.child.wait() != 0
+        assert re.search("mrc: the connection to .*different secrets", job.log), job.log
 
 
 @MPIS

@@ -107,7 +107,9 @@ static int establish(struct ep *ep, struct op *greeting) {
  * the call itself, so the next dial of that name gets one. */
 static void remember_failure(struct ep *ep, struct op *op) {
     const char *words;
-    mrc_explain(ep->connection, &op->result, &words);
+    struct mrc_result ending = op->result;
+    ending.verb = MRC_AWAIT_END; /* the program asked for a connection, not for the greeting's receive */
+    mrc_explain(ep->connection, &ending, &words);
     complain(words);
     ep->fabric->failures[ep->fabric->failure_count++ % REMEMBERED_FAILURES] = ep->peer;
 }
