@@ -147,6 +147,20 @@ void rma(void) {
     assert(!strcmp(target + 96, "abc"));
 }
 
+/* A rank takes a message and goes off to compute, while its peer waits for the send. */
+void busy_receiver(void) {
+    struct fi_cq_data_entry entry;
+    join(listener);
+    for (int round = 0; round < 20; round++) {
+        assert(!fi_recv(server.ep, target, 8, NULL, 0, target));
+        assert(fi_cq_read(server.cq, &entry, 1) == -FI_EAGAIN);
+        assert(!fi_send(client.ep, source, 8, NULL, 0, source));
+        while (fi_cq_read(server.cq, &entry, 1) == -FI_EAGAIN)
+            continue;
+        assert(entry.op_context == target && completion(&client).op_context == source);
+    }
+}
+
 void rejection(void) {
     dial(listener);
     assert(!fi_reject(listener, event.entry.info->handle, "away", 5));

@@ -27,6 +27,7 @@ def program(tmp_path_factory):
     [
         "order",
         "rma",
+        "busy_receiver",
         "rejection",
         "second_listener",
         "chosen_port",
@@ -37,12 +38,14 @@ def program(tmp_path_factory):
         "waking",
     ],
 )
-def test_scenario(program, scenario):
+@pytest.mark.parametrize("shared_memory", ["0", "1"])
+def test_scenario(program, scenario, shared_memory):
     environment = {
         **os.environ,
         "FI_PROVIDER": "mrc",
         "FI_PROVIDER_PATH": str(program.parent),
         "MRC_INTERFACES": "lo",
+        "MRC_SHARED_MEMORY": shared_memory,
     }
     done = subprocess.run(
         [program, scenario], cwd=program.parent, env=environment, capture_output=True, text=True, timeout=60
