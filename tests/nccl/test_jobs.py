@@ -37,7 +37,9 @@ def test_three_ranks_reduce_under_loss_and_mrc_carries_it(make_lab, protocol):
         finish(ranks)
     assert loss.packets
     assert totals["bytes_received"] >= 0.99 * reduced * 4 / 3
-    assert sum(plane["bytes_sent"] > reduced / 20 for plane in totals["planes"]) == 4
+    for nic in lab.hosts[1].nics:  # Under loss, some connections settle on its other address.
+        planes = [plane for plane in totals["planes"] if plane["interface"] == nic.interface]
+        assert sum(plane["bytes_sent"] for plane in planes) > reduced / 20
 
 
 def test_a_job_finishes_through_the_cut_of_its_first_plane(lab):
