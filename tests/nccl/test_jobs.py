@@ -87,7 +87,8 @@ def test_a_job_fails_with_the_cause_and_does_not_fall_back(lab, settings, words)
     with nccl_job(lab, [1024], 0, settings=settings) as ranks:
         with pytest.raises(RunFailed, match="'stage': 'failed'"):
             each(ranks[:1], "joined", "running")
-        assert re.search(f"NET/mrcudp : .*{words}", ranks[0].log)
+        # The first to fail may be gone before the other has learnt why.
+        assert re.search(f"NET/mrcudp : .*{words}", ranks[0].log + ranks[1].log)
 
 
 def test_a_profile_applies_and_the_metrics_show_the_job(lab, tmp_path):
