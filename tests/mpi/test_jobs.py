@@ -79,7 +79,17 @@ def test_ranks_with_different_keys_fail_and_say_why(lab, mpi):
     with mpi_job(lab, mpi, ["-m", "mpi4py", "-c", program, "ping-pong", 8, 0], settings=POLITE) as job:
         with pytest.raises(RunFailed, match="exited"):
             job.expect("running")
-        assert job.child.wait() != 0 and re.search("mrc: .*different secrets", job.log), job.log
+        assert job.child.wait() != 0
+        assert re.search("mrc: the connection to .*different secrets", job.log), job.log
+
+
+@MPIS
+def test_a_bad_setting_fails_the_start_with_its_cause_and_no_crash(lab, mpi):
+    with mpi_job(lab, mpi, [PROGRAM, "ping-pong", 8, 0], settings={"MRC_INTERFACES": "eth9"}) as job:
+        with pytest.raises(RunFailed, match="exited"):
+            job.expect("running")
+        assert job.child.wait() != 0 and "mrc: MRC_INTERFACES is 'eth9'" in job.log, job.log
+        assert "received signal" not in job.log, job.log
 
 
 def test_a_job_whose_peers_are_lost_fails_and_says_why(lab):

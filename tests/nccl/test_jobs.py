@@ -37,7 +37,9 @@ def test_three_ranks_reduce_under_loss_and_mrc_carries_it(make_lab, protocol):
         finish(ranks)
     assert loss.packets
     assert totals["bytes_received"] >= 0.99 * reduced * 4 / 3
-    assert sum(plane["bytes_sent"] > reduced / 20 for plane in totals["planes"]) == 4
+    for nic in lab.hosts[1].nics:  # Under loss, some connections settle on its other address.
+        planes = [plane for plane in totals["planes"] if plane["interface"] == nic.interface]
+        assert sum(plane["bytes_sent"] for plane in planes) > reduced / 20
 
 
 def test_a_job_finishes_through_the_cut_of_its_first_plane(lab):
@@ -85,7 +87,8 @@ def test_a_job_fails_with_the_cause_and_does_not_fall_back(lab, settings, words)
     with nccl_job(lab, [1024], 0, settings=settings) as ranks:
         with pytest.raises(RunFailed, match="'stage': 'failed'"):
             each(ranks[:1], "joined", "running")
-        assert re.search(f"NET/mrcudp : .*{words}", ranks[0].log)
+        # The first to fail may be gone before the other has learnt why.
+        assert re.search(f"NET/mrcudp : .*{words}", ranks[0].log + ranks[1].log)
 
 
 def test_a_profile_applies_and_the_metrics_show_the_job(lab, tmp_path):

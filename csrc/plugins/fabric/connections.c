@@ -107,7 +107,9 @@ static int establish(struct ep *ep, struct op *greeting) {
  * the call itself, so the next dial of that name gets one. */
 static void remember_failure(struct ep *ep, struct op *op) {
     const char *words;
-    mrc_explain(ep->connection, &op->result, &words);
+    struct mrc_result ending = op->result;
+    ending.verb = MRC_AWAIT_END; /* the program asked for a connection, not for the greeting's receive */
+    mrc_explain(ep->connection, &ending, &words);
     complain(words);
     ep->fabric->failures[ep->fabric->failure_count++ % REMEMBERED_FAILURES] = ep->peer;
 }
@@ -355,8 +357,15 @@ int listener_open(struct fid_fabric *fid, struct fi_info *info, struct fid_pep *
         listener->receive = *info->rx_attr;
     if (!name_read(&listener->name, info->src_addr, info->src_addrlen))
         listener->name.family = info->addr_format == FI_SOCKADDR_IN ? AF_INET : AF_INET6;
-    *opened = &listener->fid;
     lock(fabric);
+    /* A bad setting must show here: if fi_listen fails, closing ofi_rxm's endpoint frees its buffers twice.
+     */
+    int error = fabric_prepare(fabric, ntohs(listener->name.port));
+    if (error) {
+        free(listener);
+        return unlock(fabric, error);
+    }
+    *opened = &listener->fid;
     list_append(&fabric->listeners, listener);
     fabric->users++;
     return unlock(fabric, 0);
