@@ -166,6 +166,12 @@ bool mrc_engine_plan(struct mrc_engine *engine, struct mrc_burst *burst);
 /* The same, for control traffic alone. */
 bool mrc_engine_plan_control(struct mrc_engine *engine, struct mrc_burst *burst);
 
+/* The same, for data alone. */
+bool mrc_engine_plan_data(struct mrc_engine *engine, struct mrc_burst *burst);
+
+/* Flushes, and tells whether an acknowledgement or a probe is due. */
+bool mrc_engine_has_answers(struct mrc_engine *engine);
+
 /* What became of a burst. It names its own packets, so any calls may come between. */
 void mrc_engine_sent(struct mrc_engine *engine, const struct mrc_burst *burst, enum mrc_send_outcome outcome);
 

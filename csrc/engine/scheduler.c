@@ -152,6 +152,17 @@ bool mrc_engine_plan_control(struct mrc_engine *engine, struct mrc_burst *burst)
     return mrc_control_plan(engine, burst) || plan_answer(engine, burst);
 }
 
+bool mrc_engine_plan_data(struct mrc_engine *engine, struct mrc_burst *burst) {
+    burst->error = 0;
+    burst->confirms = false;
+    return plan_data(engine, burst);
+}
+
+bool mrc_engine_has_answers(struct mrc_engine *engine) {
+    mrc_engine_flush(engine);
+    return !mrc_list_empty(&engine->answering);
+}
+
 bool mrc_engine_plan(struct mrc_engine *engine, struct mrc_burst *burst) {
     return mrc_engine_plan_control(engine, burst) || plan_data(engine, burst);
 }

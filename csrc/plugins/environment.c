@@ -96,12 +96,15 @@ static int apply_line(mrc_options *options, char *line) {
 }
 
 /* Uses the lines up to the next "open". */
-static int open_next(struct job_endpoint *job, const char *port, const char *secret, char **lines) {
+static int open_next(struct job_endpoint *job, const char *port, const char *secret, bool late_acks,
+                     char **lines) {
     mrc_options *options;
     int status = mrc_options_create(&options);
     if (status != MRC_OK)
         return status;
     status = mrc_options_set(options, "port", port);
+    if (status == MRC_OK && late_acks)
+        status = mrc_options_set(options, "late_acks", "1");
     if (status == MRC_OK && secret)
         status = mrc_options_set(options, "secret", secret);
     for (char *line; status == MRC_OK && (line = strsep(lines, "\n")) && strcmp(line, "open") != 0;)
@@ -115,7 +118,7 @@ static int open_next(struct job_endpoint *job, const char *port, const char *sec
     return status;
 }
 
-bool job_endpoint_open(struct job_endpoint *job, uint16_t port, const char *secret) {
+bool job_endpoint_open(struct job_endpoint *job, uint16_t port, const char *secret, bool late_acks) {
     char number[8], *profile = NULL;
     *job = (struct job_endpoint){0};
     snprintf(number, sizeof number, "%u", port);
@@ -126,7 +129,7 @@ bool job_endpoint_open(struct job_endpoint *job, uint16_t port, const char *secr
     int status;
     bool taken;
     do {
-        status = open_next(job, number, secret, &lines);
+        status = open_next(job, number, secret, late_acks, &lines);
         taken = status == MRC_E_SYSTEM && errno == EADDRINUSE;
     } while (taken && lines && *lines);
     if (status != MRC_OK)

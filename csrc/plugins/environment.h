@@ -14,7 +14,7 @@ struct job_endpoint {
 };
 
 /* `secret` may be NULL, and a `port` of 0 picks one. False, with the cause in `error`. */
-bool job_endpoint_open(struct job_endpoint *job, uint16_t port, const char *secret);
+bool job_endpoint_open(struct job_endpoint *job, uint16_t port, const char *secret, bool late_acks);
 
 bool address_is_v4(const struct mrc_address *address);
 

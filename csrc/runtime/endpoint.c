@@ -200,6 +200,7 @@ static struct mrc_endpoint *allocate(const struct mrc_choices *choices) {
     endpoint->kind = MRC_IS_ENDPOINT;
     endpoint->settings = choices->settings;
     endpoint->interruptible = choices->interruptible;
+    endpoint->late_acks = choices->late_acks;
     endpoint->splices = choices->splices;
     endpoint->cpu_count = (unsigned)sysconf(_SC_NPROCESSORS_ONLN);
     endpoint->has_spare_cpu = endpoint->cpu_count > 1;

@@ -32,7 +32,7 @@ struct mrc_endpoint {
     atomic_bool shutting_down;
     atomic_bool ev_busy[MRC_MAX_EVS]; /* a thread is sending on that socket */
     unsigned cpu_count;
-    bool forked, has_spare_cpu, interruptible, splices;
+    bool forked, has_spare_cpu, interruptible, late_acks, splices;
 
     pthread_mutex_t lock; /* guards this group */
     struct mrc_interfaces interfaces;

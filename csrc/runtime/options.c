@@ -207,6 +207,7 @@ static const struct key keys[] = {
     {"receive_buffer", set_quantity, FIELD(settings.socket_buffer), 4096, 1 << 30},
     {"shared_memory", set_switch, FIELD(settings.shared_memory), 0, 1},
     {.name = "log_level", .set = set_log_level},
+    {"late_acks", set_count, FIELD(late_acks), 0, 1},
     {"interruptible", set_count, FIELD(interruptible), 0, 1},
     {.name = "denied", .set = set_denied},
     {"granularity_ns", set_quantity, CONFIG(granularity_ns), 1e3, 1e9},

@@ -15,7 +15,7 @@ struct mrc_choices {
     int32_t cpus[MRC_MAX_THREADS]; /* negative for any */
     bool denied[MRC_MAX_EVS];
     uint16_t listed_evs; /* in an explicit table */
-    uint8_t log_level, interruptible;
+    uint8_t log_level, interruptible, late_acks;
     bool is_public, encrypts, allows_aegis, splices, reads_environment;
 };
 

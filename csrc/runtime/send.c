@@ -103,8 +103,10 @@ bool mrc_turn_send(struct mrc_worker *worker, struct mrc_lane *lane, unsigned bu
         mrc_engine_flush(worker->engine);
         if (worker->closed)
             return false;
+        bool replies = worker->owes_acks && !lane->sending && mrc_engine_plan_data(worker->engine, &burst);
+        worker->owes_acks = false;
         /* Data that overtook the burst in the lane would make that look lost, if its thread were held up. */
-        if (!(lane->sending ? mrc_engine_plan_control : mrc_engine_plan)(worker->engine, &burst))
+        if (!replies && !(lane->sending ? mrc_engine_plan_control : mrc_engine_plan)(worker->engine, &burst))
             return lane->sending;
         bool unlocks = !lane->sending && is_worth_unlocking(worker, &burst);
         enum mrc_send_outcome outcome =

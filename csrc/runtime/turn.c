@@ -5,8 +5,7 @@
 static const uint64_t LONGEST_TIMER_DELAY = 2 * MRC_MILLISECOND;
 static const uint64_t REST_AFTER = MRC_SECOND;
 
-bool mrc_turn(struct mrc_worker *worker) {
-    bool more = mrc_turn_receive(worker, worker->lane);
+static bool finish_turn(struct mrc_worker *worker, bool more) {
     if (worker->closed)
         return false;
     uint64_t shared = mrc_engine_poll_local(worker->engine);
@@ -30,4 +29,17 @@ bool mrc_turn(struct mrc_worker *worker) {
         mrc_worker_step_in(worker);
     }
     return more;
+}
+
+bool mrc_turn(struct mrc_worker *worker) {
+    return finish_turn(worker, mrc_turn_receive(worker, worker->lane));
+}
+
+bool mrc_turn_before_reply(struct mrc_worker *worker) {
+    uint64_t heard_at = worker->heard_at;
+    bool more = mrc_turn_receive(worker, worker->lane);
+    bool is_quiet = !more && !worker->closed && worker->now - worker->bulk_at > MRC_MILLISECOND;
+    worker->owes_acks = is_quiet && worker->heard_at != heard_at && mrc_engine_has_finished(worker->engine) &&
+                        mrc_engine_has_answers(worker->engine);
+    return !worker->owes_acks && finish_turn(worker, more);
 }

@@ -12,6 +12,9 @@ enum {
 
 /* Each returns whether more can be done at once. */
 bool mrc_turn(struct mrc_worker *worker);
+
+/* The same, but it stops short of acknowledging a small message, so that the caller's reply leaves first. */
+bool mrc_turn_before_reply(struct mrc_worker *worker);
 bool mrc_turn_receive(struct mrc_worker *worker, struct mrc_lane *lane);
 bool mrc_turn_send(struct mrc_worker *worker, struct mrc_lane *lane, unsigned bursts);
 

@@ -145,7 +145,7 @@ static void take_lease(struct mrc_worker *worker, bool work_remains) {
 }
 
 void mrc_worker_posted(struct mrc_worker *worker, bool sends, uint64_t size) {
-    if (worker->closed)
+    if (worker->closed || (worker->owes_acks && !sends))
         return;
     uint64_t now = worker->now;
     bool small = sends && size <= SMALL_POST;
@@ -195,7 +195,8 @@ void mrc_worker_poll(struct mrc_worker *worker) {
     worker->posting = false;
     worker->polled_at = worker->now;
     uint64_t heard_at = worker->heard_at;
-    bool work_remains = mrc_turn(worker);
+    bool may_owe = worker->endpoint->late_acks && !worker->owes_acks && !worker->caller_drives;
+    bool work_remains = may_owe ? mrc_turn_before_reply(worker) : mrc_turn(worker);
     if (worker->heard_at != heard_at)
         take_lease(worker, work_remains);
 }

@@ -63,8 +63,9 @@ struct mrc_worker {
     unsigned stepped_out;  /* turns that are under way without the lock */
     unsigned busy_turns;
     unsigned held_posts, spin_credit, spinless_waits;
-    bool unmerged; /* the latest turn got part of a long message, a packet or so at a time */
-    bool posting;  /* the latest call was a post of data */
+    bool unmerged;  /* the latest turn got part of a long message, a packet or so at a time */
+    bool posting;   /* the latest call was a post of data */
+    bool owes_acks; /* with late_acks; the next turn or send pays, or the thread when the lease ends */
     bool backlog_signalled;
     struct mrc_udp_sender sender;
     struct mrc_lane *lane;

@@ -46,7 +46,7 @@ static void release_endpoint(struct fabric *fabric) {
 int fabric_prepare(struct fabric *fabric, uint16_t port) {
     if (fabric->completions)
         return 0;
-    if (!job_endpoint_open(&fabric->job, port, NULL)) {
+    if (!job_endpoint_open(&fabric->job, port, NULL, true)) {
         complain(fabric->job.error);
         return -FI_EINVAL;
     }

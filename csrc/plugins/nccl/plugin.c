@@ -64,7 +64,7 @@ static int start(void) {
     if (process.shares_key && getrandom(process.key, KEY_SIZE, 0) != KEY_SIZE)
         return WARN(NCCL_SYSTEM_ERROR, "cannot read the system's random source");
     key_to_secret(process.key, secret);
-    if (!job_endpoint_open(&process.job, 0, given ? given : secret))
+    if (!job_endpoint_open(&process.job, 0, given ? given : secret, false))
         return WARN(NCCL_SYSTEM_ERROR, "%s", process.job.error);
     if (mrc_cq_create(process.job.endpoint, &process.closes) != MRC_OK) {
         int result = WARN(NCCL_SYSTEM_ERROR, "%s", mrc_last_error());
