@@ -133,8 +133,10 @@ bool mrc_comm_offer(struct mrc_comm *comm, struct mrc_hub_conn *conn) {
     uint32_t own = comm->topology.rank;
     if (conn->ranks != comm->topology.size || conn->rank >= conn->ranks || conn->rank == own) {
         struct mrc_words why;
-        mrc_say(&why, 0, "rank %u of %u was dialled by rank %u of %u", own, comm->topology.size, conn->rank,
-                conn->ranks);
+        mrc_say(&why, 0,
+                "the ranks' lists of members differ, or two have one number: "
+                "rank %u of %u was dialled by rank %u of %u",
+                own, comm->topology.size, conn->rank, conn->ranks);
         mrc_comm_fail(comm, MRC_E_MISMATCH, MRC_NO_RANK, why.text);
     }
     if (comm->phase > MRC_COMM_RUNNING) {

@@ -264,7 +264,9 @@ class Group:
             raise ValueError(f"at_least is {at_least}, but the group has room for 0 to {room} more ranks")
         while True:
             waiting = self._lobby.applicants(self._roster.own)
-            count, late = self.all_reduce(np.array([len(waiting), deadline.passed()])).wait()
+            news = np.array([len(waiting), deadline.passed()])
+            plan = self._comm.planner.all_reduce(as_buffer(news, writable=True), "sum")
+            count, late = self._comm.submit(plan._replace(description=f"grow({at_least})"), news).wait()
             if count >= at_least:
                 break
             if late:

@@ -161,8 +161,12 @@ def _gather(
                 raise ConnectError(
                     f"WORLD_SIZE is {launch.size} on rank 0 but {size} on rank {rank} ({peer})"
                 )
-            if not 0 < rank < size or (rank in guests and not guests[rank].has_ended()):
+            if not 0 < rank < size:
                 raise ConnectError(f"RANK={rank} is claimed by {peer}, but is not free")
+            if rank in guests and not guests[rank].has_ended():
+                raise ConnectError(
+                    f"RANK={rank} is claimed by both {guests[rank].connection.peer} and {peer}"
+                )
             guests[rank] = guest
     return [guests[rank].greeting for rank in range(1, launch.size)]
 
@@ -180,7 +184,20 @@ def _hints(endpoint: Endpoint, launch: Launch) -> str:
         )
     if confining_loopback(launch.host, launch.size):
         text += f"; with MASTER_ADDR={launch.host} it listens only on loopback"
+    elif _is_elsewhere(launch.host):
+        text += f"; MASTER_ADDR={launch.host} is no address of rank 0's host"
     return text
+
+
+def _is_elsewhere(host: str) -> bool:
+    """Only a hint, since NAT may lead from there to here. A name is not looked up: the time is over."""
+    try:
+        family, kind, _, _, address = socket.getaddrinfo(host, 0, flags=socket.AI_NUMERICHOST)[0]
+        with socket.socket(family, kind) as probe:
+            probe.bind(address)
+    except OSError as error:
+        return error.errno == errno.EADDRNOTAVAIL
+    return False
 
 
 def _request(endpoint: Endpoint, launch: Launch, shared: SharedEndpoint, deadline: Deadline) -> Roster:

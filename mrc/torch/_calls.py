@@ -282,6 +282,8 @@ class Calls:
 
     def _by_rows(self, whole: Buffer, tensor: Tensor, counts: Sequence[int] | None) -> list[Buffer]:
         rows = tensor.shape[0] if tensor.dim() else 1
+        if not counts and rows % self._comm.size:
+            raise ValueError(f"a tensor of {rows} rows cannot be shared equally by {self._comm.size} ranks")
         counts = list(counts or [rows // self._comm.size] * self._comm.size)
         if sum(counts) != rows or min(counts) < 0:
             raise ValueError(f"a tensor of {rows} rows cannot be split into {counts}")

@@ -174,6 +174,16 @@ def test_bad_arguments_leave_the_group_as_it_was(call, kind):
         assert alone.all_reduce(np.array(1)).wait(TIMEOUT) == 1
 
 
+@pytest.mark.parametrize("other", [lambda group: group.barrier().wait(TIMEOUT), lambda group: group.grow(1)])
+def test_a_rank_that_does_not_grow_alike_is_named(other):
+    def call(group):
+        with pytest.raises(mrc.Error, match=r"mismatched calls: .*grow\(0\) on rank 0"):
+            other(group) if group.rank else group.grow()
+
+    with local_groups(2) as groups:
+        in_threads(call, groups)
+
+
 def test_the_example():
     with processes(3) as ranks:
         outputs = on_all(ranks, python, EXAMPLES / "elastic.py", "--kill-rank", "0")

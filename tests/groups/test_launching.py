@@ -23,6 +23,16 @@ def test_masters_that_mean_this_host(make_lab, master):
         assert on_all(ranks, count) == [2, 2]
 
 
+def test_rank_0_on_another_host_than_the_master_address_says_so(make_lab):
+    lab = make_lab(hosts=2, planes=1)
+    for host, is_elsewhere in zip(lab.hosts, [False, True], strict=True):
+        with lab.hosts[0].enter(), processes(2, MASTER_ADDR=host.ipv4) as (first, _):
+            first.start(join, 0.2)
+            error = str(first.error())
+        assert "did not reach rank 0" in error
+        assert ("is no address of rank 0's host" in error) == is_elsewhere
+
+
 LATE_NAME = """import subprocess, sys
 subprocess.run(["mount", "--bind", sys.argv[1], "/etc/hosts"], check=True)
 import mrc

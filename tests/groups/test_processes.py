@@ -132,7 +132,10 @@ def test_a_rank_that_never_comes_is_named():
 
 @pytest.mark.parametrize(
     ("name", "value", "cause"),
-    [("WORLD_SIZE", "4", "WORLD_SIZE is 3 on rank 0 but 4 on rank 1"), ("RANK", "2", "RANK=2 is claimed")],
+    [
+        ("WORLD_SIZE", "4", "WORLD_SIZE is 3 on rank 0 but 4 on rank 1"),
+        ("RANK", "2", "RANK=2 is claimed by both 127.0.0.1:"),
+    ],
 )
 def test_launchers_that_disagree(name, value, cause):
     with processes(3) as ranks:

@@ -322,7 +322,7 @@ def refusals():
         (lambda: backend.broadcast([ones.to_sparse()]), "dense"),
         (lambda: dist.all_gather([ones], ones), "each of 3 ranks"),
         (lambda: dist.all_gather_single(torch.ones(9), ones), "4 x float32.*3 x float32"),
-        (lambda: dist.all_to_all_single(ones, ones.clone()), "4 rows"),
+        (lambda: dist.all_to_all_single(ones, ones.clone()), "4 rows cannot be shared equally by 3"),
         (lambda: dist.isend(ones, dist.get_rank()), "itself"),
         (lambda: dist.irecv(ones, 3), "ranks are 0 to 2"),
     ]:
