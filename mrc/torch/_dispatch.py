@@ -24,7 +24,7 @@ from mrc.torch._tracing import opaque_to_dynamo
 
 T = TypeVar("T", bound=type)
 
-_OPERATORS = {
+OPERATORS = {
     "allgather": "allgather_",
     "allgather_coalesced": "allgather_coalesced_",
     "all_gather_single": "_allgather_base_",
@@ -67,8 +67,8 @@ _libraries_lock = threading.Lock()
 def dispatching(group: T) -> T:
     """For a subclass of `Calls`."""
     for name, method in vars(Calls).items():
-        if inspect.isfunction(method) and method.__name__ in _OPERATORS:
-            setattr(group, name, _either_way(method))
+        if inspect.isfunction(method) and method.__name__ in OPERATORS:
+            setattr(group, name, _either_way(getattr(group, name)))
     return group
 
 
@@ -93,7 +93,7 @@ def _has_wrapper(values: Iterable[Any]) -> bool:
 
 
 def _operator(method: Callable[..., Any]) -> Any:
-    return getattr(torch.ops.c10d, _OPERATORS[method.__name__]).default
+    return getattr(torch.ops.c10d, OPERATORS[method.__name__]).default
 
 
 class _InPlaceOfStandIn(TorchDispatchMode):

@@ -15,6 +15,7 @@ from mrc.torch import _bootstrap
 from mrc.torch._calls import Calls
 from mrc.torch._dispatch import dispatching
 from mrc.torch._errors import backend_errors
+from mrc.torch._flight_recorder import extend_dumps, recording
 from mrc.torch._members import rank_names
 from mrc.torch._options import Options
 from mrc.torch._tracing import opaque_to_dynamo
@@ -22,6 +23,7 @@ from mrc.torch._tracing import opaque_to_dynamo
 
 @opaque_to_dynamo
 @dispatching
+@recording
 class ProcessGroup(Calls, dist.ProcessGroup):
     """Joins the `size` ranks that meet at `store`. Errors call them by their `global_ranks`, if given."""
 
@@ -43,6 +45,7 @@ class ProcessGroup(Calls, dist.ProcessGroup):
         if not 0 <= rank < size or len(global_ranks) not in (0, size):
             raise ValueError(f"there is no rank {rank} of {size} in a group of {list(global_ranks) or size}")
         dist.ProcessGroup.__init__(self, rank, size)  # type: ignore[call-arg]
+        extend_dumps()
         self._store, self._options = store, options or Options()
         self._global_ranks = list(global_ranks or range(size))
         self._name = self._description = ""

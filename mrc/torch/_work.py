@@ -30,9 +30,11 @@ inquiry = _Inquiry()
 class Work(dist.Work):
     """The handle's result is the list of output tensors."""
 
+    recorded = False
+
     def __init__(self, handle: Handle[list[torch.Tensor]], name: str, sequence: int) -> None:
         super().__init__()
-        self._handle = handle
+        self._handle, self.name = handle, name
         self._sequence = sequence
         self._end_event = profile(name)
         if self._end_event:

@@ -4,6 +4,7 @@
 """
 
 import ast
+import json
 import pickle
 import time
 from datetime import timedelta
@@ -230,7 +231,7 @@ def the_profiler():
     return sorted(name for name in names if name.startswith(kinds))
 
 
-@program_for_the_backend
+@program
 def the_flight_recorder():
     group = dist.new_group([1, 2, 3], group_desc="recorded")
     if dist.get_rank() == 0:
@@ -239,7 +240,8 @@ def the_flight_recorder():
     dist.broadcast(torch.ones(2, 5), 1, group)
     trace = pickle.loads(torch._C._distributed_c10d._dump_fr_trace())
     entries = [entry for entry in trace["entries"] if entry["process_group"][0] == group.group_name]
-    assert len(entries) == 2
+    as_json = json.loads(torch._C._distributed_c10d._dump_fr_trace_json())["entries"]
+    assert len(entries) == sum(entry["process_group"][0] == group.group_name for entry in as_json) == 2
     assert dist.get_backend() == "gloo" or trace["pg_config"][group.group_name]["ranks"] == "[1, 2, 3]"
     return [
         (entry["process_group"], entry["collective_seq_id"], entry["input_sizes"], entry["input_dtypes"])
