@@ -179,6 +179,7 @@ struct mrc_group_stats mrc_comm_get_stats(const struct mrc_comm *comm) {
                                     .messages_sent = comm->messages_sent,
                                     .bytes_sent = comm->bytes_sent,
                                     .bytes_sent_away = comm->bytes_sent_away,
+                                    .bytes_added_on_arrival = comm->bytes_added_on_arrival,
                                     .differed_at_close = comm->differed_at_close};
     for (uint32_t rank = 0; rank < comm->topology.size; rank++)
         stats.connections += comm->links[rank].phase == MRC_LINK_OPEN;

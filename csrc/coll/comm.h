@@ -62,6 +62,7 @@ struct mrc_comm_transfer {
 
 struct mrc_comm_lane {
     size_t next;
+    struct mrc_adder adder;
     struct mrc_comm_transfer transfers[2 * MRC_WINDOW];
 };
 
@@ -82,7 +83,7 @@ struct mrc_comm {
     struct mrc_comm_lane lanes[MRC_ALL_LANES];
     uint64_t begun_at, progress_at, bytes_moved;
     uint32_t culprit; /* a rank whose link has failed the collective, but may have records unread */
-    uint64_t messages_sent, bytes_sent, bytes_sent_away;
+    uint64_t messages_sent, bytes_sent, bytes_sent_away, bytes_added_on_arrival;
 
     /* Links. */
     uint32_t unjoined,

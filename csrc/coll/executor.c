@@ -62,6 +62,8 @@ static bool start_transfer(struct mrc_comm *comm, unsigned lane, const struct mr
     struct mrc_hub_op *op = mrc_hub_start(&transfer->op, conn, transferred);
     transfer->step = step;
     if (step->kind == MRC_STEP_RECEIVE) {
+        if (mrc_adder_init(&comm->lanes[lane].adder, &comm->schedule, lane, comm->lanes[lane].next))
+            op->sink = &comm->lanes[lane].adder.sink;
         hub->driver->receive(hub->owner, op, step->to.data, capacity_of(comm, step->to),
                              current_tag(comm) ^ lane);
         return true;
@@ -91,8 +93,11 @@ static bool advance(struct mrc_comm *comm, unsigned index, size_t *budget) {
             comm->stirred = true;
             return false;
         } else {
-            mrc_step_compute(&comm->schedule, step, comm->topology.size);
-            *budget = mrc_sub_sat(*budget, step->to.size);
+            size_t done = lane->adder.step == step ? lane->adder.sink.taken : 0;
+            lane->adder.step = NULL;
+            mrc_step_compute(&comm->schedule, step, done, comm->topology.size);
+            comm->bytes_added_on_arrival += done;
+            *budget = mrc_sub_sat(*budget, step->to.size - done);
             comm->progress_at = comm->hub->now;
         }
     }

@@ -33,9 +33,10 @@ struct mrc_hub_op {
     struct mrc_list finished;
     struct mrc_hub_conn *conn;
     void (*then)(struct mrc_hub_op *op);
-    int status, outcome; /* the status is pending until just before `then` */
-    uint64_t size;       /* of a message that was received, or did not fit */
-    char *words;         /* for an error, while `then` runs; or NULL */
+    int status, outcome;   /* the status is pending until just before `then` */
+    uint64_t size;         /* of a message that was received, or did not fit */
+    struct mrc_sink *sink; /* or NULL; a driver may give it a receive's first bytes */
+    char *words;           /* for an error, while `then` runs; or NULL */
 };
 
 /* Each call with an op leads to one mrc_hub_finish, which may come before it returns. */

@@ -190,10 +190,41 @@ static struct mrc_partial partial_of(struct mrc_operand operand) {
     return (struct mrc_partial){operand.data, operand.slot && operand.data[-1]};
 }
 
-void mrc_step_compute(const struct mrc_schedule *schedule, const struct mrc_step *step, uint32_t ranks) {
+static void combine_part(const struct mrc_reduction *reduction, const struct mrc_step *step, size_t at,
+                         const uint8_t *second, size_t size) {
+    MRC_ASSERT(!reduction->averages && mrc_fits(at, size, step->to.size));
+    mrc_reduction_combine(reduction, step->to.data + at, (struct mrc_partial){step->from[0].data + at, false},
+                          (struct mrc_partial){second, false}, size);
+}
+
+/* A cut elsewhere could split an element, or move one between a kernel's vector loop and its tail. */
+static bool add_arriving(struct mrc_sink *sink, const void *bytes, size_t size) {
+    const struct mrc_adder *adder = MRC_CONTAINER(sink, struct mrc_adder, sink);
+    if (size % ALIGNMENT && sink->taken + size != adder->step->to.size)
+        return false;
+    combine_part(adder->reduction, adder->step, sink->taken, bytes, size);
+    return true;
+}
+
+/* An average is left out, since an overflow anywhere makes it start again from both operands. */
+bool mrc_adder_init(struct mrc_adder *adder, const struct mrc_schedule *schedule, unsigned lane,
+                    size_t index) {
+    const struct mrc_step *steps = schedule->lanes[lane].steps + index;
+    if (schedule->reduction.averages || index + 2 >= schedule->lanes[lane].count || !steps[0].to.slot ||
+        !steps[0].to.size || steps[1].kind != MRC_STEP_WAIT || steps[1].transfer != steps[0].transfer ||
+        steps[2].kind != MRC_STEP_COMBINE || steps[2].from[1].data != steps[0].to.data)
+        return false;
+    *adder = (struct mrc_adder){{.take = add_arriving}, &schedule->reduction, &steps[2]};
+    return true;
+}
+
+void mrc_step_compute(const struct mrc_schedule *schedule, const struct mrc_step *step, size_t done,
+                      uint32_t ranks) {
     struct mrc_operand to = step->to;
     bool wide = false;
-    if (to.size && step->kind == MRC_STEP_COPY)
+    if (done)
+        combine_part(&schedule->reduction, step, done, step->from[1].data + done, to.size - done);
+    else if (to.size && step->kind == MRC_STEP_COPY)
         memmove(to.data, step->from[0].data, to.size);
     else if (to.size && step->kind == MRC_STEP_DIVIDE)
         mrc_reduction_divide(&schedule->reduction, to.data, partial_of(step->from[0]), to.size, ranks);

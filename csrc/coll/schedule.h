@@ -55,6 +55,14 @@ struct mrc_schedule {
     size_t scratch_size;
 };
 
+/* Does the start of a combining step while its second operand arrives, which then need not be stored. The
+ * result has the same bits however far it gets. */
+struct mrc_adder {
+    struct mrc_sink sink;
+    const struct mrc_reduction *reduction;
+    const struct mrc_step *step; /* or NULL */
+};
+
 struct mrc_builder {
     struct mrc_schedule *schedule;
     const struct mrc_topology *topology;
@@ -115,8 +123,13 @@ struct mrc_operand mrc_build_combine(struct mrc_builder *builder, struct mrc_ope
 void mrc_build_finish(struct mrc_builder *builder, struct mrc_operand to, struct mrc_operand first,
                       struct mrc_operand second);
 
-/* Performs a step that neither sends, receives nor waits. */
-void mrc_step_compute(const struct mrc_schedule *schedule, const struct mrc_step *step, uint32_t ranks);
+/* Readies it for the receive at this index of a lane, if that is all that a combining step waits for. */
+bool mrc_adder_init(struct mrc_adder *adder, const struct mrc_schedule *schedule, unsigned lane,
+                    size_t index);
+
+/* Performs a step that neither sends, receives nor waits, after the bytes that an adder has `done`. */
+void mrc_step_compute(const struct mrc_schedule *schedule, const struct mrc_step *step, size_t done,
+                      uint32_t ranks);
 
 /* Keeps only what memory is worth keeping for the next collective, or with `all` nothing. */
 void mrc_schedule_trim(struct mrc_schedule *schedule, bool all);

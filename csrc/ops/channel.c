@@ -239,6 +239,20 @@ bool mrc_channel_place_by(struct mrc_channel *channel, mrc_copier *copy, uint32_
     return store(channel, copy, rendezvous->data, rendezvous->pieces, va, bytes, count);
 }
 
+bool mrc_channel_sink(struct mrc_channel *channel, uint32_t key, uint64_t va, const uint8_t *bytes,
+                      size_t count) {
+    if (key <= MRC_MAILBOX_KEY || key >= MRC_FIRST_REGION_KEY)
+        return false;
+    const struct mrc_rendezvous *rendezvous = mrc_table_find(&channel->rendezvous, key);
+    struct mrc_sink *sink = rendezvous ? rendezvous->sink : NULL;
+    if (!sink || va != sink->taken || !mrc_fits(va, count, rendezvous->size) ||
+        !sink->take(sink, bytes, count))
+        return false;
+    sink->taken += count;
+    channel->progress_at = *channel->shared->now;
+    return true;
+}
+
 void mrc_channel_deliver(struct mrc_channel *channel, const struct mrc_immediate *immediate) {
     MRC_ASSERT(!channel->ended && !channel->failure);
     if (immediate->key >= MRC_FIRST_REGION_KEY) {

@@ -20,6 +20,7 @@ struct mrc_rendezvous {
     uint8_t *old;          /* while it is moving, the bytes from `old_from` to `old_to` are still here */
     uint64_t old_from, old_to;
     const struct mrc_pieces *pieces, *old_pieces;
+    struct mrc_sink *sink; /* or NULL; what it has taken is not in `data` */
     uint32_t key;
     uint32_t ends_due;
     struct mrc_op *read; /* NULL if it is part of a message, or `discards` */
@@ -162,6 +163,10 @@ int mrc_op_refuse(struct mrc_op *op, int status);
 /* Stores part of a message. False if the key or the bounds forbid it, or the channel has failed. */
 bool mrc_channel_place_by(struct mrc_channel *channel, mrc_copier *copy, uint32_t key, uint64_t va,
                           const uint8_t *bytes, size_t count);
+
+/* True if a receive's sink has used the bytes, which then need no placing. */
+bool mrc_channel_sink(struct mrc_channel *channel, uint32_t key, uint64_t va, const uint8_t *bytes,
+                      size_t count);
 
 static inline bool mrc_channel_place(struct mrc_channel *channel, uint32_t key, uint64_t va,
                                      const uint8_t *bytes, size_t count) {

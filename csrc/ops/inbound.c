@@ -102,9 +102,12 @@ bool mrc_inbound_fetch(struct mrc_channel *channel, struct mrc_inbound *message,
                                                   .pieces = receive ? receive->pieces : NULL,
                                                   .size = message->size,
                                                   .ends_due = 1};
+    if (receive && receive->sink && !receive->sink->taken && receive->size == message->size)
+        message->rendezvous.sink = receive->sink;
     if (!mrc_channel_open_rendezvous(channel, &message->rendezvous)) {
         free_own(channel, message);
         message->rendezvous.data = NULL;
+        message->rendezvous.sink = NULL;
         return false;
     }
     message->state = MRC_INBOUND_ARRIVING;

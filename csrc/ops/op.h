@@ -42,6 +42,7 @@ struct mrc_op {
     uint64_t length;   /* of the message that a ready receive has */
     uint8_t *data;
     const struct mrc_pieces *pieces; /* or NULL; with them, `data` is the first */
+    struct mrc_sink *sink;           /* or NULL; a receive's */
     uint8_t *notice;                 /* bytes that a notification carries */
     uint32_t notice_size;
     uint64_t user;        /* if not 0, it is listed when it finishes */

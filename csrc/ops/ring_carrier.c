@@ -180,7 +180,8 @@ static uint64_t consume_frame(struct mrc_ring_carrier *ring, uint64_t available)
         return span;
     mrc_copier *copy =
         frame.message_size == MRC_MAX_MESSAGE ? local_of(ring)->sharing->stream : channel->shared->copy;
-    if (!mrc_channel_place_by(channel, copy, frame.key, frame.va, place + MRC_FRAME_UNIT, frame.size)) {
+    if (!mrc_channel_sink(channel, frame.key, frame.va, place + MRC_FRAME_UNIT, frame.size) &&
+        !mrc_channel_place_by(channel, copy, frame.key, frame.va, place + MRC_FRAME_UNIT, frame.size)) {
         mrc_channel_fail(channel, MRC_END_ACCESS);
         return 0;
     }

@@ -183,7 +183,8 @@ static void deliver(struct tag_queue *queue, struct mrc_inbound *message) {
     mrc_window_release(channel, message->credit);
     message->credit = 0;
     op->length = message->size;
-    int status = message->damaged ? MRC_E_FAULT : op->revocable ? MRC_READY : MRC_OK;
+    bool spoilt = op->sink && op->sink->taken && op->sink != message->rendezvous.sink;
+    int status = message->damaged || spoilt ? MRC_E_FAULT : op->revocable ? MRC_READY : MRC_OK;
     if (status != MRC_READY) {
         queue->handed = mrc_max(queue->handed, message->serial);
         channel->tagged.handed = mrc_max(channel->tagged.handed, message->serial);
@@ -320,6 +321,8 @@ void mrc_tagged_post(struct mrc_channel *channel, struct mrc_op *op) {
 /* Gets a matched message out of its receive's buffer. False if out of memory, which changes nothing. */
 static bool vacate(struct tag_queue *queue, struct mrc_inbound *message) {
     MRC_ASSERT(message->receive && message->receive->partner == message);
+    message->damaged |= message->rendezvous.sink && message->rendezvous.sink->taken;
+    message->rendezvous.sink = NULL;
     mrc_inbound_stop_moving_in(message);
     if (mrc_inbound_is_in_place(message)) {
         if (!mrc_inbound_move_out(message))

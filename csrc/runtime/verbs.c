@@ -236,7 +236,7 @@ static int check_flags(unsigned flags, unsigned allowed, struct mrc_outlet outle
 }
 
 static int post_receive(mrc_connection *connection, struct memory memory, uint64_t tag, unsigned flags,
-                        struct mrc_outlet outlet) {
+                        struct mrc_sink *sink, struct mrc_outlet outlet) {
     struct mrc_request *request;
     if (flags & MRC_ALLOCATE && memory.count)
         return mrc_fail(MRC_E_INVALID, "MRC_ALLOCATE takes no buffer");
@@ -246,6 +246,7 @@ static int post_receive(mrc_connection *connection, struct memory memory, uint64
     request->op.any_tag = flags & MRC_ANY_TAG;
     request->op.kind = flags & MRC_ALLOCATE ? MRC_OP_RECEIVE : MRC_OP_RECEIVE_INTO;
     request->op.tag = tag;
+    request->op.sink = sink;
     request->op.revocable = flags & MRC_REVOCABLE;
     request->op.mode = flags & MRC_DISPLACED ? MRC_RECEIVE_DISPLACED : MRC_RECEIVE_ACTIVE;
     return post(connection, request, NULL);
@@ -254,15 +255,25 @@ static int post_receive(mrc_connection *connection, struct memory memory, uint64
 int mrc_recv(mrc_connection *connection, void *into, size_t size, uint64_t tag, unsigned flags, mrc_cq *cq,
              uint64_t user, struct mrc_result *result) {
     MRC_REQUIRE_CONNECTION(connection);
-    return post_receive(connection, into || size ? ONE_BUFFER(into, size) : NO_MEMORY, tag, flags,
+    return post_receive(connection, into || size ? ONE_BUFFER(into, size) : NO_MEMORY, tag, flags, NULL,
                         (struct mrc_outlet){cq, user, result});
 }
 
 int mrc_recvv(mrc_connection *connection, const struct mrc_buffer *into, size_t count, uint64_t tag,
               unsigned flags, mrc_cq *cq, uint64_t user, struct mrc_result *result) {
     MRC_REQUIRE_CONNECTION(connection);
-    return post_receive(connection, (struct memory){into, count}, tag, flags,
+    return post_receive(connection, (struct memory){into, count}, tag, flags, NULL,
                         (struct mrc_outlet){cq, user, result});
+}
+
+int mrc_recv_with_sink(mrc_connection *connection, void *into, size_t size, uint64_t tag,
+                       struct mrc_sink *sink, mrc_cq *cq, uint64_t user) {
+    MRC_REQUIRE_CONNECTION(connection);
+    MRC_REQUIRE(sink);
+    MRC_REQUIRE(sink->take);
+    sink->taken = 0;
+    return post_receive(connection, ONE_BUFFER(into, size), tag, 0, sink,
+                        (struct mrc_outlet){cq, user, NULL});
 }
 
 int mrc_notification(mrc_connection *connection, unsigned flags, mrc_cq *cq, uint64_t user,

@@ -166,6 +166,23 @@ def test_small_arrays_take_few_messages_and_large_ones_few_bytes(groups, request
         assert nbytes.sum() == crossings * size * block
 
 
+@pytest.mark.parametrize("dtype", ["f2", "f4", ">f4", "c16", "i1", "g"])
+@pytest.mark.parametrize("op", ["sum", "prod"])
+def test_adding_on_arrival_gives_the_bits_of_adding_later(trio, dtype, op):
+    """Three ranks' ring adds in one of three orders."""
+    data = (np.random.default_rng(0).standard_normal((3, 1_000_003)) * 9).astype(dtype)
+    combine = np.add if op == "sum" else np.multiply
+    orders = [combine(data[last], combine(data[last - 1], data[last - 2])) for last in range(3)]
+    results(group.all_reduce(np.zeros(1 << 18)) for group in trio)  # shared memory takes over meanwhile
+    added = traffic(trio, lambda group: group.all_reduce(data[group.rank], op), "bytes_added_on_arrival")
+    assert added.sum() >= data[0].nbytes
+    assert (data == data[0]).all()
+    if (dtype, op) == ("c16", "prod"):  # numpy may fuse its products
+        np.testing.assert_allclose(data[0], orders[0])
+    else:
+        assert (np.array(orders) == data[0]).any(0).all()
+
+
 @pytest.mark.parametrize("length", [9_001, 2_000_003])
 def test_real_sizes(trio, length):
     """Past what a message carries eagerly, and enough to fill every lane."""

@@ -25,8 +25,9 @@ static void send_message(void *owner, struct mrc_hub_op *op, const void *data, s
 }
 
 static void receive(void *owner, struct mrc_hub_op *op, void *data, size_t size, uint64_t tag) {
-    check(op, mrc_recv(op->conn->handle, data, size, tag, 0, ((mrc_group_context *)owner)->cq, user_of(op),
-                       NULL));
+    mrc_cq *cq = ((mrc_group_context *)owner)->cq;
+    check(op, op->sink ? mrc_recv_with_sink(op->conn->handle, data, size, tag, op->sink, cq, user_of(op))
+                       : mrc_recv(op->conn->handle, data, size, tag, 0, cq, user_of(op), NULL));
 }
 
 static void close_connection(void *owner, struct mrc_hub_op *op) {

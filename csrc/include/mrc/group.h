@@ -228,7 +228,8 @@ struct mrc_group_stats {
     uint64_t posted, succeeded;                          /* collectives */
     uint64_t messages_sent, bytes_sent, bytes_sent_away; /* by them; the last is to other hosts */
     uint32_t rank, size, connections;
-    bool differed_at_close; /* the failure was found in a closing rank's last calls */
+    bool differed_at_close;          /* the failure was found in a closing rank's last calls */
+    uint64_t bytes_added_on_arrival; /* reduced straight from shared memory */
 };
 
 int mrc_group_get_stats(mrc_group *group, struct mrc_group_stats *stats, size_t size);

@@ -327,6 +327,20 @@ int mrc_sendv(mrc_connection *connection, const struct mrc_buffer *data, size_t 
 int mrc_recvv(mrc_connection *connection, const struct mrc_buffer *into, size_t count, uint64_t tag,
               unsigned flags, mrc_cq *cq, uint64_t user, struct mrc_result *result);
 
+/* Uses a message's first bytes where they arrive, which saves copying them. `take` gets the bytes that follow
+ * the `taken` ones, and returns whether it has used them; the library counts. It runs on any thread, must be
+ * quick, and must not call the library. */
+struct mrc_sink {
+    bool (*take)(struct mrc_sink *sink, const void *bytes, size_t size);
+    uint64_t taken;
+};
+
+/* As mrc_recv, but the first `taken` bytes of `into` are not written. Only a large message of exactly `size`
+ * bytes is offered, as it comes through shared memory. If a withdrawal parts the receive from a message of
+ * which it has taken some, both are spoilt: MRC_E_FAULT. The sink stays in place until the outcome. */
+int mrc_recv_with_sink(mrc_connection *connection, void *into, size_t size, uint64_t tag,
+                       struct mrc_sink *sink, mrc_cq *cq, uint64_t user);
+
 /* The next notification, in the result's `value` and `size`. With MRC_ALLOCATE any bytes that it carries are
  * in `data` and `notice_size`; without, they are dropped. It also takes MRC_REVOCABLE. */
 int mrc_notification(mrc_connection *connection, unsigned flags, mrc_cq *cq, uint64_t user,
