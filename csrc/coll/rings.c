@@ -91,7 +91,13 @@ static void serve_reduction(const struct pass *pass, uint32_t column, uint32_t h
             partial =
                 mrc_build_combine(builder, partial, mrc_build_receive_partial(builder, rank, partial.size));
     }
-    if (hop + 1 < topology->hosts) {
+    bool in_place = hop && topology->one_host && !pass->parts && !builder->schedule->reduction.averages;
+    if (in_place && hop + 1 < topology->hosts) {
+        /* The result will replace this piece anyway, and its lines are in the cache once they are read. Over
+         * a network that gains nothing, and the result would wait for this send's acknowledgement. */
+        mrc_build_finish(builder, piece.data, partial, arriving);
+        mrc_build_send(builder, next_in(pass, column), piece.data);
+    } else if (hop + 1 < topology->hosts) {
         mrc_build_pass_on(builder, next_in(pass, column),
                           hop ? mrc_build_combine(builder, partial, arriving) : partial);
     } else if (piece.home == topology->rank) {
