@@ -54,8 +54,14 @@ def chosen_port(arguments: argparse.Namespace) -> int:
     return default_port() if arguments.port is None else int(arguments.port)
 
 
+def _without_user(host: str) -> str:
+    """As ssh takes it."""
+    return re.sub(r"^[\w.-]+@", "", host)
+
+
 def with_port(host: str, port: int) -> str:
     """Unless it has one."""
+    host = _without_user(host)
     with contextlib.suppress(ValueError):
         if "]:" not in host:  # A zone may be any text.
             return f"[{ipaddress.IPv6Address(host.removeprefix('[').removesuffix(']'))}]:{port}"
@@ -66,9 +72,12 @@ def chosen_address(host: str, arguments: argparse.Namespace) -> str:
     """HOST may be several addresses of one server, each with or without a port, or a whole `.address`."""
     port = chosen_port(arguments)
     places, mark, instance = host.partition("#")
-    given = [place.strip() for place in places.split(",") if place.strip()]
+    given = [_without_user(place.strip()) for place in places.split(",") if place.strip()]
     if not given or not port:
         raise UsageError("a client needs a host, and a port above 0")
+    for place in given:
+        if prefixed := re.fullmatch(r"([\da-fA-F.:]+)/\d+", place):
+            raise UsageError(f"{place} has a prefix length; give the host's address alone, as {prefixed[1]}")
     complete = [with_port(place, port) for place in given]
     if complete == given:
         forbid(arguments, ("port",), f"is one too many: {host} has a port already")

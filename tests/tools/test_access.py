@@ -123,3 +123,20 @@ def test_through_a_translator(client, flags, net, hidden):
     assert ("warning" in report) == ("--paths" in flags and hidden == "server")
     if client == "map":
         assert all(path["translated"] and not path["lost"] for path in report["paths"])
+
+
+def test_tcp_behind_a_firewall_for_mrc_says_what_to_admit(net):
+    a, b, _ = rails(net, 1)
+    with serving_on(b) as server:
+        b.firewall(udp=[server.port])
+        with a.enter():
+            status, report = run("perf", b.ipv4, "-p", server.port, "--tcp", "--timeout", 1)
+    assert status == 1 and "firewalls to admit" in report["error"]
+
+
+@pytest.mark.parametrize("shared", [0, 1])
+def test_perf_says_when_shared_memory_carried_the_data(shared, monkeypatch):
+    monkeypatch.setenv("MRC_SHARED_MEMORY", str(shared))
+    with serving(interfaces=None) as server:
+        status, report = run("perf", f"127.0.0.1:{server.port}")
+    assert (status, "shared memory" in report.get("warning", "")) == (0, shared)

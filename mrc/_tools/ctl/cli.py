@@ -166,6 +166,10 @@ def _ev_range(word: str) -> range:
     return range(int(match[1]), int(match[2] or match[1]) + 1)
 
 
+def _ev_list(word: str) -> list[int]:
+    return [ev for part in word.strip(",").split(",") for ev in _ev_range(part.strip())]
+
+
 def configure(parser: argparse.ArgumentParser) -> None:
     verbs = parser.add_subparsers(dest="verb", required=True, metavar="VERB")
 
@@ -210,7 +214,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     events = add("events", _events, "print the changes to a running process's paths and planes")
     events.add_argument("-f", "--follow", action="store_true", help="go on until Ctrl-C or the process ends")
     for verb in deny, allow:
-        verb.add_argument("evs", nargs="+", type=_ev_range, metavar="EV", help="a number, or a range: 4-7")
+        verb.add_argument("evs", nargs="+", type=_ev_list, metavar="EV", help="numbers or ranges: 1,4-7")
     for verb in drain, undrain:
         verb.add_argument("interfaces", nargs="+", metavar="INTERFACE")
     for verb in evs, deny, allow, drain, undrain, events:

@@ -185,7 +185,7 @@ def without_partners(
                 explained |= devices
                 yield _wrong_subnet([(ends[0], ours), (ends[1], theirs)])
     for end, nics in zip(ends, spare, strict=True):
-        for nic in {nic.device: nic for nic in reversed(nics)}.values():
+        for nic in reversed({nic.device: nic for nic in reversed(nics)}.values()):
             is_named = not end.name and not named.isdisjoint((nic.raw_name, nic.address))
             if (end.name, nic.device) not in explained and (
                 is_named or not (nic.is_link_local or nic.hosted)

@@ -66,12 +66,19 @@ def _is_in_use(plane: Plane, up: list[PlaneStats]) -> bool:
     return bool(ours) and any(each.remote in far for each in up)
 
 
-def _mark_planes_in_use(planes: list[Plane], connection: Connection, deadline: float) -> None:
+def _is_neglected(plane: Plane) -> bool:
+    """Within a host there is nothing to gain from a second plane."""
+    return plane.result.passed and not plane.in_use and not plane.client.nic.ip.is_loopback
+
+
+def _mark_planes_in_use(planes: list[Plane], connection: Connection) -> None:
+    """A plane may be silent for a moment after the trains, or still to be found."""
+    deadline = time.monotonic() + _DISCOVERY_SECONDS
     while True:
         up = [plane for plane in connection.stats().planes if plane.state == "up"]
         for plane in planes:
             plane.in_use = _is_in_use(plane, up)
-        if all(plane.in_use for plane in planes if plane.result.passed) or time.monotonic() > deadline:
+        if not any(map(_is_neglected, planes)) or time.monotonic() > deadline:
             return
         time.sleep(0.05)
 
@@ -92,7 +99,7 @@ def _plane_findings(plane: Plane, found: Examination, named: set[str]) -> Iterat
         for way in plane.directions:
             yield from _quality.in_transit(way)
         yield from (loaded := _quality.under_load(plane, found.planes))
-        if not (plane.in_use or strays or loaded):
+        if _is_neglected(plane) and not (strays or loaded):
             cause = f"probes pass to and from {plane.server.nic.address}, but mrc has made no plane of that"
             yield at(plane.client, ADVICE, "unused", cause, inspect=f"mrc map {plane.server.end.name}")
 
@@ -135,13 +142,14 @@ def check_pair(address: str, options: dict[str, Any], timeout: float | None) -> 
             endpoint, connection = dialler.connect(address, timeout)
         except ConnectError as error:
             alone = _alone(dialler.endpoint, named)
-            findings = [*alone.findings, _hosts.unreachable(alone.survey, address, str(error))]
-            return Diagnosis(alone.survey, [], findings, str(error))
-        deadline, control = time.monotonic() + _DISCOVERY_SECONDS, Control(connection)
+            cause = _hosts.unreachable(alone.survey, address, str(error), options.get("encrypt", True))
+            return Diagnosis(alone.survey, [], [*alone.findings, cause], str(error))
+        control = Control(connection)
         cleanup.callback(control.finish)
         session = Session(control, endpoint, cleanup)
         found = examine(session)
-        _mark_planes_in_use(found.planes, connection, deadline)
+        _mark_planes_in_use(found.planes, connection)
         session.finish()
     findings = _pair_findings((session.client, session.server), found, named)
+    findings += _hosts.passed_over(address, session.server)
     return Diagnosis(session.client.survey, found.planes, _in_order(findings))

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 
 from mrc._tools.doctor._commands import sysctl, word
 from mrc._tools.doctor._finding import ADVICE, FAULT, Finding
-from mrc._tools.probe_service import WANTED_BUFFER, Nic, Survey
+from mrc._tools.probe_service import WANTED_BUFFER, End, Nic, Survey, silent_neighbour
 from mrc._util.text import printable, shell_word
 from mrc._util.units import format_rate, format_size
 
@@ -53,10 +53,11 @@ def host_findings(host: str, survey: Survey, needed: Collection[int] | None = No
     for nic in survey.nics:
         if nic.is_link_local and nic.device not in (needed or ()):
             continue  # most likely a container's
-        yield from _link(host, nic, FAULT if needed is None or nic.device in needed else ADVICE)
+        is_needed = needed is None or nic.device in needed
+        yield from _link(host, nic, FAULT if is_needed else ADVICE)
         yield from _shared_subnet(host, nic, survey)
         yield from _speed(host, nic, survey)
-        if nic.offloads_off:
+        if nic.offloads_off and is_needed:
             cause = f"offloads are off ({', '.join(nic.offloads_off)}), which costs CPU on every packet"
             fix = f"ethtool -K {word(nic)} " + " ".join(f"{name} on" for name in nic.offloads_off)
             yield Finding(ADVICE, "offloads", host, nic.name, cause, fix)
@@ -94,13 +95,55 @@ def full_neighbour_table(host: str, interface: str, survey: Survey) -> Finding:
     return Finding(FAULT, "neighbours", host, interface, cause, "sysctl -w " + " ".join(settings))
 
 
-def unreachable(survey: Survey, address: str, error: str) -> Finding:
-    """No connection could be made, so there are no probes to go by: only the library's words."""
-    host = address.partition(",")[0].rpartition(":")[0].strip("[]")
+def _dialled_hosts(address: str) -> list[str]:
+    return [place.rpartition(":")[0].strip("[]") for place in address.partition("#")[0].split(",")]
+
+
+def _resolved(host: str) -> list[str]:
+    try:
+        return [str(entry[4][0]) for entry in socket.getaddrinfo(host, None, type=socket.SOCK_DGRAM)]
+    except (OSError, UnicodeError):
+        return []
+
+
+def passed_over(address: str, server: End) -> Iterator[Finding]:
+    """Whoever writes `node2,node3` may think that both were examined."""
+    hosts, known = _dialled_hosts(address), {server.name, *(nic.address for nic in server.survey.nics)}
+    for host in hosts if hosts[1:] and "#" not in address else ():
+        if known.isdisjoint(_resolved(host)):
+            cause = f"not examined: {server.name} answered first, and does not list this among its addresses"
+            yield Finding(ADVICE, "connect", host, "", cause, inspect=f"mrc doctor {shell_word(host)}")
+
+
+def _unanswered(hosts: list[str]) -> Finding | None:
+    """If no packet can have left, the server and the firewalls are beside the point."""
+    addresses = [each for host in hosts for each in _resolved(host)]
+    hops = [silent_neighbour(each) for each in addresses]
+    if not hops or not hops[0] or not all(hops):
+        return None
+    hop, name = hops[0]
+    who = hop if hop == addresses[0] else f"{hop}, the router to {addresses[0]}"
+    cause = (
+        f"nobody on its link answers for {who}: that is down or mistyped, or the link is dead. "
+        "If the server has an address on another plane, dial that"
+    )
+    look = f"ip neigh show dev {shell_word(name)}"
+    return Finding(FAULT, "connect", "", printable(name), cause, inspect=look)
+
+
+def unreachable(survey: Survey, address: str, error: str, encrypts: bool) -> Finding:
+    """No connection could be made, so there are no probes to go by."""
+    hosts = _dialled_hosts(address)
+    host = hosts[0]
     if "neighbour table" in error:
         return full_neighbour_table("", "", survey)
     if "secret" in error:
         return Finding(FAULT, "key", host, "", error, inspect="mrc key")
+    if "encrypts" in error:
+        cause = f"{error}; {'the server' if encrypts else 'this end'} has MRC_ENCRYPT=0 or --no-encrypt"
+        return Finding(FAULT, "key", host if encrypts else "", "", cause, inspect="printenv MRC_ENCRYPT")
+    if ("no answer" in error or "ICMP says" in error) and (silent := _unanswered(hosts)):
+        return silent
     if "own firewall" in error:
         return Finding(FAULT, "connect", "", "", error, inspect="nft list ruleset")
     if "this host cannot send" in error or "ICMP says" in error or "resolve" in error:
@@ -109,9 +152,8 @@ def unreachable(survey: Survey, address: str, error: str) -> Finding:
             FAULT, "connect", "", "", error, inspect=f"{look} {shell_word(host.partition('%')[0])}"
         )
     if "no answer" in error:
-        error += (
-            "; is mrc-perf -s running? If so, dial its address on another plane to have this one examined"
-        )
-    elif "refused" in error:
+        error += "; if mrc-perf -s runs there, dial its address on another plane to have this one examined"
+        return Finding(FAULT, "connect", host, "", error, inspect="ss -ulpn; nft list ruleset")
+    if "refused" in error:
         error += "; is mrc-perf -s running?"
     return Finding(FAULT, "connect", host, "", error, inspect="ss -ulpn")

@@ -94,19 +94,33 @@ def _verdict(fault: Fault) -> str:
     return f"fault: {_name(fault.part)} loses {fault.loss:.1%}{doubt}"
 
 
+def _destination(flow: Flow) -> str:
+    return f"{flow.peer} at {flow.target.address}" if flow.peer else "switches and back"
+
+
+def _is_dead(flows: Sequence[Flow], survey: Survey) -> bool:
+    """Of one plane to a peer that answers on others. Source routes are judged link by link instead."""
+    return not any(flow.rtts or flow.path for flow in flows) and flows[0].peer not in survey.silent_peers
+
+
 def as_text(survey: Survey, notes: Sequence[str], unreachable: Mapping[str, str], every_path: bool) -> str:
     groups: dict[tuple[str, str], list[Flow]] = {}
     for flow in survey.flows:
-        to = f"{flow.peer} at {flow.target.address}" if flow.peer else "switches and back"
-        groups.setdefault((flow.interface, to), []).append(flow)
+        groups.setdefault((flow.interface, _destination(flow)), []).append(flow)
     rows = [[*key, str(len(flows)), *_figures(flows)] for key, flows in sorted(groups.items())]
     lines = [*_table(["plane", "to", "paths"], rows)]
     lossy = [flow for flow in survey.lossy if flow.peer not in survey.silent_peers]
+    # The paths of a dead plane would crowd out all others, and tell nothing.
+    dead = {key: flows for key, flows in sorted(groups.items()) if _is_dead(flows, survey)}
+    lossy = [flow for flow in lossy if (flow.interface, _destination(flow)) not in dead]
     worst = sorted(lossy, key=lambda flow: -flow.lost / flow.sent)[:_MOST_ROWS]
     if shown := survey.flows if every_path else worst:
         lines += _table(["plane", "path"], [[f.interface, _describe(f), *_figures([f])] for f in shown])
     more = " (--all lists them)" if len(shown) < len(lossy) else ""
     lines.append(f"{len(survey.lossy)} of {len(survey.flows)} paths are lossy{more}")
+    for (interface, to), flows in dead.items():
+        why = f"cannot send: {flows[0].send_error}" if flows[0].send_error else "mrc doctor can tell why"
+        lines.append(f"dead plane {interface}: no path reaches {to}; {why}")
     cause = "a fault below may be in its answers' way" if survey.faults else _NOT_SERVING
     lines += [f"no answer from {peer}: {cause}" for peer in survey.silent_peers if peer not in unreachable]
     lines += [f"no answer from {peer}: {why}" for peer, why in unreachable.items()]

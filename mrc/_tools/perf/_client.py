@@ -19,6 +19,10 @@ _OWN_SPRAYING = (
     "the server sent with its own --paths and --burst, since only its one port can be reached; "
     "give them to mrc-perf -s"
 )
+_SHARED_MEMORY = (
+    "the server is on this host, so shared memory carried the data, with no packets and no encryption; "
+    "set MRC_SHARED_MEMORY=0 to measure the network"
+)
 
 
 def _with_zone(host: str, connection: Connection) -> str:
@@ -39,6 +43,10 @@ def _dead_planes(connection: Connection, named: set[str]) -> dict[str, str]:
         time.sleep(0.02)
 
 
+def _warn(outcome: Outcome, remark: str) -> None:
+    outcome.warning = "; ".join(filter(None, [outcome.warning, remark]))
+
+
 def _note_dead_planes(outcome: Outcome, dead: dict[str, str], named: set[str]) -> None:
     """It is an error only if the user has asked for that plane."""
     if dead:
@@ -47,7 +55,7 @@ def _note_dead_planes(outcome: Outcome, dead: dict[str, str], named: set[str]) -
         if named & dead.keys():
             outcome.error = outcome.error or remark
         else:
-            outcome.warning = "; ".join(filter(None, [outcome.warning, remark]))
+            _warn(outcome, remark)
 
 
 def _try_offer(outcome: Outcome, endpoint: Endpoint, control: Control) -> list[Connection]:
@@ -66,7 +74,13 @@ def _try_offer(outcome: Outcome, endpoint: Endpoint, control: Control) -> list[C
     return made
 
 
-def _prepare(outcome: Outcome, endpoint: Endpoint, control: Control, cleanup: contextlib.ExitStack) -> Run:
+def _prepare(
+    outcome: Outcome,
+    endpoint: Endpoint,
+    control: Control,
+    cleanup: contextlib.ExitStack,
+    timeout: float | None,
+) -> Run:
     plan, host = outcome.plan, peer_host(control.connection)
     control.send(Request(plan, host))
     host = _with_zone(host, control.connection)
@@ -80,7 +94,8 @@ def _prepare(outcome: Outcome, endpoint: Endpoint, control: Control, cleanup: co
     for index, token in enumerate(ready.tokens):
         target = memory.targets.get(index)
         if plan.tcp:
-            stream = cleanup.enter_context(_tcp.dial(host, port, plan, ready.cookie, index))
+            patience = min(timeout or plan.setup_seconds, plan.setup_seconds)
+            stream = cleanup.enter_context(_tcp.dial(host, port, plan, ready.cookie, index, patience))
             links.append(_tcp.TcpLink(plan, stream, target))
         else:
             connection = made.pop() if made else endpoint.connect((host, port))
@@ -113,9 +128,11 @@ def run_client(
             outcome.peer = control.connection.peer
             named = named_interfaces(options)
             dead = {} if plan.tcp else _dead_planes(connection, named)
-            run = _prepare(outcome, endpoint, control, cleanup)
+            run = _prepare(outcome, endpoint, control, cleanup, timeout)
             announce(outcome)
             run.complete(period, report)
+            if not plan.tcp and connection.stats().shared_memory:
+                _warn(outcome, _SHARED_MEMORY)
             still = {plane.interface for plane in connection.stats().planes if not plane.payload}
             _note_dead_planes(outcome, {name: dead[name] for name in dead if name in still}, named)
     except KeyboardInterrupt:

@@ -46,16 +46,17 @@ def listen(host: str, port: int, plan: Plan) -> socket.socket:
     return listener
 
 
-def dial(host: str, port: int, plan: Plan, cookie: str, index: int) -> socket.socket:
+def dial(host: str, port: int, plan: Plan, cookie: str, index: int, timeout: float) -> socket.socket:
     with contextlib.ExitStack() as on_failure:
         stream = on_failure.enter_context(socket.socket(_family(host)))
         _set_congestion(stream, plan.congestion)
-        stream.settimeout(plan.setup_seconds)
+        stream.settimeout(timeout)
         try:
             stream.connect((host, port))
             stream.sendall(_JOIN.pack(cookie.encode(), index))
         except OSError as error:
-            raise Failed(f"cannot connect to TCP port {port} of {host}: {error}") from None
+            cause = f"{error}; --tcp needs the firewalls to admit that as well as UDP"
+            raise Failed(f"cannot connect to TCP port {port} of {host}: {cause}") from None
         on_failure.pop_all()
     return stream
 

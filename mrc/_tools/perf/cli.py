@@ -113,6 +113,12 @@ def _latency(arguments: argparse.Namespace) -> int:
     return _test(arguments, _options.latency_plan(arguments), 0)
 
 
+def _not_a_host(word: str) -> str:
+    if any(letter in ".:0123456789" for letter in word):
+        raise argparse.ArgumentTypeError(f"a host goes after -c, as in mrc-perf -c {word}")
+    return word
+
+
 def _parser(mode: str) -> Parser:
     parser = Parser(
         prog=f"mrc-perf {mode}".strip(),
@@ -137,7 +143,7 @@ def _parser(mode: str) -> Parser:
         parser.set_defaults(run=collectives.run)
     else:
         parser.prog = "mrc-perf"
-        parser.add_argument("mode", choices=["lat", "demo", *collectives.NAMES])
+        parser.add_argument("mode", type=_not_a_host, choices=["lat", "demo", *collectives.NAMES])
     return parser
 
 

@@ -90,8 +90,8 @@ class _Tally:
         # The later half, since a token bucket lets the start of a train through at once.
         arrivals, delays = zip(*self.times[len(self.times) // 2 :], strict=True)
         queued = statistics.median(delays) - min(delay for _, delay in self.times)
-        # Four at a time, as NICs hand over packets in batches; and a median, as a sender may be interrupted.
-        step = min(4, len(arrivals) - 1)
+        # Many at a time, as NICs and radios deliver in batches; and a median, as a sender may be interrupted.
+        step = min(max(4, len(arrivals) // 6), len(arrivals) - 1)
         gap = statistics.median(b - a for a, b in zip(arrivals, arrivals[step:], strict=False)) / step
         return queued / 1e9, 8e9 * self.size / gap if gap > 0 else 0.0
 

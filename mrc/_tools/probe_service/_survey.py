@@ -34,7 +34,7 @@ OFFLOADS = {
     "rx-gro": "gro",
 }
 _IFF_UP, _IFF_LOOPBACK, _IFF_LOWER_UP = 0x1, 0x8, 0x10000
-_RTM_F_FIB_MATCH, _NUD_REACHABLE = 0x2000, 0x2
+_RTM_F_FIB_MATCH, _NUD_REACHABLE, _NUD_INCOMPLETE, _NUD_FAILED = 0x2000, 0x2, 0x1, 0x20
 _SIOCETHTOOL, _ETHTOOL_GSET, _ETHTOOL_GDRVINFO = 0x8946, 1, 3
 _LEGAL_NAME = re.compile(rb"[^\s/:\0]{1,15}")
 _NFT_NAME = re.compile(r"[A-Za-z_][\w.-]{0,63}", re.ASCII)
@@ -203,6 +203,14 @@ def _device(link: Any) -> dict[str, Any]:
     }
 
 
+def _is_idle_bridge(netlink: Any, link: Any) -> bool:
+    """Such as docker0 or virbr0 without guests. One that has a NIC for a port has lost its uplink."""
+    if link.get(("linkinfo", "kind")) != "bridge" or link["flags"] & _IFF_LOWER_UP:
+        return False
+    ports = netlink.get_links(master=link["index"])
+    return all(port.get(("linkinfo", "kind")) in ("tun", "dummy") for port in ports)
+
+
 def take_survey(endpoint: Endpoint, loopback: bool = False, in_use: str = "") -> Survey:
     """Of the addresses that the endpoint may use: those on loopback, or all the others.
 
@@ -217,13 +225,12 @@ def take_survey(endpoint: Endpoint, loopback: bool = False, in_use: str = "") ->
         if all(address != in_use for _, address in usable):
             usable[:0] = [key for key in prefixes if key[1] == in_use][:1]
         links = {device: netlink.link("get", index=device)[0] for device in dict(usable)}
+        idle = {device for device, link in links.items() if _is_idle_bridge(netlink, link)}
     nics, devices = [], functools.cache(lambda device: _device(links[device]))
     for device, address in usable:
-        is_loopback, link = ipaddress.ip_address(address).is_loopback, links[device]
+        is_loopback = ipaddress.ip_address(address).is_loopback
         prefix = prefixes.get((device, address), 8 if is_loopback else None)
-        # Such as docker0 without containers.
-        idle_bridge = link.get(("linkinfo", "kind")) == "bridge" and not link["flags"] & _IFF_LOWER_UP
-        if prefix is not None and is_loopback == loopback and not idle_bridge:
+        if prefix is not None and is_loopback == loopback and device not in idle:
             nic = Nic(address=address, prefix=prefix, **devices(device))
             nics.append(replace(nic, hosted=False) if loopback else nic)
     chains = [c for c in read_chains() if _NFT_NAME.fullmatch(c.table) and _NFT_NAME.fullmatch(c.name)]
@@ -250,6 +257,17 @@ def look_again(survey: Survey) -> Aftermath:
         [max(counts.get(nic.device, 0) - nic.frame_errors, 0) for nic in survey.nics],
         [bool(answered) if nic.hosted else nic.device in answered for nic in survey.nics],
     )
+
+
+def silent_neighbour(address: str) -> tuple[str, str] | None:
+    """The next hop to `address` and its interface, if it was asked for and has not answered."""
+    with IPRoute() as netlink, contextlib.suppress(NetlinkError, OSError):
+        route = netlink.route("get", dst=address)[0]
+        hop, device = route.get_attr("RTA_GATEWAY") or address, route.get_attr("RTA_OIF")
+        entries = netlink.get_neighbours(dst=hop, ifindex=device)
+        if any(entry["state"] & (_NUD_INCOMPLETE | _NUD_FAILED) for entry in entries):
+            return hop, socket.if_indextoname(device)
+    return None
 
 
 def _route(netlink: Any, nic: Nic, address: str) -> Route:

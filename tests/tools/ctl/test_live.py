@@ -60,7 +60,7 @@ def test_denied_evs_carry_nothing_until_allowed(running, tmp_path):
     listed = running.ctl("evs")["evs"]
     assert [ev["ev"] for ev in listed if ev["state"] == "denied"] == [0, 5, 6]
     assert (listed[5]["source_port"], listed[5]["planes"]) == (30005, ["p1"])
-    assert running.ctl("allow", "0-7")["denied"] == []
+    assert running.ctl("allow", "0,1-7")["denied"] == []
     running.link.write_until(lambda: running.link.paths()[5].sent > listed[5]["sent"])
 
 

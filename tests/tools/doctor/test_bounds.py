@@ -14,7 +14,7 @@ from mrc._tools.control_channel import Control, Examine, Failed
 from mrc._tools.doctor import _commands, _hosts
 from mrc._tools.doctor._diagnosis import check_pair
 from mrc._tools.probe_service._exchange import Expecting, Introduction, Round, Routes, TurnTaken, YourTurn
-from mrc._tools.probe_service._probes import Probe
+from mrc._tools.probe_service._probes import Probe, _Tally
 from mrc._tools.probe_service._survey import Nic, Survey
 from mrc.cli import main
 from tests.tools.perf.harness import LOOPBACKS, output_of
@@ -129,7 +129,7 @@ def test_any_name_survives_a_shell_and_is_safe_to_show(name):
 def test_a_full_neighbour_table_is_named_with_limits_above_the_present_ones():
     """It cannot be planted: every namespace of the machine shares the table."""
     error = "this host cannot send the packets: its neighbour table is full (raise gc_thresh3)"
-    finding = _hosts.unreachable(Survey([], 0, 0, [], 8192), "127.0.0.1:1", error)
+    finding = _hosts.unreachable(Survey([], 0, 0, [], 8192), "127.0.0.1:1", error, True)
     assert finding.check == "neighbours"
     assert "ipv4.neigh.default.gc_thresh2=16384 net.ipv4.neigh.default.gc_thresh3=32768" in finding.fix
 
@@ -144,3 +144,10 @@ def test_two_doctors_may_examine_one_server_at_once(server):
 def test_an_unknown_interface_is_bad_usage():
     status, output = output_of(main, "doctor", "--interfaces", "nonesuch0", "--json")
     assert status == 2 and "nonesuch0" in json.loads(output)["error"]
+
+
+@pytest.mark.parametrize("batch", [1, 4, 10, 20])
+def test_a_links_rate_is_found_though_it_delivers_in_batches_and_pauses(batch):
+    arrivals = [n // batch * batch * 400_000 + n % batch * 1000 + (n > 200) * 10**8 for n in range(256)]
+    tally = _Tally(1500, times=[(each, each) for each in arrivals])
+    assert tally.summary(0).rate == pytest.approx(30e6, rel=0.1)

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import shlex
+import time
 
 import pytest
 
@@ -277,3 +278,48 @@ def test_a_server_on_this_very_host(ward):
 def test_no_server(ward):
     assert ward.examine("-p", "9", "--timeout", "0.3") == [("fault", "connect", "far", "")]
     assert "10.0.0.2:9" in ward.report["error"] and ward.report["interfaces"]
+
+
+def test_a_host_that_is_not_there_is_told_from_a_server_that_is_not(ward):
+    ward.dialled = "10.0.0.77"
+    assert ward.examine("--timeout", "0.3") == [("fault", "connect", "near", "p0")]
+    assert "nobody on its link answers for 10.0.0.77" in ward.findings[0]["cause"]
+    run(ward.near, "ip route add 10.7.0.0/24 via 10.0.0.77")
+    ward.dialled = "10.7.0.1"
+    assert ward.examine("--timeout", "0.3") == [("fault", "connect", "near", "p0")]
+    assert "10.0.0.77, the router to 10.7.0.1" in ward.findings[0]["cause"]
+
+
+def test_the_end_that_does_not_encrypt_is_named(ward):
+    assert ward.examine("--no-encrypt") == [("fault", "key", "near", "")]
+    with serving_on(ward.far, encrypt=False) as ward.server:
+        assert ward.examine() == [("fault", "key", "far", "")]
+
+
+def test_a_second_host_in_the_list_does_not_pass_for_examined(make_ward):
+    ward = make_ward(hosts=3)
+    ward.dialled = f"{ward.far.ipv4},{ward.far.nics[1].ipv4}"
+    assert ward.examine() == []
+    ward.dialled += f",{ward.lab.hosts[2].ipv4}"
+    assert ward.examine() == [("advice", "connect", "far", "")]
+    assert ward.findings[0]["host"] == ward.lab.hosts[2].ipv4
+
+
+def test_an_idle_bridge_is_no_fault_and_one_that_lost_its_uplink_is(ward):
+    run(ward.near, "ip link add docker0 up type bridge", "ip address add 172.17.0.1/16 dev docker0")
+    run(ward.near, "ip link add d0 up master docker0 type veth peer d1")
+    for state, flag in ("up", "state UP"), ("down", "NO-CARRIER"):
+        run(ward.near, f"ip link set d1 {state}")
+        while flag not in ward.near.run(["ip", "link", "show", "docker0"]).stdout:
+            time.sleep(0.02)
+    status, text = ward.doctor()
+    assert status == 1 and "fault: docker0: no carrier" in text
+    run(ward.near, "ip link del d0")
+    status, text = ward.doctor()
+    assert status == 0 and "docker0" not in text
+    assert ward.examine() == []
+
+
+def test_loopback_needs_no_second_plane(ward):
+    ward.near, ward.dialled = ward.far, "127.0.0.1"
+    assert ward.examine() == []

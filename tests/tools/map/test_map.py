@@ -55,6 +55,16 @@ def test_the_text_report_shows_the_lossy_plane(make_lab, capsys):
     assert lines[-1] == "2 of 4 paths are lossy"
 
 
+def test_a_dead_plane_takes_one_line_and_hides_no_lossy_path(make_lab, capsys):
+    lab = make_lab(2, 3, rate=None)
+    a, b = lab.hosts
+    with serving(b), lab.planes[1].drop(0.3), lab.planes[2].black_hole(), a.enter():
+        assert main(["map", f"me@{b.ipv4}", "--paths", "20", "-n", "20", "--timeout", "0.5"]) == 1
+    text = capsys.readouterr().out
+    assert {line[:2] for line in text.splitlines() if " port " in line} == {"p1"}
+    assert "dead plane p2: no path reaches" in text
+
+
 @pytest.mark.parametrize(
     ("words", "complaint"),
     [
