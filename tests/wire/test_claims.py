@@ -2,6 +2,7 @@
 
 import re
 import socket
+import time
 from ipaddress import ip_address
 
 import pytest
@@ -121,25 +122,24 @@ def test_a_requester_keeps_within_a_window_that_has_shrunk(open_endpoint, open_p
         'version = 1\ncongestion = {initial_window = "1M", link_rate = "10G", target_delay = "1s"}'
     )
     server = open_endpoint(encrypt=False, profile=file)
-    peer = open_peer(server).connect(encrypt=False, buffer=0).establish()
-    peer.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 20)
+    peer = open_peer(server).connect(encrypt=False).establish()
     (connection := server.accept(PATIENCE)).send(b"the MPR comes with a SACK that makes progress")
     before = next_write(peer)[0].psn
     sack(peer, before, mpr=1)
     peer.answers()
-    for _ in range(4):
+    for _ in range(12):  # of 15 packets each
         connection.send(bytes(60000))
 
-    def number(data):
-        return (int.from_bytes(data[9:12]) - before) % PSNS if data[0] in WRITES else 0
+    def settled(count):
+        deadline = time.monotonic() + PATIENCE
+        while connection.stats().packets_sent < count and time.monotonic() < deadline:
+            time.sleep(0.001)
+        time.sleep(0.02)
+        return connection.stats().packets_sent
 
-    while number(peer.receive()) != 128:
-        pass
-    while (data := peer.receive())[0] != PROBE:
-        assert number(data) <= 128
+    assert settled(1 + 128) == 1 + 128
     sack(peer, (before + 1) % PSNS, mpr=2)
-    while number(peer.receive()) != 140:
-        pass
+    assert settled(1 + 180) == 1 + 180
 
 
 def test_a_bitmap_is_aligned_and_an_arrival_time_follows(peer):

@@ -108,9 +108,10 @@ def _damage(way: Direction) -> Finding | None:
     if errors := receiver.end.aftermath.frame_errors[receiver.index]:
         cause = f"{symptom}, and has had {errors} frames with a bad CRC; replace its cable or optics"
         return at(receiver, FAULT, "corruption", cause, inspect=counters)
-    # By chance alone, a trickle would have lost eight or more.
-    if not way.trickle.lost and way.trickle.sent.count * share >= 8:
-        return _policer(way, f"{symptom}, and none at a twentieth of the pace")
+    # Chance would cost a trickle its share. A policer takes at most the few that meet other traffic.
+    if (by_chance := way.trickle.sent.count * share) >= 8 and way.trickle.lost < by_chance / 8 - 0.5:
+        few = f"{way.trickle.lost or 'none'} of {way.trickle.sent.count}"
+        return _policer(way, f"{symptom}, and {few} at a twentieth of the pace")
     cause = f"{symptom}; check the cables and the switch ports' error counters"
     return at(receiver, FAULT, "loss", cause, inspect=counters)
 

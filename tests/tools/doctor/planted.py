@@ -54,7 +54,7 @@ def examine(built, secret=None):
     """The doctor's report from a, which is given every address of b."""
     with serving_on(built.machines["b"], port=PORT, secret=secret), built.machines["a"].enter():
         dials = ",".join(map(str, built.setup.dials[:30]))
-        report = json.loads(output_of(main, "doctor", dials, "--timeout", 3, "-J")[1])
+        report = json.loads(output_of(main, "doctor", dials, "-J")[1])
     assert "findings" in report, report
     return report
 
