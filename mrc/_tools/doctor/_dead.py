@@ -58,6 +58,9 @@ def _at_receiver(plane: Plane, way: Direction, found: Examination) -> Finding | 
     # It drops the ARP requests too, so the probes need not have been seen.
     if filtered := reverse_path_filter(way):
         return filtered
+    out = plane.result.out
+    if receiver is plane.client and plane.server.end.watching and not (out.passed or out.got.sniffed):
+        return None  # Its firewall cannot have lost ours, and is right to drop what answers nothing.
     link = plane.client.nic.device, plane.server.nic.device
     if got.sniffed and receiver.nic.device not in got.sniffed:  # Another NIC has answered for it in ARP.
         places = [
