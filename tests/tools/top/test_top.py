@@ -74,6 +74,13 @@ def test_faults_show_at_every_size(make_lab, connect):
     assert any((change.kind, change.interface) == ("plane_silent", "p0") for change in watch.changes)
 
 
+@pytest.fixture
+def by_network(monkeypatch):
+    """The move to shared memory sends records of its own, at a time of its own."""
+    monkeypatch.setenv("MRC_SHARED_MEMORY", "0")
+
+
+@pytest.mark.usefixtures("by_network")
 def test_rates_are_the_growth_over_the_interval_and_the_busy_connection_is_followed(pair):
     second, _kept = join(pair.client, pair.server)
     watch = watch_of(pair.client)
