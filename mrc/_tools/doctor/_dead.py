@@ -58,6 +58,9 @@ def _at_receiver(plane: Plane, way: Direction, found: Examination) -> Finding | 
     # It drops the ARP requests too, so the probes need not have been seen.
     if filtered := reverse_path_filter(way):
         return filtered
+    out = plane.result.out
+    if receiver is plane.client and plane.server.end.watching and not (out.passed or out.got.sniffed):
+        return None  # Its firewall cannot have lost ours, and is right to drop what answers nothing.
     link = plane.client.nic.device, plane.server.nic.device
     if got.sniffed and receiver.nic.device not in got.sniffed:  # Another NIC has answered for it in ARP.
         places = [
@@ -185,7 +188,7 @@ def without_partners(
                 explained |= devices
                 yield _wrong_subnet([(ends[0], ours), (ends[1], theirs)])
     for end, nics in zip(ends, spare, strict=True):
-        for nic in {nic.device: nic for nic in reversed(nics)}.values():
+        for nic in reversed({nic.device: nic for nic in reversed(nics)}.values()):
             is_named = not end.name and not named.isdisjoint((nic.raw_name, nic.address))
             if (end.name, nic.device) not in explained and (
                 is_named or not (nic.is_link_local or nic.hosted)
