@@ -35,6 +35,15 @@ static bool has_plane(const struct mrc_paths *paths, const struct mrc_nic *nic) 
     return false;
 }
 
+/* A failed plane is listed as itself, and not again as the other addresses of its NICs. */
+static bool is_stand_in(const struct mrc_conn *connection, const struct mrc_candidate *candidate) {
+    MRC_EACH_CANDIDATE(chosen, &connection->discovery)
+        if (chosen->plane != MRC_NO_PLANE && chosen->local_device == candidate->local_device &&
+            chosen->remote_device == candidate->remote_device)
+            return true;
+    return false;
+}
+
 /* Nothing is missing where only one way is wanted. */
 static bool spans_planes(const struct mrc_conn *connection) {
     const struct mrc_address *remote = &connection->route.remote;
@@ -53,7 +62,7 @@ static struct missing find(const struct mrc_conn *connection) {
     MRC_EACH_CANDIDATE(candidate, discovery)
         if (candidate->rank <= MRC_RANK_MATCHED_OTHER_FAMILY && candidate->pin_slot != MRC_NO_NIC &&
             (overdue >> candidate->pin_slot & 1 || !candidate->answered) &&
-            mrc_planes_want(connection, candidate))
+            mrc_planes_want(connection, candidate) && !is_stand_in(connection, candidate))
             add(connection, &missing, candidate->pin_slot, &candidate->route.remote);
     for (unsigned slot = 0; slot < MRC_MAX_NICS; slot++) {
         const struct mrc_nic *nic = &connection->engine->context.nics[slot];

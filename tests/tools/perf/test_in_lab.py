@@ -42,7 +42,7 @@ def check_demo(command):
     cut = report["demo"]["cut"]
     assert cut["packets_dropped"] > 0 and min(cut["bits_per_second"].values()) > 0
     (last_cut,) = [each["planes"] for each in report["intervals"] if each["sum"]["end"] == cut["end"]]
-    assert {plane["bytes"] for plane in last_cut if plane["interface"] == "p0"} == {0}
+    assert [plane["bytes"] for plane in last_cut if plane["interface"] == "p0"] == [0]
 
 
 @pytest.mark.usefixtures("namespaces")
