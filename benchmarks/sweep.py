@@ -4,11 +4,12 @@ import argparse
 import json
 import math
 import multiprocessing
+import os
 import random
 import re
 import sys
-from collections.abc import Sequence
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from pathlib import Path
 
 from benchmarks.case import RunFailed, Unavailable
@@ -20,10 +21,11 @@ from mrc._util.units import format_duration, format_rate
 from mrc.lab import isolate
 
 AIM = 0.9
-POINTS = 120
+POINTS = 100
 PAGE, STORE, PLOT = "congestion.md", "performance/sweep.json", "performance/sweep.svg"
 _CONTENDERS = ("mrc", *PEERS)
 _LARGEST_PIPE = 2_000_000  # Bytes. Beyond it TCP's default socket buffers would hold the peers back.
+_LOAD_PER_CORE = 20_000  # See `_load`. Beyond it, the lab's delays grow for want of a CPU.
 
 Runs = dict[str, dict[str, float]]
 """One point's goodputs, by contender and flow. A run that failed has none."""
@@ -78,6 +80,30 @@ def _run(seed: int, contender: str) -> dict[str, float]:
         print(f"point {seed}, {contender}: {error}", file=sys.stderr)
         return {}
     return {key: float(f"{value:.4g}") for key, value in sample.items() if isinstance(value, float)}
+
+
+def _load(conditions: Conditions) -> float:
+    """Packets a second, counted again for each pass through the process that delays them."""
+    rate = conditions.rate + (conditions.second_plane or (0,))[0]
+    passes = 1 + (conditions.rtt >= 100e-6) + 1.5 * bool(conditions.jitter)
+    return rate / 8 / min(conditions.mtu, 4096) * passes * (2 if conditions.against else 1)
+
+
+def _run_all(runs: Sequence[tuple[int, str]], jobs: int) -> Iterator[tuple[int, str, dict[str, float]]]:
+    """Runs as many at a time as the machine can carry, the longest first."""
+    waiting = sorted(runs, key=lambda run: -sum(_times(draw(run[0]))))
+    running: dict[Future[dict[str, float]], tuple[int, str]] = {}
+    capacity = _LOAD_PER_CORE * len(os.sched_getaffinity(0))
+    with ProcessPoolExecutor(jobs, multiprocessing.get_context("fork")) as pool:
+        while waiting or running:
+            room = capacity - sum(_load(draw(seed)) for seed, _ in running.values())
+            fitting = next((run for run in waiting if not running or _load(draw(run[0])) <= room), None)
+            if fitting and len(running) < jobs:
+                waiting.remove(fitting)
+                running[pool.submit(_run, *fitting)] = fitting
+                continue
+            for done in wait(running, return_when=FIRST_COMPLETED).done:
+                yield *running.pop(done), done.result()
 
 
 def bar(runs: Runs) -> float:
@@ -144,9 +170,13 @@ def _plot(points: dict[int, Runs], path: Path) -> None:
         figure.savefig(path, metadata={"Date": None, "Creator": None})
 
 
-def _publish(docs: Path, fresh: dict[int, Runs]) -> None:
+def _stored(docs: Path) -> dict[int, Runs]:
     stored = json.loads((docs / STORE).read_text())["points"] if (docs / STORE).exists() else {}
-    points = dict(sorted(({int(seed): runs for seed, runs in stored.items()} | fresh).items()))
+    return {int(seed): runs for seed, runs in stored.items()}
+
+
+def _publish(docs: Path, fresh: dict[int, Runs]) -> None:
+    points = dict(sorted((_stored(docs) | fresh).items()))
     rows = ",\n".join(f'"{seed}": {json.dumps(runs, separators=(",", ":"))}' for seed, runs in points.items())
     replace_file(docs / STORE, f'{{"version": 1, "points": {{\n{rows}\n}}}}\n')
     table = "\n".join(summary(points, describe_machine()))
@@ -171,16 +201,14 @@ def _sweep(arguments: argparse.Namespace) -> int:
     if arguments.jobs < 1:
         raise UsageError(f"--jobs must be at least 1, not {arguments.jobs}")
     isolate()
-    with ProcessPoolExecutor(arguments.jobs, multiprocessing.get_context("fork")) as pool:
-        longest_first = sorted(seeds, key=lambda seed: -sum(_times(draw(seed))))
-        running = {
-            seed: {name: pool.submit(_run, seed, name) for name in _CONTENDERS} for seed in longest_first
-        }
-        try:
-            points = {seed: {name: run.result() for name, run in running[seed].items()} for seed in seeds}
-        except Unavailable as error:
-            pool.shutdown(cancel_futures=True)
-            raise UsageError(str(error)) from None
+    kept = _stored(arguments.docs) if arguments.keep_peers else {}
+    points = {seed: {name: kept.get(seed, {}).get(name, {}) for name in _CONTENDERS} for seed in seeds}
+    runs = [(seed, name) for seed in seeds for name in _CONTENDERS if name == "mrc" or not points[seed][name]]
+    try:
+        for seed, name, goodputs in _run_all(runs, arguments.jobs):
+            points[seed][name] = goodputs
+    except Unavailable as error:
+        raise UsageError(str(error)) from None
     print("\n".join(summary(points, describe_machine())))
     if arguments.write:
         _publish(arguments.docs, points)
@@ -198,7 +226,8 @@ def main(words: Sequence[str]) -> int:
         metavar="POINT",
         help=f"numbers, or ranges such as 0-19 (default: 0-{POINTS - 1})",
     )
-    add("-j", "--jobs", type=int, default=12, help="runs at a time, each in its own lab (default: 12)")
+    add("-j", "--jobs", type=int, default=16, help="most runs at a time, each in its own lab (default: 16)")
+    add("--keep-peers", action="store_true", help="run BBR and CUBIC only where no result of theirs is stored")
     add("-w", "--write", action="store_true", help=f"replace these points' results, and remake {PAGE}")
     add("--docs", type=Path, default=DOCS, metavar="FOLDER", help=f"where {PAGE} is (default: docs)")
     parser.set_defaults(run=_sweep)

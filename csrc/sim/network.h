@@ -5,6 +5,7 @@
 
 #include "sim/agenda.h"
 #include "sim/application.h"
+#include "sim/bbr.h"
 #include "sim/packet.h"
 
 #define MRC_SIM_NANOSECOND UINT64_C(1000)
@@ -52,12 +53,13 @@ struct mrc_sim_host {
 
 /* Windows are in packets. */
 struct mrc_sim_rival {
+    struct mrc_bbr bbr;
     double window, plateau, reno;
     uint64_t next, expected, recovered; /* packet numbers */
-    uint64_t cut_at, until, delivered;
+    uint64_t cut_at, heard_at, until, delivered;
     uint32_t source, target;
     uint8_t plane;
-    bool heard;
+    bool is_bbr;
 };
 
 struct mrc_sim {

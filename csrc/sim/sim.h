@@ -105,9 +105,9 @@ enum mrc_sim_outcome mrc_sim_run(struct mrc_sim *sim, uint64_t until_ns, uint64_
 void mrc_sim_apply(struct mrc_sim *sim, const struct mrc_sim_change *change);
 const struct mrc_sim_counters *mrc_sim_get_counters(const struct mrc_sim *sim);
 
-/* Runs a TCP CUBIC flow on one plane between two moments. There is room for MRC_SIM_MAX_RIVALS. */
+/* Runs a TCP flow, CUBIC or BBR, on one plane between two moments. There is room for MRC_SIM_MAX_RIVALS. */
 void mrc_sim_add_rival(struct mrc_sim *sim, uint32_t source, uint32_t target, uint8_t plane, uint64_t from_ns,
-                       uint64_t until_ns);
+                       uint64_t until_ns, bool bbr);
 uint64_t mrc_sim_rival_bytes(const struct mrc_sim *sim, uint32_t rival);
 
 /* A series of equal writes from one host to another. */

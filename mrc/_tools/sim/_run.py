@@ -139,7 +139,7 @@ class _Run:
         self._start_flows(0)
         for rival in self._rivals:
             start, end = (self._origin + nanoseconds(time) for time in (rival.start, rival.end))
-            lib.mrc_sim_add_rival(self._sim, rival.source, rival.target, rival.plane, start, end)
+            lib.mrc_sim_add_rival(self._sim, rival.source, rival.target, rival.plane, start, end, rival.bbr)
         self._sample()
         until = 0.0
         while until < duration and lib.mrc_traffic_unfinished(self._traffic):

@@ -35,13 +35,14 @@ class Flow:
 
 @dataclass(frozen=True)
 class Rival:
-    """A bulk TCP CUBIC flow on one plane. Its times count from the start of the traffic."""
+    """A bulk TCP flow on one plane, CUBIC or BBR. Its times count from the start of the traffic."""
 
     source: int
     target: int
     plane: int = 0
     start: float = 0
     end: float = MAX_SECONDS
+    bbr: bool = False
 
 
 def permutation(hosts: int, seed: int) -> list[tuple[int, int]]:
