@@ -227,7 +227,9 @@ def main(words: Sequence[str]) -> int:
         help=f"numbers, or ranges such as 0-19 (default: 0-{POINTS - 1})",
     )
     add("-j", "--jobs", type=int, default=16, help="most runs at a time, each in its own lab (default: 16)")
-    add("--keep-peers", action="store_true", help="run BBR and CUBIC only where no result of theirs is stored")
+    add(
+        "--keep-peers", action="store_true", help="run BBR and CUBIC only where no result of theirs is stored"
+    )
     add("-w", "--write", action="store_true", help=f"replace these points' results, and remake {PAGE}")
     add("--docs", type=Path, default=DOCS, metavar="FOLDER", help=f"where {PAGE} is (default: docs)")
     parser.set_defaults(run=_sweep)

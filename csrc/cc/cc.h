@@ -43,6 +43,7 @@ struct mrc_cc {
     double queue_delay;  /* a recent average */
     bool rationed;       /* loss has capped the rate, so probes count against it too */
     bool overflowing;    /* a full queue may be to blame for a loss */
+    bool jostled;        /* others keep the queue full, so a burst loses more than single packets */
     bool wants_link_rate;
 };
 

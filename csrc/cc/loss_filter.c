@@ -24,6 +24,10 @@ double mrc_loss_filter_background(const struct mrc_loss_filter *filter) {
     return mrc_least(share(&filter->always), share(&filter->after_cuts));
 }
 
+double mrc_loss_filter_recent(const struct mrc_loss_filter *filter) {
+    return share(&filter->always);
+}
+
 static void end_test(struct mrc_loss_filter *filter) {
     const struct mrc_loss_count *test = &filter->test;
     double expected = share(&filter->after_cuts) * test->packets;

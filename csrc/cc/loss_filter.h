@@ -29,6 +29,9 @@ enum mrc_loss_verdict {
 /* The share of packets that the path loses at any rate. */
 double mrc_loss_filter_background(const struct mrc_loss_filter *filter);
 
+/* The share lately lost, for whatever reason. */
+double mrc_loss_filter_recent(const struct mrc_loss_filter *filter);
+
 /* Adds a round's packets, of which the share `tolerance` and `slack` more may be lost. */
 enum mrc_loss_verdict mrc_loss_filter_add(struct mrc_loss_filter *filter, double packets, double lost,
                                           double tolerance, double slack);

@@ -2,6 +2,7 @@
 
 enum {
     MAX_LAG = 4, /* in ticks */
+    PACKETS_PER_TIMING = 24,
     LONE_BURSTS = 256 * 1024
 };
 
@@ -21,6 +22,9 @@ static double pacing_rate(const struct mrc_paced *paced, double window) {
         gain = STARTING_GAIN;
     /* Below one packet, only the pacer holds the sender back. */
     double rate = (window < paced->cc.mtu ? 1 : gain) * window / paced->rtt;
+    /* Acknowledgements leave a queue on the way back in bunches, which must not set the pace. */
+    if (paced->link_rate > 0 && (double)paced->cc.delay->return_queue > 2 * mrc_paced_target(paced))
+        rate = mrc_least(rate, mrc_most(paced->link_rate, 1.15 * paced->mean_rate));
     if (paced->cap.rate > 0)
         return mrc_least(rate, paced->cap.rate);
     return paced->rounds ? rate : 0; /* a short transfer should take one round trip */
@@ -31,15 +35,21 @@ static void publish(struct mrc_paced *paced) {
     double most = (double)cc->profile->max_window;
     double least = cc->mtu * mrc_least(1, paced->rtt / mrc_paced_longest_gap(paced));
     paced->window = mrc_most(least, mrc_least(paced->window, most));
-    /* Acknowledgements that wait in a queue stand for data that has left the network. */
-    double window =
-        mrc_least(paced->window + mrc_paced_best_rate(paced) * (double)cc->delay->return_queue, most);
+    /* Acknowledgements that wait in a queue stand for data that has left the network. The best rate may
+     * be a token bucket's burst, so the window bounds it. */
+    double rate = mrc_least(mrc_paced_best_rate(paced),
+                            2 * paced->window / ((double)cc->delay->base_rtt + cc->queue_delay));
+    double window = mrc_least(paced->window + rate * (double)cc->delay->return_queue, most);
     cc->window = mrc_most(cc->mtu, window);
     cc->pacing_rate = pacing_rate(paced, window);
     cc->rationed = paced->cap.rate > 0 || paced->window < cc->mtu;
-    cc->wants_link_rate = paced->mode == MRC_PACED_COMPETING || paced->drains.count > 1 ||
-                          paced->rounds == 0 ||
-                          (paced->link_rate == 0 && cc->queue_delay > mrc_paced_target(paced) / 2);
+    cc->jostled = paced->mode == MRC_PACED_COMPETING && paced->contest.firm;
+    if (paced->link_sample_count < MRC_LINK_SAMPLES)
+        cc->wants_link_rate = paced->rounds == 0 || cc->queue_delay > mrc_paced_target(paced) / 2;
+    else
+        cc->wants_link_rate =
+            paced->untimed_packets >= PACKETS_PER_TIMING &&
+            (paced->mode == MRC_PACED_COMPETING || paced->drains.count > 1 || paced->contest.spills);
     MRC_ASSERT(paced->window > 0 && cc->pacing_rate >= 0);
 }
 
@@ -66,10 +76,16 @@ static void start(struct mrc_cc *cc, uint64_t now, double window) {
 static void measure_round(struct mrc_paced *paced, uint64_t now) {
     const struct mrc_round *round = &paced->round;
     double rate = (double)round->delivered / (double)(now - round->start);
-    /* A sender that ran out of data shows only that the plane is at least so fast. */
-    if (!round->exhausted || rate > mrc_paced_best_rate(paced) || paced->rounds == 0)
+    /* A sender that ran out of data shows only that the plane is at least so fast, unless much was lost. */
+    if (!round->exhausted || round->fates.lost > round->fates.packets / 4 ||
+        rate > mrc_paced_best_rate(paced) || paced->rounds == 0)
         paced->rates[paced->rounds++ % MRC_RATE_ROUNDS] = rate;
     mrc_loss_filter_observe(&paced->loss, round->fates, round->tested);
+    double weight =
+        mrc_least(0.5, (double)(now - round->start) / (4 * mrc_most(paced->rtt, mrc_paced_tick(paced))));
+    paced->mean_rate += weight * (rate - paced->mean_rate);
+    if (paced->mean_rate > 1.5 * MRC_FAIR_SHARE * paced->link_rate)
+        paced->brim = 0;
     paced->top_rate = mrc_most(rate, paced->top_rate * 0.99);
     paced->lag += (mrc_least((double)round->most_lag, MAX_LAG * mrc_paced_tick(paced)) - paced->lag) / 8;
     paced->cc.rate = paced->mode == MRC_PACED_STARTING ? paced->link_rate : mrc_paced_best_rate(paced);
@@ -102,10 +118,21 @@ static void sent(struct mrc_cc *cc, uint64_t in_flight, bool exhausted) {
     round->exhausted |= exhausted;
 }
 
-/* Follows an upper quantile: other traffic spreads a burst more often than anything squeezes it. */
+/* The upper quartile of the latest: other traffic spreads a burst more often than anything squeezes it. */
 static void sample_link_rate(struct mrc_paced *paced, double sample) {
-    double known = paced->link_rate > 0 ? paced->link_rate : sample;
-    paced->link_rate = mrc_least(mrc_most(sample, known * 0.98), known * 1.15);
+    float *samples = paced->link_samples;
+    samples[paced->link_sample_count++ % MRC_LINK_SAMPLES] = (float)sample;
+    uint64_t count = mrc_min(paced->link_sample_count, MRC_LINK_SAMPLES);
+    float chosen = 0;
+    for (unsigned index = 0; index < count; index++) {
+        unsigned no_less = 0;
+        for (unsigned other = 0; other < count; other++)
+            no_less += samples[other] >= samples[index];
+        if (no_less > count / 4 && samples[index] > chosen)
+            chosen = samples[index];
+    }
+    paced->link_rate = chosen;
+    paced->untimed_packets = 0;
 }
 
 static void sample_queue(struct mrc_paced *paced, const struct mrc_cc_feedback *feedback) {
@@ -115,6 +142,8 @@ static void sample_queue(struct mrc_paced *paced, const struct mrc_cc_feedback *
     cc->queue_delay += weight * (queue - cc->queue_delay);
     paced->jitter += (fabs(queue - paced->last_queue) - paced->jitter) / 16;
     paced->last_queue = queue;
+    if (paced->brim > 0)
+        paced->brim = mrc_most(paced->brim, cc->queue_delay);
     mrc_paced_watch_queue(paced, feedback);
     /* With no queue, a token bucket passes a burst at any rate. */
     if (feedback->link_rate > 0 && queue > mrc_paced_target(paced) / 2)
@@ -150,6 +179,7 @@ static void acked(struct mrc_cc *cc, const struct mrc_cc_feedback *feedback) {
     paced->crowded = feedback->crowded;
     paced->round.most_lag = mrc_max(paced->round.most_lag, feedback->lag);
     paced->round.delivered += feedback->bytes;
+    paced->untimed_packets += feedback->packets;
     paced->cycle.delivered += feedback->bytes;
     count_fates(paced, feedback->sent_at, (double)feedback->packets, 0);
     if (feedback->sent_at >= paced->cut_at) {

@@ -1,7 +1,8 @@
 /* The controller for paths whose switches say nothing. docs/congestion.md gives the reasons.
  *
  * Alone, or among its own kind, it grows until a queue stands and then drains that queue. A queue that will
- * not drain is someone else's, and it then competes as CUBIC does. Loss without a queue caps its rate. */
+ * not drain is someone else's, and it then competes as CUBIC does or, if the other ignores loss, holds half
+ * of the link. Loss without a queue caps its rate. */
 #ifndef MRC_CC_PACED_H
 #define MRC_CC_PACED_H
 
@@ -57,7 +58,12 @@ struct mrc_contest {
     struct mrc_stretch steady;  /* rounds of competing, since it last moved */
     struct mrc_stretch lasting; /* the same, since the base last did */
     uint64_t emptied_at, competed_at, tested_at;
-    uint8_t claims; /* overflows that it may still sit out on the way to its share */
+    uint64_t truce, truce_until; /* the latest one's length and end */
+    bool firm;                   /* the rival ignores loss, and so does this flow */
+    double full_queue;           /* what seemed to fill the buffer, if loss began the contest; or 0 */
+    struct mrc_loss_count toll;  /* of the latest few rounds */
+    uint8_t spills;              /* overflows in close succession, although the limit allows for the brim */
+    uint8_t claims;              /* overflows that it may still sit out on the way to its share */
 };
 
 struct mrc_rate_cap {
@@ -65,10 +71,12 @@ struct mrc_rate_cap {
     uint64_t raised_at;
     uint32_t packets; /* that have arrived since */
     uint8_t raises;
+    bool measured; /* it is below what passed between two overflows, so a policer would drop nothing */
 };
 
 enum {
-    MRC_RATE_ROUNDS = 4
+    MRC_RATE_ROUNDS = 4,
+    MRC_LINK_SAMPLES = 15
 };
 
 struct mrc_paced {
@@ -83,6 +91,11 @@ struct mrc_paced {
     double rates[MRC_RATE_ROUNDS]; /* delivered in the latest rounds */
     double top_rate;               /* a slowly decaying maximum of those */
     double link_rate;              /* the bottleneck's whole; 0 if unknown */
+    float link_samples[MRC_LINK_SAMPLES];
+    uint64_t link_sample_count;
+    uint64_t untimed_packets; /* delivered since the last of those */
+    double brim;              /* the queue at which a shared buffer has overflowed; or 0 */
+    double mean_rate;         /* of the latest few rounds */
     double rtt, lag;
     double jitter, last_queue; /* the first is the mean change from one sample to the next */
     struct mrc_round round;

@@ -28,6 +28,10 @@ static bool is_heavy(const struct mrc_paced *paced, double below) {
     return passed_share(paced) < below && (double)paced->spell.lost >= HEAVY_PACKETS * paced->cc.mtu;
 }
 
+static bool knows_mean_rate(const struct mrc_paced *paced) {
+    return paced->cap.rate > 0 && (double)paced->cycle.delivered >= CYCLE_PACKETS * paced->cc.mtu;
+}
+
 static double allowed_rate(const struct mrc_paced *paced, uint64_t now) {
     const struct mrc_spell *spell = &paced->spell, *cycle = &paced->cycle;
     double passed = passed_share(paced), best = mrc_paced_best_rate(paced);
@@ -38,33 +42,36 @@ static double allowed_rate(const struct mrc_paced *paced, uint64_t now) {
     double rate = 0.95 * passed * mrc_least(before, mild ? mrc_most(sent, 1.1 * best) : sent);
     if (!mild)
         rate = mrc_most(rate, before / (is_heavy(paced, 0.3) ? 8 : 2));
-    if (paced->cap.rate == 0 || (double)cycle->delivered < CYCLE_PACKETS * paced->cc.mtu ||
-        (mild && background(paced) > 0.03))
+    if (!knows_mean_rate(paced))
         return rate;
     /* A policer's bucket is empty at each overflow, so what passed in between gives its very rate. */
     double mean = (double)cycle->delivered / (double)(now - cycle->start + 1);
-    return mrc_most(mrc_least(rate, 0.98 * before_background(paced, mean)), before / 4);
+    return mrc_most(mrc_least(rate, 0.98 * mean), before / 4);
 }
 
 static void cap_rate(struct mrc_paced *paced, uint64_t now, double window) {
     double floor = paced->cc.mtu / mrc_most(mrc_paced_longest_gap(paced), paced->rtt);
-    paced->cap = (struct mrc_rate_cap){.rate = mrc_most(allowed_rate(paced, now), floor), .raised_at = now};
+    paced->cap = (struct mrc_rate_cap){.rate = mrc_most(allowed_rate(paced, now), floor),
+                                       .raised_at = now,
+                                       .measured = knows_mean_rate(paced)};
     /* The cap is now in charge. A window as small as the path would stall at each loss. */
     paced->window = mrc_most(paced->window, mrc_least(window, paced->cap.rate * mrc_paced_tick(paced)));
 }
 
-/* Slowly at first, since the limit that it met is likely still there. */
+/* Not while the last cut is being tested. Then slowly, since the limit that it met is likely still there. */
 static void raise_cap(struct mrc_paced *paced, uint64_t now) {
     struct mrc_rate_cap *cap = &paced->cap;
-    if (cap->rate == 0 || !paced->round.arrived || paced->loss.uneasy)
+    if (cap->rate == 0 || !paced->round.arrived || paced->loss.uneasy || paced->loss.alarm_share > 0)
         return;
     cap->packets += paced->round.arrived;
-    if (cap->packets < PACKETS_PER_RAISE && (double)(now - cap->raised_at) < mrc_paced_longest_gap(paced) / 2)
+    /* At a low rate time counts too, while nothing is lost. */
+    double waited = (double)(now - cap->raised_at) / mrc_paced_longest_gap(paced);
+    if (cap->packets < PACKETS_PER_RAISE && (paced->loss.excess > 0 || waited * cap->packets < 2))
         return;
-    double rate = cap->rate * (1 + mrc_least(0.01 * pow(1.5, cap->raises), MRC_MAX_GROWTH));
+    double rate = cap->rate * (1 + mrc_least(0.01 * pow(1.25, cap->raises), MRC_MAX_GROWTH));
     bool binds = rate < 2 * MRC_PACING_GAIN * paced->cc.window / paced->rtt;
     *cap = (struct mrc_rate_cap){
-        .rate = binds ? rate : 0, .raised_at = now, .raises = (uint8_t)mrc_min(cap->raises + 1U, 16)};
+        .rate = binds ? rate : 0, .raised_at = now, .raises = (uint8_t)mrc_min(cap->raises + 1U, 32)};
 }
 
 static void overflow_competing(struct mrc_paced *paced, uint64_t now) {
@@ -77,26 +84,29 @@ static void overflow_competing(struct mrc_paced *paced, uint64_t now) {
     mrc_paced_aim_cubic(paced, heavy ? paced->window : used);
 }
 
+/* This flow alone fills the link, and much of that vanishes after it. */
+static bool is_lost_beyond_queue(const struct mrc_paced *paced) {
+    double lost = mrc_loss_filter_recent(&paced->loss);
+    return lost > 0.2 && paced->link_rate > 0 && paced->mode != MRC_PACED_COMPETING &&
+           paced->mean_rate > 0.6 * (1 - lost) * paced->link_rate &&
+           paced->mean_rate < 0.85 * paced->link_rate;
+}
+
 /* By as much as was lost or queued, which leaves the link busy. */
 static void overflow_alone(struct mrc_paced *paced, uint64_t now, bool again) {
     double whole = paced->window, used = mrc_paced_used(paced), passed = passed_share(paced);
     double pipe = mrc_most(mrc_paced_pipe(paced, 0), passed > 0.9 ? MRC_CUBIC_BETA * used : 0);
     double unqueued = mrc_most(MRC_CUBIC_BETA, 0.95 - paced->cc.queue_delay / paced->rtt);
+    bool beyond = is_lost_beyond_queue(paced);
     double least = used / (used > 4 * paced->cc.mtu ? 4 : 2);
     mrc_paced_cut(paced, now, mrc_most(least, mrc_least(pipe, used * mrc_least(passed, unqueued))));
     paced->mode = MRC_PACED_GROWING;
     paced->shallow = paced->cc.queue_delay < paced->rtt / 8 && paced->rtt > 4 * mrc_paced_tick(paced);
-    if (mrc_paced_is_queued(paced))
+    if (mrc_paced_is_queued(paced) && !beyond)
         paced->cap.rate = 0;
     else if (again || paced->cap.rate > 0 || !paced->round.exhausted)
         cap_rate(paced, now, whole);
     paced->cycle = (struct mrc_spell){.start = now};
-}
-
-/* Someone keeps the queue overflowing whatever this flow does, as BBR does in a shallow one. */
-static bool is_overrun(const struct mrc_paced *paced) {
-    return mrc_paced_is_queued(paced) && !paced->crowded && paced->mode != MRC_PACED_STARTING &&
-           background(paced) > 0.01 && passed_share(paced) > 0.8 && mrc_paced_share(paced) < MRC_FAIR_SHARE;
 }
 
 static void overflow(struct mrc_paced *paced, uint64_t now) {
@@ -108,10 +118,7 @@ static void overflow(struct mrc_paced *paced, uint64_t now) {
                                         .starting = paced->mode == MRC_PACED_STARTING};
     paced->undo.lost += paced->spell.lost;
     paced->overflowed_at = now;
-    if (is_overrun(paced)) {
-        mrc_paced_cut(paced, now, mrc_paced_used(paced) * sqrt(passed_share(paced)));
-        mrc_paced_aim_cubic(paced, paced->window);
-    } else if (paced->mode == MRC_PACED_COMPETING) {
+    if (paced->mode == MRC_PACED_COMPETING) {
         overflow_competing(paced, now);
     } else {
         overflow_alone(paced, now, again);
@@ -129,7 +136,9 @@ static enum mrc_loss_verdict judge(struct mrc_paced *paced) {
         tolerance = 1.5 * mrc_least(usual, 0.08);
         slack = usual < 0.004 && (double)round->least_queue > mrc_paced_target(paced) / 4 ? 0 : SLACK_PACKETS;
     }
-    if (paced->window < paced->cc.mtu)
+    if (paced->cap.measured && paced->loss.alarm_share > 0)
+        tolerance = mrc_most(tolerance, 0.25); /* what is lost now is the path's own, and must be learnt */
+    else if (paced->window < paced->cc.mtu)
         slack = 0;
     if (paced->mode == MRC_PACED_STARTING) {
         bool full = paced->cc.queue_delay > (double)mrc_paced_queue_limit(paced);
@@ -153,6 +162,12 @@ static void undo_cuts(struct mrc_paced *paced) {
 
 bool mrc_paced_follow_loss(struct mrc_paced *paced, uint64_t now) {
     enum mrc_loss_verdict verdict = judge(paced);
+    if (verdict == MRC_LOSS_EXCESSIVE && !paced->round.marked && !is_lost_beyond_queue(paced) &&
+        mrc_paced_stands_firm(paced, now)) {
+        paced->overflowed_at = now;
+        paced->undo = (struct mrc_undo){0};
+        return false;
+    }
     if (verdict == MRC_LOSS_EXCESSIVE || paced->round.marked) {
         overflow(paced, now);
         return true;

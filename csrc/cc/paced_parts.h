@@ -23,6 +23,7 @@ void mrc_paced_follow_queue(struct mrc_paced *paced, uint64_t now);
 /* paced_rival.c. The first is for every sample, and the second for a drain that is due. */
 void mrc_paced_watch_queue(struct mrc_paced *paced, const struct mrc_cc_feedback *feedback);
 bool mrc_paced_meets_rival(struct mrc_paced *paced, uint64_t now, uint64_t queue);
+bool mrc_paced_stands_firm(struct mrc_paced *paced, uint64_t now); /* at an overflow */
 void mrc_paced_compete(struct mrc_paced *paced, uint64_t now, uint64_t queue);
 void mrc_paced_aim_cubic(struct mrc_paced *paced, double plateau);
 
@@ -70,7 +71,9 @@ static inline double mrc_paced_pipe(const struct mrc_paced *paced, uint64_t queu
 /* Whether packets wait behind more than jitter and their own time on the link explain. */
 static inline bool mrc_paced_is_queued(const struct mrc_paced *paced) {
     double own_time = paced->link_rate > 0 ? paced->cc.mtu / paced->link_rate : 0;
-    return paced->cc.queue_delay > mrc_paced_target(paced) / 3 + 2 * paced->jitter + own_time;
+    double little = mrc_paced_target(paced) / 3 + own_time;
+    return paced->cc.queue_delay > little + 2 * paced->jitter ||
+           (paced->round.samples >= 8 && (double)paced->round.least_queue > little + paced->jitter / 2);
 }
 
 /* 0 if the link's rate is unknown. */

@@ -3,10 +3,12 @@
 #include "cc/paced_parts.h"
 
 static const double MAX_STRETCH = 3.5; /* of the limit, in units */
+static const double BELOW_BRIM = 0.6;  /* the common limit, of a buffer that has overflowed */
 
 /* One packet's time on the link, as far as is known. */
 static double packet_time(const struct mrc_paced *paced) {
-    return paced->cc.mtu / mrc_most(paced->link_rate, mrc_most(paced->top_rate, paced->cc.mtu / paced->rtt));
+    double rate = paced->link_rate > 0 ? mrc_most(paced->link_rate, paced->mean_rate) : paced->top_rate;
+    return paced->cc.mtu / mrc_most(rate, paced->cc.mtu / paced->rtt);
 }
 
 static double unit_of_queue(const struct mrc_paced *paced) {
@@ -21,8 +23,10 @@ double mrc_paced_noise(const struct mrc_paced *paced) {
 }
 
 static uint64_t stretched_limit(const struct mrc_paced *paced, double stretch) {
-    return (uint64_t)(mrc_paced_target(paced) + (stretch - 1) * unit_of_queue(paced) +
-                      mrc_paced_noise(paced));
+    double target = mrc_paced_target(paced), unit = unit_of_queue(paced);
+    double scale =
+        paced->brim > 0 ? mrc_least(1, BELOW_BRIM * paced->brim / (target + (MAX_STRETCH - 1) * unit)) : 1;
+    return (uint64_t)(scale * (target + (stretch - 1) * unit) + mrc_paced_noise(paced));
 }
 
 /* The queue at which to back off. Small windows and low rates do so later, which evens out shares. */
@@ -73,6 +77,13 @@ static void drain(struct mrc_paced *paced, uint64_t now, uint64_t queue) {
         return;
     drains->count += drains->count < UINT8_MAX;
     drains->resume_window = mrc_most(mrc_least(pipe, 0.9 * used), starting ? used / 4 : 0.8 * used);
+    /* A window far beyond the path, as after a token bucket has run dry, need not come down by fifths. */
+    double ample = 2 * (double)paced->round.delivered / (double)(now - paced->round.start) *
+                   (double)(paced->cc.delay->base_rtt + mrc_paced_common_limit(paced));
+    if (ample < drains->resume_window) {
+        drains->resume_window = mrc_most(ample, used / 4);
+        pipe = mrc_least(pipe, drains->resume_window);
+    }
     paced->mode = MRC_PACED_DRAINING;
     pipe *= 0.9;
     mrc_paced_cut(paced, now, mrc_most(pipe, mrc_least(pipe + 2 * paced->cc.mtu, used / 3 + pipe / 2)));

@@ -16,7 +16,8 @@ enum {
     PLANE_ANSWERS = 2,
     DEAD_PATH_ANSWERS = 3,
     LOSSY_PATH_ANSWERS = 24, /* a link that drops a fifth passes this once in 200 tries */
-    WITNESSES = 3
+    WITNESSES = 3,
+    SEARCH_PATHS = 4
 };
 
 static const uint64_t PORT_STATUS_LIFETIME = MRC_SECOND;
@@ -82,6 +83,7 @@ void mrc_health_delivered(struct mrc_paths *paths, struct mrc_plane *plane, stru
     if (stamp <= plane->newest_delivered)
         return;
     plane->newest_delivered = stamp;
+    plane->proven_ev = (uint16_t)(path - paths->paths);
     plane->silent_bursts = plane->missed_probes = plane->refusals = 0;
     plane->suspect_until = 0;
     paths->newest_delivered = mrc_max(paths->newest_delivered, stamp);
@@ -231,6 +233,13 @@ void mrc_health_sweep(struct mrc_paths *paths, struct mrc_plane *plane) {
             return;
         }
     }
+}
+
+void mrc_health_search(struct mrc_paths *paths, struct mrc_plane *plane) {
+    if (mrc_plane_is_proven(paths, plane))
+        return;
+    for (unsigned count = 0; count < SEARCH_PATHS; count++)
+        mrc_health_sweep(paths, plane);
 }
 
 static void hear_plane(struct mrc_paths *paths, struct mrc_plane *plane) {

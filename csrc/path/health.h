@@ -33,6 +33,9 @@ void mrc_health_probe_elsewhere(struct mrc_paths *paths, const struct mrc_plane 
 /* Tests one more path. A connection that only receives has no other way to find dead paths for its SACKs. */
 void mrc_health_sweep(struct mrc_paths *paths, struct mrc_plane *plane);
 
+/* Tests several, when nothing seems to get through. */
+void mrc_health_search(struct mrc_paths *paths, struct mrc_plane *plane);
+
 /* Gives the probe's EV and returns its stamp, or 0 if a later one has replaced it. */
 uint64_t mrc_health_probe_answered(struct mrc_paths *paths, uint16_t probe_id, enum mrc_mark mark,
                                    uint16_t *answered);

@@ -62,6 +62,7 @@ struct mrc_plane {
     uint16_t first, count, cursor, sweep; /* its part of `order` */
     uint16_t good;                        /* paths that may carry data */
     uint16_t last_silent_ev, dwelling_ev;
+    uint16_t proven_ev;                  /* that of `newest_delivered` */
     uint16_t recycled[MRC_RECYCLED_EVS]; /* those that have just met the shortest queues */
     uint8_t recycled_first, recycled_count;
     uint8_t retreads; /* acknowledged paths still to recycle, whatever their queues */

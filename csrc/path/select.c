@@ -1,5 +1,6 @@
 #include "path/select.h"
 
+#include "path/timing.h"
 #include "wire/packet.h"
 
 enum {
@@ -127,6 +128,15 @@ int mrc_paths_data_ev(struct mrc_paths *paths, struct mrc_plane *plane, int avoi
             return ev;
     }
     return mrc_paths_next_ev(paths, plane, avoid);
+}
+
+int mrc_paths_reply_ev(struct mrc_paths *paths, struct mrc_plane *plane, bool answers_probe) {
+    /* Where most paths are dead both ways, neither end could otherwise tell whose path had lost a probe. */
+    const struct mrc_path *path = &paths->paths[plane->proven_ev];
+    if (answers_probe && mrc_plane_is_proven(paths, plane) && path->in_service &&
+        path->plane == mrc_plane_index(paths, plane) && mrc_random_next(&paths->context->shuffle_state) % 4)
+        return plane->proven_ev;
+    return mrc_paths_next_ev(paths, plane, MRC_NO_EV);
 }
 
 unsigned mrc_paths_reply_plane(struct mrc_paths *paths, unsigned plane, bool answers_probe) {

@@ -26,4 +26,6 @@ void mrc_paths_recycle(struct mrc_plane *plane, uint16_t ev);
 /* The plane for the answer to what arrived on `plane`: the same if it is healthy, or else another. */
 unsigned mrc_paths_reply_plane(struct mrc_paths *paths, unsigned plane, bool answers_probe);
 
+int mrc_paths_reply_ev(struct mrc_paths *paths, struct mrc_plane *plane, bool answers_probe);
+
 #endif

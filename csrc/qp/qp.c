@@ -28,7 +28,8 @@ void mrc_qp_begin_reply(struct mrc_qp *qp, struct mrc_burst *burst, unsigned pla
                         const struct mrc_route *route, bool answers_probe) {
     struct mrc_paths *paths = &qp->paths;
     plane = mrc_paths_reply_plane(paths, plane, answers_probe);
-    int ev = plane == MRC_NO_PLANE ? MRC_NO_EV : mrc_paths_next_ev(paths, &paths->planes[plane], MRC_NO_EV);
+    int ev =
+        plane == MRC_NO_PLANE ? MRC_NO_EV : mrc_paths_reply_ev(paths, &paths->planes[plane], answers_probe);
     burst->transmit.route = *route;
     mrc_qp_begin(qp, burst, plane, ev, (uint8_t)(qp->context->config.dscp.control << 2));
 }

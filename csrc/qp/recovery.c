@@ -154,6 +154,8 @@ static double time_burst(struct mrc_plane *plane, const struct mrc_sent *sent, u
     plane->timed_arrival = arrival_us;
     if (packets > sent->place || gap <= 0)
         return 0;
+    /* Those that it has overtaken were not in its way. */
+    packets = mrc_min(packets, plane->unreported_packets);
     return (double)(packets * mrc_nominal_size(sent->payload_size)) / ((double)gap * MRC_MICROSECOND);
 }
 
@@ -176,7 +178,6 @@ static struct mrc_cc_feedback gather_feedback(struct mrc_qp *qp, const struct mr
         .marked = sack->mark == MRC_MARK_SKIP_ONCE,
         .crowded = sack->crowded || qp->context->now < qp->context->sending.shared_until,
         .restore = sack->restore_window};
-    plane->unreported_bytes = plane->unreported_packets = 0;
     if (rtt && sack->timed) {
         uint32_t way = sack->arrival_us - (uint32_t)(sent->stamp / MRC_MICROSECOND);
         feedback.queue = mrc_delay_add_timed(&plane->delay, rtt, way);
@@ -184,6 +185,7 @@ static struct mrc_cc_feedback gather_feedback(struct mrc_qp *qp, const struct mr
     } else if (rtt) {
         feedback.queue = mrc_delay_add(&plane->delay, rtt);
     }
+    plane->unreported_bytes = plane->unreported_packets = 0;
     return feedback;
 }
 
@@ -220,7 +222,9 @@ static void follow_trigger(struct mrc_requester *requester, const struct mrc_pac
     plane->counters.packets_marked += feedback.marked;
     if (feedback.marked || packet->sack.mark == MRC_MARK_ALWAYS_SKIP)
         mrc_health_skip(paths, sent->ev, !feedback.marked);
-    else if ((plane->retreads && feedback.queue < mrc_cc_target(&plane->cc.common) / 2) ||
+    else if ((plane->retreads &&
+              (double)feedback.queue <=
+                  mrc_most((double)mrc_cc_target(&plane->cc.common) / 2, plane->cc.common.queue_delay)) ||
              (feedback.rtt && mrc_cc_is_quick(&plane->cc.common, feedback.queue)))
         mrc_paths_recycle(plane, sent->ev);
     plane->retreads -= plane->retreads > 0;
@@ -236,6 +240,8 @@ static void follow_probe(struct mrc_qp *qp, const struct mrc_packet *packet, uin
         return;
     struct mrc_plane *plane = &paths->planes[path->plane];
     uint64_t rtt = sample_rtt(qp, plane, path, stamp, packet->timestamp, arrived_at);
+    if (plane->retreads)
+        mrc_paths_recycle(plane, ev);
     /* A plane whose first samples were slow is passed over for data, so only probes can clear its name. */
     if (rtt && !plane->in_flight)
         mrc_delay_add(&plane->delay, rtt);
@@ -447,6 +453,8 @@ static void probe_tail(struct mrc_requester *requester, struct mrc_plane *plane)
         mrc_health_probe_elsewhere(paths, plane);
     if (plane->tail_probes > 1) /* every other plane may be dead too */
         mrc_health_probe(paths, mrc_paths_next_ev(paths, plane, MRC_NO_EV));
+    if (plane->tail_probes > 1 && !plane->cc.common.rationed) /* or most of this one's paths */
+        mrc_health_search(paths, plane);
 }
 
 static void probe_tails(struct mrc_requester *requester) {

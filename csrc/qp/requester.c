@@ -156,11 +156,13 @@ static uint64_t quantum(const struct mrc_requester *requester, const struct mrc_
     const struct mrc_cc *cc = &plane->cc.common;
     double share = cc->window / 4, paced = cc->pacing_rate * (double)mrc_pacer_slice(cc);
     if (cc->pacing_rate > 0)
-        share = mrc_least(share, mrc_most(paced, cc->rationed ? 0 : cc->mtu));
+        share = mrc_least(share, mrc_most(paced, cc->rationed || cc->jostled ? 0 : cc->mtu));
     if (is_on_trial(requester->paths, plane))
         share = 2 * cc->mtu;
     else if (cc->wants_link_rate)
-        share = mrc_most(share, mrc_least(2 * cc->mtu, cc->window / 2));
+        share =
+            mrc_most(share, mrc_least(2 * (cc->jostled ? (double)mrc_nominal_size(plane->payload) : cc->mtu),
+                                      cc->window / 2));
     return mrc_min(mrc_min((uint64_t)share, mrc_peer_budget_limit(requester->budget) / 4),
                    MRC_TRANSMIT_CAPACITY);
 }
@@ -440,9 +442,7 @@ bool mrc_requester_plan(struct mrc_requester *requester, struct mrc_burst *burst
     struct selection selection;
     selection.count = selection.resent = selection.size = 0;
     selection.allowance = allowance(requester, plane, waiting, usable);
-    selection.timed =
-        plane->cc.common.wants_link_rate &&
-        (plane->cc.common.rate == 0 || mrc_random_next(&paths->context->shuffle_state) % 4 == 0);
+    selection.timed = plane->cc.common.wants_link_rate;
     select_packets(requester, plane, &selection);
     if (!mrc_ring_reserve(
             &requester->packets, sizeof(struct mrc_sent), requester->next,

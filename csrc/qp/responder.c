@@ -8,6 +8,7 @@ enum {
     LONG_MESSAGE = 256 * 1024,
     PROBE_REPLY_WORDS = 32,
     REPORTS_PER_SWEEP = 32,
+    LONE_PROBES = 4, /* in a row, beyond which the answers may not be getting through */
     ACK_REPEATS = 3
 };
 
@@ -141,6 +142,7 @@ void mrc_responder_placed(struct mrc_responder *responder, const struct mrc_pack
     qp->context->long_message_packets +=
         write->message_size >= LONG_MESSAGE && !mrc_opcode_ends_message(packet->opcode);
     mrc_health_earn_probes(&qp->paths);
+    responder->lone_probes = 0;
     qp->stats.packets_received++;
     qp->stats.bytes_received += write->payload_size;
     if (arrival->plane != MRC_NO_PLANE) {
@@ -176,6 +178,14 @@ bool mrc_responder_next_immediate(struct mrc_responder *responder, struct mrc_im
 
 void mrc_responder_probed(struct mrc_responder *responder, const struct mrc_packet *packet,
                           const struct mrc_arrival *arrival) {
+    /* A sender that keeps asking, and sends nothing else, may not be getting the answers. */
+    struct mrc_paths *paths = &responder->qp->paths;
+    responder->lone_probes += responder->lone_probes < UINT8_MAX;
+    if (responder->lone_probes > LONE_PROBES && arrival->plane != MRC_NO_PLANE &&
+        (responder->out_of_order || !responder->between_messages)) {
+        paths->active_at = paths->context->now;
+        mrc_health_search(paths, &paths->planes[arrival->plane]);
+    }
     /* After a pause there may be more than fit. The newest tells the sender most. */
     responder->probe_count -= responder->probe_count == MRC_QUEUED_PROBES;
     responder->probes[responder->probe_count++] = trigger_for(responder, packet, packet->probe_id, arrival);

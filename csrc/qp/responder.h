@@ -59,6 +59,7 @@ struct mrc_responder {
                               private */
     uint16_t rqmsn;
     uint8_t syndrome, acks_owed;
+    uint8_t lone_probes; /* since a packet was last placed */
     bool between_messages;
     struct mrc_route last_route;
     struct mrc_report reports[MRC_MAX_PLANES + 1];

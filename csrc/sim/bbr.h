@@ -1,5 +1,5 @@
-/* The sender of TCP BBR, version 1 as in Linux: a pacing rate and a window from the best delivery rate and the
- * least round trip. Loss plays no part. Sizes are packets and times are the simulator's. */
+/* The sender of TCP BBR, version 1 as in Linux: a pacing rate and a window from the best delivery rate and
+ * the least round trip. Loss plays no part. Sizes are packets and times are the simulator's. */
 #ifndef MRC_SIM_BBR_H
 #define MRC_SIM_BBR_H
 

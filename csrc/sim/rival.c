@@ -16,7 +16,8 @@ _Static_assert(sizeof(struct mrc_bbr_stamp) <= ACK_SIZE, "an acknowledgement hol
 static const uint64_t TIMEOUT = 400 * MRC_MILLISECOND * MRC_SIM_NANOSECOND;
 static const double BETA = 0.7, CUBIC = 0.4;
 
-static void emit(struct mrc_sim *sim, const struct mrc_sim_rival *rival, bool forward, const struct mrc_bbr_stamp *stamp) {
+static void emit(struct mrc_sim *sim, const struct mrc_sim_rival *rival, bool forward,
+                 const struct mrc_bbr_stamp *stamp) {
     struct mrc_sim_packet *packet = malloc(sizeof *packet + sizeof *stamp);
     if (!packet) {
         mrc_sim_stop(sim, MRC_SIM_NO_MEMORY);
@@ -38,7 +39,8 @@ static bool send_next(struct mrc_sim *sim, struct mrc_sim_rival *rival) {
     if ((double)(rival->next - rival->expected) >= rival->window || sim->now >= rival->until)
         return false;
     const struct mrc_bbr *bbr = &rival->bbr;
-    emit(sim, rival, true, &(struct mrc_bbr_stamp){.sent_at = sim->now,
+    emit(sim, rival, true,
+         &(struct mrc_bbr_stamp){.sent_at = sim->now,
                                  .delivered_at = bbr->delivered ? bbr->delivered_at : sim->now,
                                  .number = (uint32_t)rival->next++,
                                  .delivered = bbr->delivered});
@@ -126,7 +128,7 @@ void mrc_sim_add_rival(struct mrc_sim *sim, uint32_t source, uint32_t target, ui
     *rival = (struct mrc_sim_rival){.source = source,
                                     .target = target,
                                     .plane = plane,
-.is_bbr = bbr,
+                                    .is_bbr = bbr,
                                     .until = until_ns * MRC_SIM_NANOSECOND,
                                     .window = INITIAL_WINDOW};
     mrc_sim_schedule(sim, mrc_max(sim->now, from_ns * MRC_SIM_NANOSECOND), MRC_SIM_RIVAL_WAKES, rival);

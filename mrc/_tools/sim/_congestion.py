@@ -65,6 +65,15 @@ def _both_ways(seed: int, *, back: float = 200e6) -> Outcome:
     )
 
 
+def _both_ways_slow(seed: int) -> Outcome:
+    """A token bucket passes the first window at a thousand times the link's rate."""
+    network = path(1.8e6, 1e-4, 30_000, mtu=1500, bucket=128 << 10)
+    flows = [Flow(source, 1 - source, 16 << 10, ENDLESS, 16) for source in (0, 1)]
+    result = simulate(network, flows, duration=20, seed=seed)
+    slower = Figure("the slower way", result.goodputs(4, 20).min() / network.link_goodput, "share", 0.92)
+    return Outcome(result, [slower, resends(result, 0.2)])
+
+
 def _busy_return(seed: int) -> Outcome:
     """TCP keeps a queue of up to 160 ms on the way back."""
     network = path(100e6, 0.01, 2_000_000)
@@ -84,6 +93,30 @@ def _beside_cubic(
         Figure("all together", rates.sum() / network.link_goodput, "share", 0.93),
     ]
     return Outcome(result, figures, ["queue_drops"])
+
+
+def _beside_bbr(seed: int, network: Network, *, span: tuple[float, float] = (4, 12)) -> Outcome:
+    result = simulate(network, [stream()], rivals=[Rival(0, 1, bbr=True)], duration=span[1], seed=seed)
+    own, rival = result.goodputs(*span) / network.link_goodput
+    figures = [Figure("own share", own, "share", 0.45), Figure("BBR's", rival, "share", 0.42)]
+    return Outcome(result, figures, ["queue_drops"])
+
+
+def _shared_spine(seed: int, *, count: int, queue: int, resent: float) -> Outcome:
+    """No two flows share a host, so each could take the others for rivals."""
+    network = reference(
+        2 * count,
+        planes=1,
+        hosts_per_leaf=count,
+        spines=1,
+        rate=800e6,
+        uplink_rate=200e6,
+        queue=queue,
+        bucket=0,
+    )
+    result = simulate(network, [stream(n, n + count) for n in range(count)], duration=4, seed=seed)
+    together = Figure("all together", result.goodputs(1, 4).sum() / 200e6, "share", 0.93)
+    return Outcome(result, [together, resends(result, resent)], ["queue_drops"])
 
 
 def _rival_leaves(seed: int) -> Outcome:
@@ -179,6 +212,20 @@ SCENARIOS: dict[str, Callable[[int], Outcome]] = {
     "beside-cubic-long": partial(_beside_cubic, network=path(100e6, 0.04, 500_000, 3, mtu=1500)),
     "beside-cubic-shallow": partial(_beside_cubic, network=path(500e6, 1e-4, 512_000, 3), span=(1, 3)),
     "beside-four-cubics": partial(_beside_cubic, network=path(100e6, 0.01, 500_000, 3), rivals=4),
+    "beside-bbr": partial(_beside_bbr, network=path(46e6, 0.025, 72_000)),
+    "beside-bbr-slow": partial(_beside_bbr, network=path(2e6, 2e-4, 30_000, mtu=1500)),
+    "beside-bbr-long": partial(_beside_bbr, network=path(48e6, 0.16, 1_600_000, mtu=1500), span=(8, 16)),
+    "shallow-spine": partial(_shared_spine, count=4, queue=60_000, resent=0.15),
+    "shallow-spine-crowded": partial(_shared_spine, count=8, queue=100_000, resent=0.27),
+    "both-ways-slow": _both_ways_slow,
+    "policer-slow": _on(
+        path(4e6, 4e-4, 72_000),
+        Fault("police", 1.4e6),
+        span=(5, 60),
+        capacity=1.35e6,
+        resent=0.15,
+        evidence=["policed"],
+    ),
     "cubic-leaves": _rival_leaves,
     "packet-policer": _on(
         path(4e9, 2e-5, 512_000, mtu=1500),

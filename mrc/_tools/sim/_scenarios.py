@@ -100,10 +100,10 @@ def _bad_spine(seed: int, *, fault: Fault, evidence: str) -> Outcome:
     )
 
 
-def _half_the_spines_die(seed: int) -> Outcome:
-    """Half of the packets vanish, and that is no reason to slow down."""
+def _spines_die(seed: int, *, dead: int) -> Outcome:
+    """Half of the packets or more vanish, and as many of the answers. That is no reason to slow down."""
     network = reference(2, planes=1, hosts_per_leaf=1, spines=4)
-    faults = [Fault("silent", spine=spine, at=_CUT) for spine in range(2)]
+    faults = [Fault("silent", spine=spine, at=_CUT) for spine in range(dead)]
     result = simulate(network, [stream()], faults, duration=_CUT + 1, seed=seed)
     return Outcome(result, [goodput("goodput", result, (_CUT, _CUT + 1), 500e6, 0.8)], ["black_holed"])
 
@@ -187,7 +187,8 @@ SCENARIOS: dict[str, Callable[[int], Outcome]] = {
     "spine-reboots": partial(
         _bad_spine, fault=Fault("silent", spine=1, at=_CUT, lasts=0.8), evidence="black_holed"
     ),
-    "spines-die": _half_the_spines_die,
+    "spines-die": partial(_spines_die, dead=2),
+    "one-spine-left": partial(_spines_die, dead=3),
     "blackout": _blackout,
     "paused-sender": partial(_paused, host=0),
     "paused-receiver": partial(_paused, host=1),
