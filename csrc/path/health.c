@@ -236,8 +236,6 @@ void mrc_health_sweep(struct mrc_paths *paths, struct mrc_plane *plane) {
 }
 
 void mrc_health_search(struct mrc_paths *paths, struct mrc_plane *plane) {
-    if (mrc_plane_is_proven(paths, plane))
-        return;
     for (unsigned count = 0; count < SEARCH_PATHS; count++)
         mrc_health_sweep(paths, plane);
 }

@@ -130,10 +130,16 @@ int mrc_paths_data_ev(struct mrc_paths *paths, struct mrc_plane *plane, int avoi
     return mrc_paths_next_ev(paths, plane, avoid);
 }
 
+/* Whether something sent within some 32 probe timeouts has arrived, which vouches for `proven_ev`. */
+static bool is_proven(const struct mrc_paths *paths, const struct mrc_plane *plane) {
+    return plane->newest_delivered &&
+           paths->context->now < plane->newest_delivered + mrc_plane_backoff(paths, plane, 5);
+}
+
 int mrc_paths_reply_ev(struct mrc_paths *paths, struct mrc_plane *plane, bool answers_probe) {
     /* Where most paths are dead both ways, neither end could otherwise tell whose path had lost a probe. */
     const struct mrc_path *path = &paths->paths[plane->proven_ev];
-    if (answers_probe && mrc_plane_is_proven(paths, plane) && path->in_service &&
+    if (answers_probe && is_proven(paths, plane) && path->in_service &&
         path->plane == mrc_plane_index(paths, plane) && mrc_random_next(&paths->context->shuffle_state) % 4)
         return plane->proven_ev;
     return mrc_paths_next_ev(paths, plane, MRC_NO_EV);

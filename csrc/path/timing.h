@@ -22,10 +22,4 @@ static inline uint64_t mrc_plane_backoff(const struct mrc_paths *paths, const st
                    mrc_max(50 * paths->context->config.granularity_ns, 4 * pto));
 }
 
-/* Whether something sent within some 32 probe timeouts has arrived, which vouches for `proven_ev`. */
-static inline bool mrc_plane_is_proven(const struct mrc_paths *paths, const struct mrc_plane *plane) {
-    return plane->newest_delivered &&
-           paths->context->now < plane->newest_delivered + mrc_plane_backoff(paths, plane, 5);
-}
-
 #endif

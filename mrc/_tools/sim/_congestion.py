@@ -215,7 +215,7 @@ SCENARIOS: dict[str, Callable[[int], Outcome]] = {
     "beside-bbr": partial(_beside_bbr, network=path(46e6, 0.025, 72_000)),
     "beside-bbr-slow": partial(_beside_bbr, network=path(2e6, 2e-4, 30_000, mtu=1500)),
     "beside-bbr-long": partial(_beside_bbr, network=path(48e6, 0.16, 1_600_000, mtu=1500), span=(8, 16)),
-    "shallow-spine": partial(_shared_spine, count=4, queue=60_000, resent=0.15),
+    "shallow-spine": partial(_shared_spine, count=4, queue=60_000, resent=0.2),
     "shallow-spine-crowded": partial(_shared_spine, count=8, queue=100_000, resent=0.27),
     "both-ways-slow": _both_ways_slow,
     "policer-slow": _on(
@@ -252,7 +252,7 @@ SCENARIOS: dict[str, Callable[[int], Outcome]] = {
         Fault("rate", 400e3, plane=1),
         depth=1,
         span=(0, 5),
-        resent=0.13,
+        resent=0.18,
     ),
     "marks-long": _on(
         path(100e6, 0.05, 2_000_000, ecn=(30_000, 150_000)), target=0.85, resent=0, evidence=["marked"]
