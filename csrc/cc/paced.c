@@ -156,10 +156,13 @@ static void sample_queue(struct mrc_paced *paced, const struct mrc_cc_feedback *
     paced->round.least_queue = mrc_min(paced->round.least_queue, feedback->queue);
 }
 
-/* A window that the sender does not use proves nothing. The margin lets lone bursts reach full size. */
+/* A window that the sender does not use proves nothing. The margin lets lone bursts reach full size, and
+ * a plane that was cut wins back the share that a new one would get. */
 static bool may_grow(const struct mrc_paced *paced) {
     double peak = mrc_paced_peak_in_flight(paced);
-    return paced->window < mrc_least(5 * peak, 2 * peak + LONE_BURSTS) &&
+    double most =
+        mrc_most(mrc_least(5 * peak, 2 * peak + LONE_BURSTS), (double)paced->cc.profile->initial_window);
+    return paced->window < most &&
            (paced->queued_samples < MRC_QUEUED_SAMPLES || paced->mode == MRC_PACED_COMPETING);
 }
 

@@ -92,6 +92,11 @@ static bool is_lost_beyond_queue(const struct mrc_paced *paced) {
            paced->mean_rate < 0.85 * paced->link_rate;
 }
 
+/* A policer shows itself again at once, whereas an outage is over by the time that its losses are known. */
+static bool may_be_outage(const struct mrc_paced *paced, bool again) {
+    return !again && is_heavy(paced, 0.3);
+}
+
 /* By as much as was lost or queued, which leaves the link busy. */
 static void overflow_alone(struct mrc_paced *paced, uint64_t now, bool again) {
     double whole = paced->window, used = mrc_paced_used(paced), passed = passed_share(paced);
@@ -104,7 +109,7 @@ static void overflow_alone(struct mrc_paced *paced, uint64_t now, bool again) {
     paced->shallow = paced->cc.queue_delay < paced->rtt / 8 && paced->rtt > 4 * mrc_paced_tick(paced);
     if (mrc_paced_is_queued(paced) && !beyond)
         paced->cap.rate = 0;
-    else if (again || paced->cap.rate > 0 || !paced->round.exhausted)
+    else if (!may_be_outage(paced, again) && (again || paced->cap.rate > 0 || !paced->round.exhausted))
         cap_rate(paced, now, whole);
     paced->cycle = (struct mrc_spell){.start = now};
 }

@@ -1,6 +1,7 @@
 /* Growing until a queue stands, and draining it. All flows see a queue at about the same time and drain it
  * together, so a latecomer learns the base round trip too. */
 #include "cc/paced_parts.h"
+#include "cc/pacer.h"
 
 static const double MAX_STRETCH = 3.5; /* of the limit, in units */
 static const double BELOW_BRIM = 0.6;  /* the common limit, of a buffer that has overflowed */
@@ -26,7 +27,9 @@ static uint64_t stretched_limit(const struct mrc_paced *paced, double stretch) {
     double target = mrc_paced_target(paced), unit = unit_of_queue(paced);
     double scale =
         paced->brim > 0 ? mrc_least(1, BELOW_BRIM * paced->brim / (target + (MAX_STRETCH - 1) * unit)) : 1;
-    return (uint64_t)(scale * (target + (stretch - 1) * unit) + mrc_paced_noise(paced));
+    /* Below its own bursts, a flow would drain for ever. */
+    double own = scale < 1 ? 1.5 * (double)mrc_pacer_slice(&paced->cc) * mrc_paced_share(paced) : 0;
+    return (uint64_t)(mrc_most(scale * (target + (stretch - 1) * unit), own) + mrc_paced_noise(paced));
 }
 
 /* The queue at which to back off. Small windows and low rates do so later, which evens out shares. */

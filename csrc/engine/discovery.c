@@ -57,10 +57,15 @@ static void measure(struct mrc_conn *connection, struct mrc_candidate *candidate
     if ((candidate->doubted || candidate->plane == MRC_NO_PLANE) &&
         ++candidate->unanswered_probes > DOUBTFUL_LOSSES)
         candidate->payload = candidate->shortfalls = candidate->unanswered_probes = 0;
-    mrc_ping_as_data(connection, candidate, candidate->max_payload, true);
+    uint16_t sizes[MRC_MAX_PAYLOAD / MRC_MIN_PAYLOAD], count = 0;
+    sizes[count++] = candidate->max_payload;
     for (uint16_t payload = candidate->max_payload; payload >= mrc_max(candidate->payload, MRC_MIN_PAYLOAD);
          payload = mrc_smaller_payload(connection, &candidate->route, payload))
-        mrc_ping_as_data(connection, candidate, payload, true);
+        sizes[count++] = payload;
+    /* The largest go first, unless they may have filled a short queue and left no room for those that fit. */
+    bool rising = candidate->unanswered_probes && candidate->unanswered_probes % 2 == 0;
+    for (unsigned index = 0; index < count; index++)
+        mrc_ping_as_data(connection, candidate, sizes[rising ? count - 1 - index : index], true);
 }
 
 /* An address that has never answered gets small pings only, unless the handshake has validated it. */

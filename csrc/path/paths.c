@@ -122,7 +122,7 @@ static enum mrc_plane_state current_state(const struct mrc_paths *paths, const s
 }
 
 /* Windows step in packets of the largest size whatever the MTU: a burst costs the hosts the same. */
-static void start_controller(const struct mrc_paths *paths, struct mrc_plane *plane) {
+void mrc_paths_start_controller(const struct mrc_paths *paths, struct mrc_plane *plane) {
     const struct mrc_context *context = paths->context;
     plane->cc.fabric_ops = context->controller;
     plane->cc.common = (struct mrc_cc){.profile = &context->config.congestion,
@@ -147,7 +147,7 @@ static bool update_state(struct mrc_paths *paths, struct mrc_plane *plane) {
     if (state == MRC_PLANE_SILENT)
         paths->check_at = plane->check_at = paths->context->now;
     if (state == MRC_PLANE_UP) {
-        start_controller(paths, plane);
+        mrc_paths_start_controller(paths, plane);
         plane->recent_sent = plane->recent_lost = 0;
     }
     mrc_paths_log(paths, events[state], mrc_plane_index(paths, plane), 0);
@@ -195,7 +195,7 @@ struct mrc_plane *mrc_paths_add_plane(struct mrc_paths *paths, const struct mrc_
                                 .response = mrc_rtt_first(rtt),
                                 .nic = nic,
                                 .peer_port_number = peer_port_number};
-    start_controller(paths, plane);
+    mrc_paths_start_controller(paths, plane);
     mrc_paths_set_payload(paths, plane, payload);
     deal_evs(paths);
     mrc_paths_refresh(paths);

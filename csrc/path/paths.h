@@ -38,6 +38,7 @@ void mrc_paths_set_payload(struct mrc_paths *paths, struct mrc_plane *plane, uin
 
 /* Brings states up to date with the local NICs, the operator's overrides and what health has found. */
 void mrc_paths_refresh(struct mrc_paths *paths);
+void mrc_paths_start_controller(const struct mrc_paths *paths, struct mrc_plane *plane);
 
 /* Puts as many spares in service as the plane has paths out of it. */
 void mrc_paths_activate_spares(struct mrc_paths *paths, struct mrc_plane *plane);

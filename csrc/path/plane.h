@@ -55,6 +55,8 @@ struct mrc_plane {
     uint64_t blocked_until;   /* the local queue was full */
     uint64_t suspect_until;   /* it may be dead, and gets no data unless it answers */
     uint64_t rested_until;    /* it has held a transfer up, and gets no data while another plane is up */
+    uint64_t chosen_at;       /* for data */
+    uint64_t retried_at;      /* its rate was last forgotten */
     uint64_t peer_down_until; /* the peer's port status says so */
     uint64_t tail_held_until; /* other connections are asking a silent peer */
     uint64_t check_at, tail_probed_at, dwells_until;
@@ -67,11 +69,13 @@ struct mrc_plane {
     uint8_t recycled_first, recycled_count;
     uint8_t retreads; /* acknowledged paths still to recycle, whatever their queues */
     uint8_t lags;     /* rests in a row */
+    uint8_t retrials; /* in a row, after which it was passed over again */
     uint8_t nic, peer_port_number;
     uint8_t silent_bursts, missed_probes, answers, backoff, tail_probes;
     uint8_t large_losses; /* since a packet of its full size last arrived */
     uint8_t refusals;     /* sends that the host has refused since anything was delivered */
     bool silent;
+    bool tried;                      /* data has arrived since its rate was last forgotten */
     bool evacuate;                   /* what it has in flight must be sent elsewhere */
     struct mrc_plane_stats counters; /* only those; mrc_plane_get_stats adds the rest */
 };

@@ -4,8 +4,11 @@
 #include "wire/packet.h"
 
 enum {
-    DWELL_ROUND_TRIPS = 8
+    DWELL_ROUND_TRIPS = 8,
+    FIRST_RETRIAL = 128 /* in units of the granularity */
 };
+
+static const uint64_t LONGEST_RETRIAL = 10 * MRC_SECOND;
 
 /* A late plane holds up the whole transfer, whereas an idle one costs only its own share. */
 static const double LAG_MARGIN = 1.25;
@@ -47,6 +50,23 @@ bool mrc_paths_would_lag(const struct mrc_paths *paths, const struct mrc_plane *
             carried += (own - time_to_deliver(other, 0)) * rate_of(other);
     }
     return LAG_MARGIN * carried > (double)waiting;
+}
+
+bool mrc_paths_retry(struct mrc_paths *paths, struct mrc_plane *plane, uint32_t candidates,
+                     uint64_t waiting) {
+    uint64_t now = paths->context->now;
+    uint64_t pause =
+        mrc_min(FIRST_RETRIAL * mrc_plane_granularity(paths, plane) << plane->retrials, LONGEST_RETRIAL);
+    /* If distance alone rules it out, probes will show when that ends. */
+    if (plane->in_flight || now - plane->chosen_at < pause ||
+        mrc_paths_would_lag(paths, plane, candidates, 0, waiting))
+        return false;
+    bool again = plane->retried_at && plane->chosen_at < plane->retried_at + pause;
+    plane->retrials = again ? (uint8_t)mrc_min(plane->retrials + 1U, 8) : 0;
+    plane->retried_at = plane->chosen_at = now;
+    plane->tried = false;
+    mrc_paths_start_controller(paths, plane);
+    return true;
 }
 
 uint64_t mrc_paths_horizon(const struct mrc_paths *paths) {

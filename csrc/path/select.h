@@ -12,6 +12,10 @@ bool mrc_paths_usable(const struct mrc_paths *paths, const struct mrc_plane *pla
 bool mrc_paths_would_lag(const struct mrc_paths *paths, const struct mrc_plane *plane, uint32_t candidates,
                          uint64_t size, uint64_t waiting);
 
+/* A plane that seems too slow gets no data, and so could never show that it has recovered. At growing
+ * intervals this forgets its rate, and is then true. */
+bool mrc_paths_retry(struct mrc_paths *paths, struct mrc_plane *plane, uint32_t candidates, uint64_t waiting);
+
 /* How many bytes must be waiting for no plane to lag. */
 uint64_t mrc_paths_horizon(const struct mrc_paths *paths);
 

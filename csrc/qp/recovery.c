@@ -70,6 +70,7 @@ static void note_arrival(struct mrc_requester *requester, uint64_t psn) {
     if (2 * sent->payload_size > plane->payload)
         plane->large_losses = 0;
     plane->tail_probes = 0;
+    plane->tried = true;
     plane->unreported_bytes += mrc_nominal_size(sent->payload_size);
     plane->unreported_packets++;
     mrc_health_earn_probes(paths);

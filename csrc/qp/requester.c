@@ -143,7 +143,7 @@ static uint32_t payload_size(const struct mrc_message *message, uint64_t psn) {
 
 /* A plane that joins others already at work may be far slower, so it first carries just enough to time it. */
 static bool is_on_trial(const struct mrc_paths *paths, const struct mrc_plane *plane) {
-    if (plane->counters.bytes_acknowledged)
+    if (plane->tried)
         return false;
     for (unsigned index = 0; index < paths->plane_count; index++)
         if (paths->planes[index].cc.common.rate > 0 && paths->planes[index].state == MRC_PLANE_UP)
@@ -214,11 +214,12 @@ static struct mrc_plane *choose_plane(struct mrc_requester *requester, uint32_t 
         uint64_t base = plane->delay.base_rtt - plane->delay.base_rtt % (target / 2 + 1);
         double arrival = (double)(base + (index == avoid ? target : 0)) +
                          (double)plane->in_flight / plane->cc.common.window * (double)target;
-        if ((!best || arrival < best_arrival) &&
-            !mrc_paths_would_lag(
-                paths, plane, candidates,
-                mrc_clamp(allowance(requester, plane, waiting, *usable), mrc_nominal_size(size), waiting),
-                waiting)) {
+        if (best && arrival >= best_arrival)
+            continue;
+        uint64_t burst =
+            mrc_clamp(allowance(requester, plane, waiting, *usable), mrc_nominal_size(size), waiting);
+        if (!mrc_paths_would_lag(paths, plane, candidates, burst, waiting) ||
+            mrc_paths_retry(paths, plane, candidates, waiting)) {
             best = plane;
             best_arrival = arrival;
         }
@@ -453,6 +454,7 @@ bool mrc_requester_plan(struct mrc_requester *requester, struct mrc_burst *burst
 
     const struct mrc_dscp *dscp = &paths->context->config.dscp;
     paths->cursor = (uint8_t)mrc_plane_index(paths, plane);
+    plane->chosen_at = paths->context->now;
     mrc_qp_begin(requester->qp, burst, paths->cursor, ev,
                  (uint8_t)((lost ? dscp->retransmit : dscp->data) << 2 | MRC_ECN_ECT0));
     for (size_t index = 0; index < selection.count; index++) {

@@ -85,7 +85,7 @@ class _Subscriber:
         return SimpleNamespace(planes=[])
 
     def send(self, message):
-        assert json.loads(message)[0] in ("offer", "fetch", "ping", "refuse")
+        assert json.loads(message)[0] in ("welcome", "offer", "fetch", "ping", "refuse")
 
     def abort(self):
         self._messages.clear()

@@ -85,13 +85,18 @@ def test_the_wheel_needs_no_compiler(wheel, tmp_path):
 
 
 @pytest.mark.timeout(300)
-def test_a_git_url_installs(tree, tmp_path):
+def test_a_git_url_installs_and_runs_nccl_and_mpi_jobs(tree, tmp_path, monkeypatch, request):
+    """Only a build from source has the libfabric provider, which links against the host's libfabric."""
     need_tools("git", "cc")
     shutil.copytree(tree, tmp_path / "origin", ignore=shutil.ignore_patterns("*.egg-info"))
     shutil.copy(TOP / ".gitignore", tmp_path / "origin")
     for words in "init", "add .", "-c user.name=test -c user.email=test@localhost commit -m all":
         run("git", *words.split(), cwd=tmp_path / "origin")
     install_and_try(tmp_path, f"git+file://{tmp_path}/origin")
+    site = shutil.move(next(tmp_path.glob("venv/lib/*/site-packages")), tmp_path / "a site")
+    monkeypatch.setenv("PYTHONPATH", str(site))
+    monkeypatch.chdir(tmp_path)
+    run_both_from(request.getfixturevalue("lab"), site)
 
 
 @pytest.mark.timeout(300)
@@ -139,11 +144,3 @@ def test_the_installed_package_builds_and_runs_a_c_program(wheel, tmp_path):
     )
     assert output.splitlines()[0] == wheel.name.split("-")[1]
     assert f"libmrc-transport.so.0 => {tmp_path}/a site/" in output
-
-
-@pytest.mark.timeout(300)
-def test_the_installed_package_runs_nccl_and_mpi_jobs(wheel, tmp_path, monkeypatch, lab):
-    zipfile.ZipFile(wheel).extractall(tmp_path / "a site")
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "a site"))
-    monkeypatch.chdir(tmp_path)
-    run_both_from(lab, tmp_path / "a site")

@@ -162,9 +162,12 @@ def test_a_plane_whose_size_is_never_confirmed_again_is_still_measured(server, o
     # Moving starts the trials again. They outlast the size that had passed, and only then succeed.
     peer.impersonate(first)
     peer.setup(PONG, peer.ping().expect(PING).body)
-    trials = []
-    while (size := int.from_bytes((ping := peer.expect(PING).body)[8:10])) != 256:
-        trials += [] if size else [ping]
+    trials, unanswered = [], 0
+    while unanswered < 24:
+        if int.from_bytes((ping := peer.expect(PING).body)[8:10]):
+            unanswered += 1
+        else:
+            trials.append(ping)
     for ping in trials[-8:]:
         peer.setup(PONG, ping)
     peer.answers()

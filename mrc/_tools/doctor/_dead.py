@@ -112,12 +112,26 @@ def _in_network(plane: Plane, silent: list[Direction], found: Examination) -> Fi
     return at(side, FAULT, "dead", f"{symptom}; {seen}", inspect=tcpdump(side.nic, other.nic.address))
 
 
+def _translator(plane: Plane, found: Examination) -> str | None:
+    """What hides the server's end. Any one pair that shows it speaks for that subnet."""
+    for each in found.planes:
+        out, back = each.directions
+        far, source = each.server.nic, back.delivery.got.source
+        is_alike = each is plane or (not plane.adjacent and far.ip.network == plane.server.nic.ip.network)
+        if is_alike and not out.delivery.passed and back.translated and source != far.address:
+            return source
+    return None
+
+
+def _has_neighbour(side: Side) -> bool:
+    return side.end.aftermath.has_neighbour[side.index]
+
+
 def _by_design(plane: Plane, found: Examination) -> Finding | None:
     """Default routes do not promise that two hosts can reach each other by them."""
-    out, back = plane.directions
     near, far = plane.client, plane.server
-    if not out.delivery.passed and back.translated and back.delivery.got.source != far.nic.address:
-        cause = f"no plane, because {far.nic.address} is behind a translator at {back.delivery.got.source}"
+    if translator := _translator(plane, found):
+        cause = f"no plane, because {far.nic.address} is behind a translator at {translator}"
         return at(
             far,
             ADVICE,
@@ -131,7 +145,7 @@ def _by_design(plane: Plane, found: Examination) -> Finding | None:
     if (
         any(each is plane for each in by_default)
         and not any(each.passes for each in by_default)
-        and all(side.end.aftermath.has_neighbour[side.index] for side in (near, far))
+        and any(_has_neighbour(each.client) and _has_neighbour(each.server) for each in by_default)
     ):
         cause = f"no plane: both routers answer, but default routes do not join it to {far.nic.address}"
         return at(

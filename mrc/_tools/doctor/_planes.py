@@ -1,5 +1,6 @@
 """Works out which pairs of interfaces are meant to be planes, and measures each."""
 
+import time
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -25,7 +26,8 @@ _COPIES = 4  # so that loss does not pass for a filter
 # Size, count and gap: few enough bits for any link, and then few enough packets for any policer.
 _STREAM, _TRICKLE = (256, 400, 0.0005), (256, 80, 0.01)
 _TRAIN_BYTES, _TRAIN_PACKETS = 1 << 20, 256
-_TRAIN_TRIES = 3
+_TRAIN_TRIES, _QUICK_TRAIN_TRIES = 3, 8
+_QUICK_TRAINS_SECONDS = 2.0  # Short trains are the ones that a pause of a host can spoil.
 QUEUED_SECONDS = 0.001  # from which a train has found a link's limit
 POLICED_SHARE = 0.2  # of a train
 LEAST_LOST = 4  # of a stream
@@ -314,8 +316,10 @@ def _merit(train: Delivery) -> tuple[bool, float]:
 
 def _send_trains(session: Session, planes: list[Plane]) -> None:
     """One plane at a time, as they may share a link. A poor result may be a busy host's: the best counts."""
-    doubtful = planes
-    for attempt in range(_TRAIN_TRIES):
+    doubtful, enough_at = planes, time.monotonic() + _QUICK_TRAINS_SECONDS
+    for attempt in range(_QUICK_TRAIN_TRIES):
+        if attempt >= _TRAIN_TRIES and time.monotonic() > enough_at:
+            return
         for plane in doubtful:
             size = plane.carries or SMALL
             session.count(

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mrc._tools.sim import _congestion, _hosts
+from mrc._tools.sim import _aftermath, _congestion, _hosts
 from mrc._tools.sim._faults import Fault
 from mrc._tools.sim._figures import MIB, Figure, Outcome, goodput, resends, stream
 from mrc._tools.sim._network import Network, reference
@@ -199,5 +199,6 @@ SCENARIOS: dict[str, Callable[[int], Outcome]] = {
     "rtt-10ms": _round_trip(10e-3),
     "rtt-50ms": _round_trip(50e-3),
     **_congestion.SCENARIOS,
+    **_aftermath.SCENARIOS,
     **_hosts.SCENARIOS,
 }

@@ -34,8 +34,9 @@ def lab(ctl):
 
 
 @pytest.fixture
-def link(lab, ctl):
+def link(lab, ctl, monkeypatch):
     a, b = lab.hosts
+    monkeypatch.setenv("MRC_ENCRYPT", "0")  # so that the packets can be checked by their ICRC
     with transfers(ctl, a, b, b.ipv6) as made:
         made.write_until(lambda: all(path.acknowledged for path in made.paths()))
         yield made
@@ -161,7 +162,7 @@ def test_map_names_a_random_link_that_drops_5_percent_and_ctl_avoids_it(lab, ctl
     bad, deny_list = plane.spines[spine].links[leaf], tmp_path / "deny.toml"
     with bad.drop(0.05) as fault:
         with b.enter():
-            server = mrc.Endpoint(4971, profile=ctl.file(b))
+            server = mrc.Endpoint(4971, profile=ctl.file(b), public=True)
         with server:
             status, report = command(
                 a, "map", "-f", ctl.file(a), "-o", deny_list, "-n", 150, "--timeout", 0.5

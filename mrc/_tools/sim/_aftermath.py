@@ -1,0 +1,46 @@
+"""Scenarios in which a fault has ended, and must leave no lasting mark on the rate."""
+
+from collections.abc import Callable
+from functools import partial
+
+from mrc._tools.sim._congestion import path
+from mrc._tools.sim._faults import Fault
+from mrc._tools.sim._figures import Figure, Outcome, goodput, stream
+from mrc._tools.sim._run import simulate
+from mrc._tools.sim._traffic import ENDLESS, Flow
+
+
+def _after_outage(seed: int, *, rtt: float, every: float | None) -> Outcome:
+    """The only plane loses a whole window, as it would to a policer or a tiny buffer."""
+    network, fault = path(500e6, rtt, 512_000), Fault("silent", plane=0, at=0.3, lasts=0.005, every=every)
+    result = simulate(network, [stream()], [fault], duration=1, seed=seed)
+    figure = goodput("goodput after", result, (0.5, 1), network.link_goodput, 0.75 if every else 0.88)
+    return Outcome(result, [figure], ["black_holed"])
+
+
+def _plane_recovers(seed: int, fault: Fault, *, size: int, target: float, evidence: str) -> Outcome:
+    """Each write is too short for a plane that seems slow to be given a part of it."""
+    network = path(500e6, 1e-4, 512_000, planes=2)
+    result = simulate(network, [Flow(0, 1, size, ENDLESS)], [fault], duration=2, seed=seed)
+    share = result.goodputs(1.5, 2)[0] / result.goodputs(0.1, 0.2)[0]
+    return Outcome(result, [Figure("goodput, of that before", share, "share", target)], [evidence])
+
+
+SCENARIOS: dict[str, Callable[[int], Outcome]] = {
+    "after-outage": partial(_after_outage, rtt=0.005, every=None),
+    "after-outages": partial(_after_outage, rtt=1e-4, every=0.1),
+    "plane-recovers": partial(
+        _plane_recovers,
+        fault=Fault("loss", 0.4, plane=0, at=0.2, lasts=0.3),
+        size=64 << 10,
+        target=0.9,
+        evidence="lost",
+    ),
+    "plane-blinks": partial(
+        _plane_recovers,
+        fault=Fault("silent", plane=0, at=0.2, lasts=0.006),
+        size=64 << 10,
+        target=0.68,
+        evidence="black_holed",
+    ),
+}
