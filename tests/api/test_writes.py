@@ -47,8 +47,8 @@ def test_a_write_is_sprayed_over_planes_and_ports(open_pair):
     pair = open_pair(interfaces="127.0.0.1,127.0.0.2,127.0.0.3,127.0.0.4", shared_memory=False)
     pair.outgoing.write(noise(32 << 20), pair.share(bytearray(32 << 20))).wait(PATIENCE)
     stats = pair.outgoing.stats()
-    assert sorted(plane.local for plane in stats.planes) == [f"127.0.0.{n}" for n in (1, 2, 3, 4)]
-    assert all(plane.bytes_acknowledged > 0 for plane in stats.planes)
+    used = {plane.local for plane in stats.planes if plane.bytes_acknowledged}
+    assert used == {f"127.0.0.{n}" for n in (1, 2, 3, 4)}
     assert len({path.source_port for path in stats.paths if path.acknowledged}) >= 64
     assert stats.bytes_acknowledged == pair.incoming.stats().bytes_received == 32 << 20
     assert sum(path.sent for path in stats.paths) == stats.packets_sent

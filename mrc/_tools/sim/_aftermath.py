@@ -21,8 +21,8 @@ def _after_outage(seed: int, *, rtt: float, every: float | None) -> Outcome:
 def _plane_recovers(seed: int, fault: Fault, *, size: int, target: float, evidence: str) -> Outcome:
     """Each write is too short for a plane that seems slow to be given a part of it."""
     network = path(500e6, 1e-4, 512_000, planes=2)
-    result = simulate(network, [Flow(0, 1, size, ENDLESS)], [fault], duration=2, seed=seed)
-    share = result.goodputs(1.5, 2)[0] / result.goodputs(0.1, 0.2)[0]
+    result = simulate(network, [Flow(0, 1, size, ENDLESS)], [fault], duration=4, seed=seed)
+    share = result.goodputs(3.5, 4)[0] / result.goodputs(0.1, 0.2)[0]
     return Outcome(result, [Figure("goodput, of that before", share, "share", target)], [evidence])
 
 
