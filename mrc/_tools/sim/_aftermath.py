@@ -6,7 +6,7 @@ from functools import partial
 from mrc._tools.sim._congestion import path
 from mrc._tools.sim._faults import Fault
 from mrc._tools.sim._figures import Figure, Outcome, goodput, stream
-from mrc._tools.sim._run import simulate
+from mrc._tools.sim._run import Result, simulate
 from mrc._tools.sim._traffic import ENDLESS, Flow
 
 
@@ -18,12 +18,20 @@ def _after_outage(seed: int, *, rtt: float, every: float | None) -> Outcome:
     return Outcome(result, [figure], ["black_holed"])
 
 
-def _plane_recovers(seed: int, fault: Fault, *, size: int, target: float, evidence: str) -> Outcome:
+def _plane_recovers(
+    seed: int, fault: Fault, *, size: int, target: float, evidence: str, runs: int = 1
+) -> Outcome:
     """Each write is too short for a plane that seems slow to be given a part of it."""
     network = path(500e6, 1e-4, 512_000, planes=2)
-    result = simulate(network, [Flow(0, 1, size, ENDLESS)], [fault], duration=4, seed=seed)
-    share = result.goodputs(3.5, 4)[0] / result.goodputs(0.1, 0.2)[0]
-    return Outcome(result, [Figure("goodput, of that before", share, "share", target)], [evidence])
+    flows = [Flow(0, 1, size, ENDLESS)]
+
+    def share(result: Result) -> float:
+        return float(result.goodputs(4.5, 5)[0] / result.goodputs(0.1, 0.2)[0])
+
+    worst = min(
+        (simulate(network, flows, [fault], duration=5, seed=seed + run) for run in range(runs)), key=share
+    )
+    return Outcome(worst, [Figure("goodput, of that before", share(worst), "share", target)], [evidence])
 
 
 SCENARIOS: dict[str, Callable[[int], Outcome]] = {
@@ -35,6 +43,7 @@ SCENARIOS: dict[str, Callable[[int], Outcome]] = {
         size=64 << 10,
         target=0.9,
         evidence="lost",
+        runs=12,
     ),
     "plane-blinks": partial(
         _plane_recovers,
