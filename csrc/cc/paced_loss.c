@@ -94,7 +94,7 @@ static bool is_lost_beyond_queue(const struct mrc_paced *paced) {
 
 /* A policer shows itself again at once, whereas an outage is over by the time that its losses are known. */
 static bool may_be_outage(const struct mrc_paced *paced, bool again) {
-    return !again && is_heavy(paced, 0.3);
+    return paced->top_rate == 0 || (!again && (!paced->spell.delivered || is_heavy(paced, 0.3)));
 }
 
 /* By as much as was lost or queued, which leaves the link busy. */
