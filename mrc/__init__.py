@@ -32,6 +32,8 @@ from mrc._transport import first_done as wait_any
 if _typing.TYPE_CHECKING:
     from mrc import aio as aio
     from mrc._collectives import Group
+
+    __version__: str
 else:
 
     def __getattr__(name: str) -> object:
