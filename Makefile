@@ -23,8 +23,8 @@ lint: $(VENV)/.extras-test,lint
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
-	clang-format --dry-run --Werror $(C_FILES)
-	printf '%s\n' $(LIBRARY_SOURCES) | xargs -P 2 -n 4 sh -c \
+	@clang-format --dry-run --Werror $(C_FILES)
+	@printf '%s\n' $(LIBRARY_SOURCES) | xargs -P 2 -n 4 sh -c \
 		'for file; do $(CC) $(C_FLAGS) -O2 -Wall -Wextra -Wshadow -Werror -c $$file -o /dev/null || exit; done; \
 		clang-tidy --quiet "$$@" -- $(C_FLAGS)' sh
 

@@ -18,14 +18,14 @@ struct mrc_sent {
     uint32_t message;
     uint16_t payload_size, ev;
     uint8_t plane, state;
-    uint8_t place;      /* in its burst */
+    uint8_t place;        /* in its burst */
     uint8_t blamed_plane; /* where it was when it was `blamed` */
-    bool resend;        /* its next or latest transmission is not the first */
-    bool ambiguous;     /* an acknowledgement may be for an earlier transmission than the one recorded */
-    bool sampled;       /* it gives no further RTT sample */
+    bool resend;          /* its next or latest transmission is not the first */
+    bool ambiguous;       /* an acknowledgement may be for an earlier transmission than the one recorded */
+    bool sampled;         /* it gives no further RTT sample */
     bool missing : 1;     /* a bitmap has shown the hole, after something sent later had arrived */
-    bool overtaken : 1; /* on its own path, and given time to arrive all the same */
-    bool blamed : 1;    /* loss detection condemned it, and might prove wrong */
+    bool overtaken : 1;   /* on its own path, and given time to arrive all the same */
+    bool blamed : 1;      /* loss detection condemned it, and might prove wrong */
 };
 
 /* PSNs rise in the order acked <= sacked <= next <= end. They span at most the peer's window
