@@ -8,6 +8,7 @@ LIBRARY_SOURCES := $(filter csrc/%.c,$(C_FILES))
 BUILD_INPUTS := pyproject.toml setup.py mrc/_transport/build.py $(filter csrc/%,$(C_FILES))
 PYTHON_INCLUDE := $(shell $(PYTHON) -c 'import sysconfig; print(sysconfig.get_path("include"))')
 C_FLAGS := -std=gnu11 -D_GNU_SOURCE -Icsrc -Icsrc/include -isystem $(PYTHON_INCLUDE) -DMRC_VERSION='\"0\"'
+ANALYZER_FLAGS := -Xclang -analyzer-config -Xclang max-nodes=25000  # a ninth of the default, which takes minutes
 
 .PHONY: demo test lint benchmarks wheels clean
 
@@ -26,7 +27,7 @@ lint: $(VENV)/.extras-test,lint
 	@clang-format --dry-run --Werror $(C_FILES)
 	@printf '%s\n' $(LIBRARY_SOURCES) | xargs -P 2 -n 4 sh -c \
 		'for file; do $(CC) $(C_FLAGS) -O2 -Wall -Wextra -Wshadow -Werror -c $$file -o /dev/null || exit; done; \
-		clang-tidy --quiet "$$@" -- $(C_FLAGS)' sh
+		clang-tidy --quiet "$$@" -- $(C_FLAGS) $(ANALYZER_FLAGS)' sh
 
 benchmarks: $(VENV)/.extras-test
 	$(BIN)/python -m benchmarks

@@ -106,9 +106,10 @@ static void double_up(struct mrc_builder *builder, const struct team *team, stru
             builder, partial, mrc_build_receive_partial(builder, team->ranks[place + core], result.size));
     for (uint32_t distance = 1; distance < core; distance *= 2) {
         mrc_build_round(builder);
-        struct mrc_operand theirs =
-            mrc_build_receive_partial(builder, team->ranks[place ^ distance], result.size);
-        mrc_build_send(builder, team->ranks[place ^ distance], partial);
+        uint32_t partner = place ^ distance;
+        MRC_ASSERT(partner < team->count);
+        struct mrc_operand theirs = mrc_build_receive_partial(builder, team->ranks[partner], result.size);
+        mrc_build_send(builder, team->ranks[partner], partial);
         /* Both partners use one order, which decides between 0.0 and -0.0, and between NaNs. */
         struct mrc_operand first = place & distance ? theirs : partial,
                            second = place & distance ? partial : theirs;

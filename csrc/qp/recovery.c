@@ -7,6 +7,7 @@
 
 enum {
     RETREADS = 8,
+    MAX_RETREADS = 64,
     SILENT_PEER_GAP = 8, /* between probes, in units of the granularity */
     CLUSTER = 4,         /* losses in a row that chance rarely explains */
     PROMPT_PROBES = 4    /* sent before backing off */
@@ -316,7 +317,7 @@ static void condemn(struct mrc_requester *requester, struct mrc_plane *plane, ui
     /* To learn whether the path or the rate is at fault, the next bursts take paths that have just worked. */
     if (paths->paths[sent->ev].newest_delivered + 2 * mrc_plane_pto(paths, plane) < sent->stamp) {
         kind = MRC_LOSS_UNTRIED;
-        plane->retreads = (uint8_t)mrc_min(plane->retreads + (run == 1) * RETREADS, 8 * RETREADS);
+        plane->retreads = (uint8_t)mrc_min(plane->retreads + (run == 1 ? RETREADS : 0), MAX_RETREADS);
     }
     report_loss(plane, sent, paths->context->now, kind);
     mrc_health_lost(paths, plane, sent->ev, sent->stamp, plane->cc.common.overflowing);
