@@ -4,6 +4,7 @@ import itertools
 import statistics
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,8 +21,9 @@ Peers = list[tuple[mrc.Connection, mrc.RemoteRegion]]
 
 def accept_forever(endpoint: mrc.Endpoint) -> None:
     connections = []
-    while True:
-        connections.append(endpoint.accept())
+    with suppress(mrc.ConnectionClosed):  # the endpoint closes at exit
+        while True:
+            connections.append(endpoint.accept())
 
 
 @dataclass(frozen=True)
