@@ -68,10 +68,14 @@ static inline double mrc_paced_pipe(const struct mrc_paced *paced, uint64_t queu
     return sent_rate * mrc_most(rtt, (double)paced->cc.delay->base_rtt);
 }
 
+/* Of one packet; 0 if the link's rate is unknown. */
+static inline double mrc_paced_time_on_link(const struct mrc_paced *paced) {
+    return paced->link_rate > 0 ? paced->cc.mtu / paced->link_rate : 0;
+}
+
 /* Whether packets wait behind more than jitter and their own time on the link explain. */
 static inline bool mrc_paced_is_queued(const struct mrc_paced *paced) {
-    double own_time = paced->link_rate > 0 ? paced->cc.mtu / paced->link_rate : 0;
-    double little = mrc_paced_target(paced) / 3 + own_time;
+    double little = mrc_paced_target(paced) / 3 + mrc_paced_time_on_link(paced);
     return paced->cc.queue_delay > little + 2 * paced->jitter ||
            (paced->round.samples >= 8 && (double)paced->round.least_queue > little + paced->jitter / 2);
 }

@@ -54,13 +54,6 @@ void mrc_paced_grow(struct mrc_paced *paced, bool calm) {
     paced->growth = mrc_least(step * (1 << mrc_sub_sat(paced->calm_rounds, 2)),
                               paced->calm_rounds < 12 ? MRC_MAX_GROWTH : 2 * MRC_MAX_GROWTH);
     paced->mode = MRC_PACED_GROWING;
-    /* What a long path has lately carried is likely still its limit: hurry there, and go on slowly. */
-    double short_by = paced->top_rate * (double)paced->cc.delay->base_rtt / paced->window - 1;
-    if (calm && short_by > 2 * step && short_by < 1 && paced->cap.rate == 0 &&
-        mrc_paced_target(paced) > mrc_paced_tick(paced)) {
-        paced->growth = mrc_most(step, mrc_least(short_by / 2, MRC_MAX_GROWTH));
-        paced->calm_rounds = (uint8_t)mrc_min(paced->calm_rounds, 2);
-    }
 }
 
 /* For one round the window is a little less than the path holds. After that it is a fifth less than before.

@@ -135,7 +135,9 @@ static bool finds_longer_route(struct mrc_paced *paced, uint64_t now, uint64_t q
         return false;
     }
     extend(steady, queue);
-    if ((double)(steady->most - steady->least) > mrc_paced_target(paced) / 8 + paced->jitter / 2)
+    /* Even on an idle link, a packet may wait for the one before it. */
+    double own_wait = mrc_least(mrc_paced_time_on_link(paced), mrc_paced_tick(paced) / 4);
+    if ((double)(steady->most - steady->least) > mrc_paced_target(paced) / 8 + paced->jitter / 2 + own_wait)
         *steady = new_stretch(now);
     if (steady->count < STEADY_ROUNDS)
         return false;
