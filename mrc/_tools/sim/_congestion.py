@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mrc._tools.sim._faults import Fault
-from mrc._tools.sim._figures import MIB, Figure, Outcome, goodput, resends, stream
+from mrc._tools.sim._figures import MIB, Figure, Outcome, averaged, goodput, resends, stream
 from mrc._tools.sim._network import Network, cluster, reference
 from mrc._tools.sim._run import simulate
 from mrc._tools.sim._traffic import ENDLESS, Flow, Rival, ideal_time, incast
@@ -95,28 +95,33 @@ def _beside_cubic(
     return Outcome(result, figures, ["queue_drops"])
 
 
-def _beside_bbr(seed: int, network: Network, *, span: tuple[float, float] = (4, 12)) -> Outcome:
+def _beside_bbr(
+    seed: int, network: Network, *, span: tuple[float, float] = (4, 12), share: float = 0.45
+) -> Outcome:
     result = simulate(network, [stream()], rivals=[Rival(0, 1, bbr=True)], duration=span[1], seed=seed)
     own, rival = result.goodputs(*span) / network.link_goodput
-    figures = [Figure("own share", own, "share", 0.45), Figure("BBR's", rival, "share", 0.42)]
+    figures = [Figure("own share", own, "share", share), Figure("BBR's", rival, "share", 0.42)]
     return Outcome(result, figures, ["queue_drops"])
 
 
-def _shared_spine(seed: int, *, count: int, queue: int, resent: float) -> Outcome:
+def _one_spine(count: int, rate: float, queue: int, **changes: Any) -> tuple[Network, list[Flow]]:
     """No two flows share a host, so each could take the others for rivals."""
-    network = reference(
-        2 * count,
-        planes=1,
-        hosts_per_leaf=count,
-        spines=1,
-        rate=800e6,
-        uplink_rate=200e6,
-        queue=queue,
-        bucket=0,
-    )
-    result = simulate(network, [stream(n, n + count) for n in range(count)], duration=4, seed=seed)
+    shape = {"planes": 1, "hosts_per_leaf": count, "spines": 1, "bucket": 0, **changes}
+    network = reference(2 * count, rate=4 * rate, uplink_rate=rate, queue=queue, **shape)
+    return network, [stream(number, number + count) for number in range(count)]
+
+
+def _shared_spine(seed: int, *, count: int, queue: int, resent: float) -> Outcome:
+    result = simulate(*_one_spine(count, 200e6, queue), duration=4, seed=seed)
     together = Figure("all together", result.goodputs(1, 4).sum() / 200e6, "share", 0.93)
     return Outcome(result, [together, resends(result, resent)], ["queue_drops"])
+
+
+def _lossy_shared_spine(seed: int) -> Outcome:
+    """Random loss behind a queue looks like a full buffer, but this one has room for 1.6 s."""
+    network, flows = _one_spine(4, 20e6, 4_000_000, link_delay=0.008)
+    result = simulate(network, flows, [Fault("loss", 0.06)], duration=30, seed=seed)
+    return Outcome(result, [resends(result, 0.115)], ["lost"])
 
 
 def _rival_leaves(seed: int) -> Outcome:
@@ -179,6 +184,66 @@ def _failover(seed: int, *, target_delay: float) -> Outcome:
     return Outcome(result, [pause], ["black_holed"])
 
 
+def _failover_far(seed: int) -> Outcome:
+    """One write at a time, so that each one that tries the dead plane waits for a timeout."""
+    network, fault = reference(planes=2, link_delay=0.001), Fault("silent", plane=0, at=0.2)
+    result = simulate(network, [Flow(0, 1, 16 << 10, ENDLESS)], [fault], duration=0.3, seed=seed)
+    before = result.goodputs(0.1, 0.2)[0]
+    return Outcome(
+        result, [goodput("goodput, of that before", result, (0.2, 0.3), before, 0.7)], ["black_holed"]
+    )
+
+
+def _plane_slows(seed: int) -> Outcome:
+    """What it has queued would now take seconds."""
+    network = path(20e6, 0.1, 200_000, planes=2, bucket=128 << 10)
+    fault = Fault("rate", 600e3, plane=1, at=1)
+    result = simulate(network, [Flow(0, 1, 256 << 10, ENDLESS, 4)], [fault], duration=4, seed=seed)
+    return Outcome(result, [goodput("goodput, of one plane", result, (0, 4), network.link_goodput, 0.9)])
+
+
+def _slow_plane_joins(seed: int) -> Outcome:
+    """A whole first window would overflow its queue."""
+    faults = [Fault("rate", 540e3, plane=1), Fault("silent", plane=1, lasts=0.5)]
+    network = path(6e6, 4e-4, 60_000, planes=2)
+    result = simulate(network, [Flow(0, 1, 256 << 10, ENDLESS)], faults, duration=3, seed=seed)
+    return Outcome(result, [resends(result, 0.07)], ["black_holed"])
+
+
+def _lossy_planes(seed: int) -> Outcome:
+    """A run of bad luck must not pass for a policer for long."""
+    faults = [Fault("loss", 0.2), Fault("rate", 20e6, plane=1)]
+    result = simulate(reference(planes=2, rate=100e6), [stream()], faults, duration=2, seed=seed)
+    return Outcome(
+        result, [goodput("goodput, of what arrives", result, (0.5, 2), 0.8 * 120e6, 0.785)], ["lost"]
+    )
+
+
+def _rate_falls(seed: int) -> Outcome:
+    """To a tenth, so that the window is ten times what the path holds."""
+    network = path(40e6, 0.02, 200_000, bucket=128 << 10)
+    result = simulate(network, [stream()], [Fault("rate", 4e6, at=1.2)], duration=4.4, seed=seed)
+    return Outcome(result, [Figure("RTT at the end", result.flows[0].plane_rtts[0], "seconds", at_most=0.1)])
+
+
+def _bbr_arrives(seed: int) -> Outcome:
+    """It builds a queue far beyond any of mrc's, which shows the rival in half of the usual drains."""
+    network = path(10e6, 0.002, 200_000)
+    result = simulate(network, [stream()], rivals=[Rival(0, 1, bbr=True, start=1)], duration=6, seed=seed)
+    return Outcome(
+        result, [Figure("own share", result.goodputs(2, 6)[0] / network.link_goodput, "share", 0.45)]
+    )
+
+
+def _tiny_buffer(seed: int) -> Outcome:
+    """Each write starts with an open window, and the buffer holds four packets."""
+    network = path(40e6, 0.05, 20_000, bucket=128 << 10)
+    result = simulate(network, [stream(depth=1)], duration=3, seed=seed)
+    return Outcome(
+        result, [goodput("goodput", result, (1.5, 3), network.link_goodput, 0.75)], ["queue_drops"]
+    )
+
+
 def _jitter(seconds: float) -> Fault:
     return Fault("reorder", 1, host=0, direction="up", by=seconds)
 
@@ -200,6 +265,21 @@ SCENARIOS: dict[str, Callable[[int], Outcome]] = {
         target=0.78,
         evidence=["lost"],
     ),
+    "loss-20-sets-in": averaged(
+        _on(
+            path(100e6, 0.001, 512_000),
+            Fault("loss", 0.2, at=0.5),
+            span=(0.5, 1.5),
+            target=0.69,
+            resent=0.2,
+            evidence=["lost"],
+        ),
+        16,
+    ),
+    "lossy-planes": averaged(_lossy_planes, 64),
+    "tiny-buffer": averaged(_tiny_buffer, 4),
+    "route-grows-busy": _on(path(100e6, 0.002, 512_000), Fault("delay", 0.015, at=1), span=(3, 6)),
+    "rate-falls": averaged(_rate_falls, 4),
     "rate-rises": _on(path(200e6, 0.02, 500_000), Fault("rate", 10e6, lasts=2), span=(2.7, 4)),
     "short-queue": _short_queue,
     "both-ways": _both_ways,
@@ -207,6 +287,17 @@ SCENARIOS: dict[str, Callable[[int], Outcome]] = {
     "busy-return": _busy_return,
     "jitter-short": _on(path(100e6, 0.001, 512_000), _jitter(0.007), evidence=["reordered"]),
     "jitter-long": _on(path(100e6, 0.02, 512_000), _jitter(0.015), evidence=["reordered"]),
+    "jitter-sets-in": averaged(
+        _on(
+            path(20e6, 0.07, 400_000),
+            Fault("reorder", 0.6, host=0, direction="up", by=0.3, at=0.5),
+            span=(0.5, 1.9),
+            target=0.75,
+            resent=0.05,
+            evidence=["reordered"],
+        ),
+        4,
+    ),
     "beside-cubic": partial(_beside_cubic, network=_DEEP),
     "beside-cubic-late": partial(_beside_cubic, network=_DEEP, own_start=2, span=(5, 13)),
     "beside-cubic-long": partial(_beside_cubic, network=path(100e6, 0.04, 500_000, 3, mtu=1500)),
@@ -215,8 +306,13 @@ SCENARIOS: dict[str, Callable[[int], Outcome]] = {
     "beside-bbr": partial(_beside_bbr, network=path(46e6, 0.025, 72_000)),
     "beside-bbr-slow": partial(_beside_bbr, network=path(2e6, 2e-4, 30_000, mtu=1500)),
     "beside-bbr-long": partial(_beside_bbr, network=path(48e6, 0.16, 1_600_000, mtu=1500), span=(8, 16)),
+    "beside-bbr-shallow": averaged(
+        partial(_beside_bbr, network=path(9e6, 0.16, 32_000, mtu=1500), span=(8, 20), share=0.08), 8
+    ),
+    "bbr-arrives": _bbr_arrives,
     "shallow-spine": partial(_shared_spine, count=4, queue=60_000, resent=0.2),
     "shallow-spine-crowded": partial(_shared_spine, count=8, queue=100_000, resent=0.27),
+    "deep-spine-lossy": averaged(_lossy_shared_spine, 16),
     "both-ways-slow": _both_ways_slow,
     "policer-slow": _on(
         path(4e6, 4e-4, 72_000),
@@ -224,6 +320,14 @@ SCENARIOS: dict[str, Callable[[int], Outcome]] = {
         span=(5, 60),
         capacity=1.35e6,
         resent=0.15,
+        evidence=["policed"],
+    ),
+    "policer-after-queue": _on(
+        path(2.8e6, 1e-4, 30_000, mtu=1500),
+        Fault("police", 2e6),
+        span=(5, 40),
+        capacity=1.85e6,
+        resent=0.22,
         evidence=["policed"],
     ),
     "cubic-leaves": _rival_leaves,
@@ -254,9 +358,12 @@ SCENARIOS: dict[str, Callable[[int], Outcome]] = {
         span=(0, 5),
         resent=0.18,
     ),
+    "plane-slows": _plane_slows,
+    "slow-plane-joins": _slow_plane_joins,
     "marks-long": _on(
         path(100e6, 0.05, 2_000_000, ecn=(30_000, 150_000)), target=0.85, resent=0, evidence=["marked"]
     ),
     "failover": partial(_failover, target_delay=0.002),
+    "failover-far": _failover_far,
     "failover-long-target": partial(_failover, target_delay=0.05),
 }

@@ -1,7 +1,8 @@
 """What a scenario reports, and the measures that many share."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from statistics import fmean
 
 from mrc._tools.sim._run import Result
 from mrc._tools.sim._traffic import ENDLESS, Flow
@@ -37,6 +38,21 @@ class Outcome:
             *(Figure(f"packets: {name}", self.result.counters[name], "number", 1) for name in self.evidence),
             Figure("connections lost", len(self.result.close_reasons), "number", at_most=0),
         ]
+
+
+def averaged(scenario: Callable[[int], Outcome], runs: int) -> Callable[[int], Outcome]:
+    """For figures that luck decides in any one run."""
+
+    def run_all(seed: int) -> Outcome:
+        outcomes = [scenario(seed * runs + run) for run in range(runs)]
+        means = [
+            replace(alike[0], label=f"{alike[0].label}, mean of {runs}", value=fmean(f.value for f in alike))
+            for alike in zip(*(outcome.measured for outcome in outcomes), strict=True)
+        ]
+        # Prefers one that lost a connection, so that this shows.
+        return replace(max(outcomes, key=lambda outcome: len(outcome.result.close_reasons)), measured=means)
+
+    return run_all
 
 
 def stream(source: int = 0, target: int = 1, depth: int = 16, start: float = 0) -> Flow:

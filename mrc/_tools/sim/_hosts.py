@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from mrc._tools.sim._faults import Fault
-from mrc._tools.sim._figures import MIB, Figure, Outcome, resends, stream
+from mrc._tools.sim._figures import MIB, Figure, Outcome, averaged, goodput, resends, stream
 from mrc._tools.sim._network import cluster, reference
 from mrc._tools.sim._run import simulate
 from mrc._tools.sim._traffic import ENDLESS, Flow, incast
@@ -65,20 +65,29 @@ def _dead_return_spine(seed: int) -> Outcome:
     return Outcome(result, [Figure("answers lost, per packet", lost, "share", at_most=0.05)], ["black_holed"])
 
 
+def _dead_return_spine_small(seed: int) -> Outcome:
+    """With one small write at a time, each lost answer costs a timeout."""
+    network = reference(2, planes=1, hosts_per_leaf=1, spines=2, rate=100e6)
+    fault = Fault("silent", spine=1, leaf=1, direction="up", at=0)
+    result = simulate(network, [Flow(0, 1, 1024, ENDLESS)], [fault], duration=3, seed=seed)
+    return Outcome(result, [goodput("goodput", result, (2, 3), network.link_goodput, 0.8)], ["black_holed"])
+
+
 def _sudden_crowd(seed: int) -> Outcome:
     """Each of 31 senders starts with a window that would fill the link alone."""
     flows = [Flow(source, target, MIB) for source, target in incast(32)]
     result = simulate(cluster(32, planes=1), flows, seed=seed)
-    return Outcome(result, [resends(result, 0.35)], ["trimmed"])
+    return Outcome(result, [resends(result, 0.293)], ["trimmed"])
 
 
 SCENARIOS: dict[str, Callable[[int], Outcome]] = {
     "small-buffer": partial(_small_buffer, senders=1, resent=0.003),
-    "small-buffer-shared": partial(_small_buffer, senders=4, resent=0.1),
+    "small-buffer-shared": partial(_small_buffer, senders=4, resent=0.045),
     "paused-both": _both_stand_still,
     "paused-crowd": _frozen_peer,
     "first-impression": _first_impression,
     "carrier-lost": _carrier_lost,
     "spine-dead-return": _dead_return_spine,
-    "incast-start": _sudden_crowd,
+    "spine-dead-return-small": _dead_return_spine_small,
+    "incast-start": averaged(_sudden_crowd, 12),
 }

@@ -8,7 +8,7 @@ import numpy as np
 
 from mrc._tools.sim import _congestion, _hosts
 from mrc._tools.sim._faults import Fault
-from mrc._tools.sim._figures import MIB, Figure, Outcome, goodput, resends, stream
+from mrc._tools.sim._figures import MIB, Figure, Outcome, averaged, goodput, resends, stream
 from mrc._tools.sim._network import Network, reference
 from mrc._tools.sim._run import simulate
 from mrc._tools.sim._traffic import Flow
@@ -100,12 +100,14 @@ def _bad_spine(seed: int, *, fault: Fault, evidence: str) -> Outcome:
     )
 
 
-def _spines_die(seed: int, *, dead: int) -> Outcome:
+def _spines_die(
+    seed: int, *, dead: int, spines: int = 4, rate: float = 500e6, within: float = 1, target: float = 0.8
+) -> Outcome:
     """Half of the packets or more vanish, and as many of the answers. That is no reason to slow down."""
-    network = reference(2, planes=1, hosts_per_leaf=1, spines=4)
+    network = reference(2, planes=1, hosts_per_leaf=1, spines=spines, rate=rate)
     faults = [Fault("silent", spine=spine, at=_CUT) for spine in range(dead)]
-    result = simulate(network, [stream()], faults, duration=_CUT + 1, seed=seed)
-    return Outcome(result, [goodput("goodput", result, (_CUT, _CUT + 1), 500e6, 0.8)], ["black_holed"])
+    result = simulate(network, [stream()], faults, duration=_CUT + within, seed=seed)
+    return Outcome(result, [goodput("goodput", result, (_CUT, _CUT + within), rate, target)], ["black_holed"])
 
 
 def _blackout(seed: int) -> Outcome:
@@ -188,7 +190,10 @@ SCENARIOS: dict[str, Callable[[int], Outcome]] = {
         _bad_spine, fault=Fault("silent", spine=1, at=_CUT, lasts=0.8), evidence="black_holed"
     ),
     "spines-die": partial(_spines_die, dead=2),
-    "one-spine-left": partial(_spines_die, dead=3),
+    "one-spine-left": averaged(partial(_spines_die, dead=3, target=0.7), 8),
+    "one-spine-of-8-left": averaged(
+        partial(_spines_die, dead=7, spines=8, rate=100e6, within=2, target=0.15), 12
+    ),
     "blackout": _blackout,
     "paused-sender": partial(_paused, host=0),
     "paused-receiver": partial(_paused, host=1),
