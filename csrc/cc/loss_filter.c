@@ -53,7 +53,7 @@ void mrc_loss_filter_observe(struct mrc_loss_filter *filter, struct mrc_loss_cou
 }
 
 enum mrc_loss_verdict mrc_loss_filter_add(struct mrc_loss_filter *filter, double packets, double lost,
-                                          double tolerance, double slack) {
+                                          double tolerance, double slack, bool wary) {
     MRC_ASSERT(packets > 0 && lost <= packets);
     if (filter->excess == 0)
         filter->spell = (struct mrc_loss_count){0};
@@ -68,7 +68,8 @@ enum mrc_loss_verdict mrc_loss_filter_add(struct mrc_loss_filter *filter, double
         filter->uneasy = false;
         return MRC_LOSS_EXCESSIVE;
     }
-    if (filter->test.packets < TEST_PACKETS)
+    bool improved = filter->test.lost < share(&filter->always) * filter->test.packets / 2;
+    if (filter->test.packets < (wary && improved ? 3 : 1) * TEST_PACKETS)
         return MRC_LOSS_TOLERABLE;
     /* On a lossy path an alarm may be bad luck, after which the loss is merely what it always was. */
     double usual = mrc_loss_filter_background(filter), cure = filter->alarm_share / 3;

@@ -32,9 +32,10 @@ double mrc_loss_filter_background(const struct mrc_loss_filter *filter);
 /* The share lately lost, for whatever reason. */
 double mrc_loss_filter_recent(const struct mrc_loss_filter *filter);
 
-/* Adds a round's packets, of which the share `tolerance` and `slack` more may be lost. */
+/* Adds a round's packets, of which the share `tolerance` and `slack` more may be lost. If `wary`, a
+ * test that looks like a cure lasts three times as long. */
 enum mrc_loss_verdict mrc_loss_filter_add(struct mrc_loss_filter *filter, double packets, double lost,
-                                          double tolerance, double slack);
+                                          double tolerance, double slack, bool wary);
 
 /* Learns the background from a round's packets, of which `tested` were sent since the last alarm. Losses that
  * raise no alarm count here too: without them, the others would look excessive. */

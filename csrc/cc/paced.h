@@ -71,7 +71,6 @@ struct mrc_rate_cap {
     uint64_t raised_at;
     uint32_t packets; /* that have arrived since */
     uint8_t raises;
-    bool measured; /* it is below what passed between two overflows, so a policer would drop nothing */
 };
 
 enum {

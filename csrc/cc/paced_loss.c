@@ -51,9 +51,7 @@ static double allowed_rate(const struct mrc_paced *paced, uint64_t now) {
 
 static void cap_rate(struct mrc_paced *paced, uint64_t now, double window) {
     double floor = paced->cc.mtu / mrc_most(mrc_paced_longest_gap(paced), paced->rtt);
-    paced->cap = (struct mrc_rate_cap){.rate = mrc_most(allowed_rate(paced, now), floor),
-                                       .raised_at = now,
-                                       .measured = knows_mean_rate(paced)};
+    paced->cap = (struct mrc_rate_cap){.rate = mrc_most(allowed_rate(paced, now), floor), .raised_at = now};
     /* The cap is now in charge. A window as small as the path would stall at each loss. */
     paced->window = mrc_most(paced->window, mrc_least(window, paced->cap.rate * mrc_paced_tick(paced)));
 }
@@ -136,16 +134,16 @@ static enum mrc_loss_verdict judge(struct mrc_paced *paced) {
         tolerance = 1.5 * mrc_least(usual, 0.08);
         slack = usual < 0.004 && (double)round->least_queue > mrc_paced_target(paced) / 4 ? 0 : SLACK_PACKETS;
     }
-    if (paced->cap.measured && paced->loss.alarm_share > 0)
-        tolerance = mrc_most(tolerance, 0.25); /* what is lost now is the path's own, and must be learnt */
-    else if (paced->window < paced->cc.mtu)
+    if (paced->window < paced->cc.mtu)
         slack = 0;
     if (paced->mode == MRC_PACED_STARTING) {
         bool full = paced->cc.queue_delay > (double)mrc_paced_queue_limit(paced);
         tolerance = mrc_most(tolerance, full ? 0.02 : 0.1);
         slack = SLACK_PACKETS;
     }
-    return mrc_loss_filter_add(&paced->loss, packets, round->lost, tolerance, slack);
+    /* On a short path, a test can be over before the first of its losses is known. */
+    bool wary = mrc_paced_target(paced) <= mrc_paced_tick(paced) && paced->mode != MRC_PACED_COMPETING;
+    return mrc_loss_filter_add(&paced->loss, packets, round->lost, tolerance, slack, wary);
 }
 
 static void undo_cuts(struct mrc_paced *paced) {

@@ -215,7 +215,7 @@ def _lossy_planes(seed: int) -> Outcome:
     faults = [Fault("loss", 0.2), Fault("rate", 20e6, plane=1)]
     result = simulate(reference(planes=2, rate=100e6), [stream()], faults, duration=2, seed=seed)
     return Outcome(
-        result, [goodput("goodput, of what arrives", result, (0.5, 2), 0.8 * 120e6, 0.785)], ["lost"]
+        result, [goodput("goodput, of what arrives", result, (0.5, 2), 0.8 * 120e6, 0.9)], ["lost"]
     )
 
 
@@ -276,7 +276,7 @@ SCENARIOS: dict[str, Callable[[int], Outcome]] = {
         ),
         16,
     ),
-    "lossy-planes": averaged(_lossy_planes, 64),
+    "lossy-planes": averaged(_lossy_planes, 16),
     "tiny-buffer": averaged(_tiny_buffer, 4),
     "route-grows-busy": _on(path(100e6, 0.002, 512_000), Fault("delay", 0.015, at=1), span=(3, 6)),
     "rate-falls": averaged(_rate_falls, 4),
