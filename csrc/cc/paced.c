@@ -76,8 +76,9 @@ static void start(struct mrc_cc *cc, uint64_t now, double window) {
 static void measure_round(struct mrc_paced *paced, uint64_t now) {
     const struct mrc_round *round = &paced->round;
     double rate = (double)round->delivered / (double)(now - round->start);
-    /* A sender that ran out of data shows only that the plane is at least so fast. */
-    if (!round->exhausted || rate > mrc_paced_best_rate(paced) || paced->rounds == 0)
+    /* A sender that ran out of data shows only that the plane is at least so fast, unless much was lost. */
+    if (!round->exhausted || round->fates.lost > round->fates.packets / 4 ||
+        rate > mrc_paced_best_rate(paced) || paced->rounds == 0)
         paced->rates[paced->rounds++ % MRC_RATE_ROUNDS] = rate;
     mrc_loss_filter_observe(&paced->loss, round->fates, round->tested);
     double weight =
