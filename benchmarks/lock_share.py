@@ -1,6 +1,6 @@
 """The share of each end's CPU time that one bulk connection spends under the engine's lock.
 
-That bounds the cores which the connection can use. As root: python -m benchmarks.lock_share [MTU [THREADS]]
+That bounds the cores which the connection can use.
 """
 
 import collections
@@ -8,65 +8,79 @@ import ctypes
 import os
 import subprocess
 import sys
-import tempfile
 import time
-from pathlib import Path
 
 import numpy as np
 
 import mrc
-from mrc.lab import Lab, isolate
+from benchmarks import programs
+from benchmarks.case import WASTE, Case, Figure, RunFailed, Sample, Target
+from mrc.lab import Lab
 
-PORT, SLICE, SLICES, IN_FLIGHT, SECONDS = 4971, 8 << 20, 8, 4, 2.0
-TARGET = 0.15
-
-
-def run_end(threads: int, address: str | None) -> None:
-    meter = ctypes.CDLL(os.environ["LD_PRELOAD"])
-    meter.lock_time_share.restype = ctypes.c_double
-    memory = np.ones((SLICES, SLICE), np.uint8)
-    with mrc.Endpoint(None if address else PORT, threads=threads, secret="benchmark") as endpoint:
-        if address:
-            connection = endpoint.connect((address, PORT), retry=True)
-            remote = connection.region("memory")
-            meter.lock_time_start()
-            rate = write_for_a_while(connection, memory, remote)
-            print(f"{rate / 1e9:.1f} Gb/s; sender {meter.lock_time_share():.1%}", end="", flush=True)
-            connection.send(b"").wait()
-        else:
-            endpoint.register(memory, name="memory")
-            connection = endpoint.accept(10)
-            meter.lock_time_start()
-            connection.recv().wait(SECONDS + 10)
-            print(f", receiver {meter.lock_time_share():.1%} (target: under {TARGET:.0%})")
+_PORT, _SLICE, _SLICES, _IN_FLIGHT = 4971, 8 << 20, 8, 4
+_PATIENCE = 10
 
 
-def write_for_a_while(connection: mrc.Connection, memory: np.ndarray, remote: mrc.RemoteRegion) -> float:
+def _write(connection: mrc.Connection, memory: np.ndarray, seconds: float) -> None:
+    remote = connection.region("memory")
     pending: collections.deque[mrc.Transfer[None]] = collections.deque()
-    began, count = time.monotonic(), 0
+    end, count = time.monotonic() + seconds, 0
     while pending or not count:
-        if len(pending) < IN_FLIGHT and time.monotonic() < began + SECONDS:
-            pending.append(connection.write(memory[count % SLICES], remote, offset=count % SLICES * SLICE))
+        if len(pending) < _IN_FLIGHT and time.monotonic() < end:
+            pending.append(connection.write(memory[count % _SLICES], remote, offset=count % _SLICES * _SLICE))
             count += 1
         else:
-            pending.popleft().wait(10)
-    return 8 * count * SLICE / (time.monotonic() - began)
+            pending.popleft().wait(_PATIENCE)
+    connection.send(b"").wait(_PATIENCE)
 
 
-def main(mtu: str = "9000", threads: str = "1") -> None:
-    isolate()
-    with tempfile.TemporaryDirectory() as folder, Lab.unshaped(mtu=int(mtu)) as lab:
-        meter, source = f"{folder}/lock_time.so", Path(__file__).with_name("lock_time.c")
-        subprocess.run(["cc", "-O2", "-shared", "-fPIC", "-o", meter, source, "-ldl"], check=True)
-        command = [sys.executable, "-m", "benchmarks.lock_share", "end", threads]
+def _run_end(seconds: str, address: str = "") -> None:
+    meter = ctypes.CDLL(os.environ["LD_PRELOAD"])
+    meter.lock_time_share.restype = ctypes.c_double
+    memory = np.ones((_SLICES, _SLICE), np.uint8)
+    with mrc.Endpoint(None if address else _PORT, secret="benchmark") as endpoint:
+        endpoint.register(memory, name="memory")
+        connection = endpoint.connect((address, _PORT), retry=True) if address else endpoint.accept(_PATIENCE)
+        meter.lock_time_start()
+        if address:
+            _write(connection, memory, float(seconds))
+        else:
+            connection.recv().wait(float(seconds) + _PATIENCE)
+        print(meter.lock_time_share())
+
+
+def _measure(contender: str, seconds: float) -> Sample:
+    meter = programs.build("lock_time.so", [programs.HERE / "lock_time.c"], ["-shared", "-fPIC", "-ldl"])
+    command = [sys.executable, "-m", "benchmarks.lock_share", str(seconds)]
+    variables = os.environ | {"LD_PRELOAD": str(meter)}
+    with Lab.unshaped() as lab:
         a, b = lab.hosts
-        variables = os.environ | {"LD_PRELOAD": meter}
-        ends = b.popen(command, env=variables), a.popen([*command, b.ipv4], env=variables)
-        sys.exit(max(end.wait(30) for end in ends))
+        ends = {
+            name: host.popen(
+                [*command, *words], env=variables, cwd=programs.HERE.parent, stdout=subprocess.PIPE
+            )
+            for name, host, words in (("receiver", b, []), ("sender", a, [b.ipv4]))
+        }
+        shares = {name: end.communicate(timeout=seconds + 3 * _PATIENCE)[0] for name, end in ends.items()}
+    if any(end.returncode for end in ends.values()):
+        raise RunFailed("an end failed")
+    return {name: float(share) for name, share in shares.items()}
 
+
+CASES = [
+    Case(
+        "lock",
+        "one bulk connection: time under the engine's lock",
+        "scaling",
+        _measure,
+        contenders=("mrc",),
+        figures=(
+            Figure("sender", "Share of the sender's CPU time", WASTE, Target(0.15)),
+            Figure("receiver", "Share of the receiver's CPU time", WASTE, Target(0.15)),
+        ),
+        seconds=2.0,
+    )
+]
 
 if __name__ == "__main__":
-    if sys.argv[1:2] == ["end"]:
-        run_end(int(sys.argv[2]), next(iter(sys.argv[3:]), None))
-    else:
-        main(*sys.argv[1:])
+    _run_end(*sys.argv[1:])

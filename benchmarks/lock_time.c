@@ -1,6 +1,5 @@
 /* Preloaded into a process, tells what share of its CPU time was spent holding mutexes, of which the engine's
  * is by far the busiest. See benchmarks/lock_share.py. */
-#define _GNU_SOURCE
 #include <dlfcn.h>
 #include <pthread.h>
 #include <stdatomic.h>
