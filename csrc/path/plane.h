@@ -55,6 +55,7 @@ struct mrc_plane {
     uint64_t blocked_until;   /* the local queue was full */
     uint64_t suspect_until;   /* it may be dead, and gets no data unless it answers */
     uint64_t rested_until;    /* it has held a transfer up, and gets no data while another plane is up */
+    uint64_t appeal_until;    /* a probe that is back by then ends the rest */
     uint64_t chosen_at;       /* for data */
     uint64_t retried_at;      /* its rate was last forgotten */
     uint64_t peer_down_until; /* the peer's port status says so */

@@ -244,6 +244,8 @@ static void follow_probe(struct mrc_qp *qp, const struct mrc_packet *packet, uin
     uint64_t rtt = sample_rtt(qp, plane, path, stamp, packet->timestamp, arrived_at);
     if (plane->retreads)
         mrc_paths_recycle(plane, ev);
+    if (rtt && stamp + rtt < plane->appeal_until)
+        plane->rested_until = plane->appeal_until = 0;
     /* A plane whose first samples were slow is passed over for data, so only probes can clear its name. */
     if (rtt && !plane->in_flight)
         mrc_delay_add(&plane->delay, rtt);
@@ -386,7 +388,8 @@ static void find_losses(struct mrc_requester *requester, struct mrc_plane *plane
 }
 
 /* A plane that is far slower than it seemed can hold everything up while another stands idle. Its packets are
- * then sent again there, and it is rested, for longer each time. */
+ * then sent again there, and it is rested, for longer each time, unless a probe at once passes it quickly:
+ * then they were lost, or a host had paused. */
 static void relieve_laggard(struct mrc_requester *requester, struct mrc_plane *plane) {
     struct mrc_paths *paths = requester->paths;
     if (!plane->flight.count || mrc_requester_has_work(requester))
@@ -404,6 +407,8 @@ static void relieve_laggard(struct mrc_requester *requester, struct mrc_plane *p
         }
         plane->lags = now < plane->rested_until + LONGEST_REST ? (uint8_t)mrc_min(plane->lags + 1U, 8) : 1;
         plane->rested_until = now + mrc_min(patience << 2 * plane->lags, LONGEST_REST);
+        plane->appeal_until = now + patience / 4;
+        mrc_health_probe(paths, mrc_paths_next_ev(paths, plane, MRC_NO_EV));
         plane->evacuate = true;
         return;
     }

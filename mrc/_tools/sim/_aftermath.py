@@ -34,9 +34,20 @@ def _plane_recovers(
     return Outcome(worst, [Figure("goodput, of that before", share(worst), "share", target)], [evidence])
 
 
+def _plane_stumbles(seed: int) -> Outcome:
+    """Now and then its packets are held up for longer than a whole write takes."""
+    network = path(500e6, 1e-4, 512_000, planes=2)
+    fault = Fault("reorder", 1, plane=0, at=0.2, lasts=0.001, every=0.4, by=0.03)
+    result = simulate(network, [Flow(0, 1, 256 << 10, ENDLESS)], [fault], duration=3, seed=seed)
+    return Outcome(
+        result, [goodput("goodput", result, (1, 3), 2 * network.link_goodput, 0.75)], ["reordered"]
+    )
+
+
 SCENARIOS: dict[str, Callable[[int], Outcome]] = {
     "after-outage": partial(_after_outage, rtt=0.005, every=None),
     "after-outages": partial(_after_outage, rtt=1e-4, every=0.1),
+    "plane-stumbles": _plane_stumbles,
     "plane-recovers": partial(
         _plane_recovers,
         fault=Fault("loss", 0.4, plane=0, at=0.2, lasts=0.3),
