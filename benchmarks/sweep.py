@@ -79,7 +79,10 @@ def _run(seed: int, contender: str) -> dict[str, float]:
     except RunFailed as error:
         print(f"point {seed}, {contender}: {error}", file=sys.stderr)
         return {}
-    return {key: float(f"{value:.4g}") for key, value in sample.items() if isinstance(value, float)}
+    goodputs = {key: value for key, value in sample.items() if isinstance(value, float)}
+    second = conditions.second_plane[0] if conditions.second_plane and contender == "mrc" else 0
+    goodputs["rate"] = min(goodputs["rate"], conditions.rate + second)  # Completions can bunch.
+    return {key: float(f"{value:.4g}") for key, value in goodputs.items()}
 
 
 def _load(conditions: Conditions) -> float:

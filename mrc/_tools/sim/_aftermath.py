@@ -10,11 +10,11 @@ from mrc._tools.sim._run import Result, simulate
 from mrc._tools.sim._traffic import ENDLESS, Flow
 
 
-def _after_outage(seed: int, *, rtt: float, every: float | None) -> Outcome:
+def _after_outage(seed: int, *, at: float, lasts: float, paths: int, target: float) -> Outcome:
     """The only plane loses a whole window, as it would to a policer or a tiny buffer."""
-    network, fault = path(500e6, rtt, 512_000), Fault("silent", plane=0, at=0.3, lasts=0.005, every=every)
-    result = simulate(network, [stream()], [fault], duration=1, seed=seed)
-    figure = goodput("goodput after", result, (0.5, 1), network.link_goodput, 0.75 if every else 0.88)
+    network, fault = path(500e6, 0.005, 512_000, paths=paths), Fault("silent", plane=0, at=at, lasts=lasts)
+    result = simulate(network, [stream()], [fault], duration=at + 0.7, seed=seed)
+    figure = goodput("goodput after", result, (at + 0.2, at + 0.7), network.link_goodput, target)
     return Outcome(result, [figure], ["black_holed"])
 
 
@@ -45,8 +45,8 @@ def _plane_stumbles(seed: int) -> Outcome:
 
 
 SCENARIOS: dict[str, Callable[[int], Outcome]] = {
-    "after-outage": partial(_after_outage, rtt=0.005, every=None),
-    "after-outages": partial(_after_outage, rtt=1e-4, every=0.1),
+    "after-outage": partial(_after_outage, at=0.3, lasts=0.005, paths=128, target=0.88),
+    "outage-at-start": partial(_after_outage, at=1e-9, lasts=0.02, paths=1, target=0.8),
     "plane-stumbles": _plane_stumbles,
     "plane-recovers": partial(
         _plane_recovers,
