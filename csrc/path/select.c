@@ -31,7 +31,8 @@ bool mrc_paths_usable(const struct mrc_paths *paths, const struct mrc_plane *pla
 
 static double rate_of(const struct mrc_plane *plane) {
     const struct mrc_cc *cc = &plane->cc.common;
-    return cc->rate > 0 ? cc->rate : cc->window / (double)(plane->response.smoothed + 1);
+    double rate = cc->rate > 0 ? cc->rate : cc->window / (double)(plane->response.smoothed + 1);
+    return cc->rationed && cc->pacing_rate > 0 ? mrc_least(rate, cc->pacing_rate) : rate;
 }
 
 /* Until the answer to `size` more bytes. */

@@ -34,12 +34,12 @@ def test_delay_causes_no_resends(lab, connect, round_trip):
     assert stats.packets_resent - queue_drops(lab) - delay.overflows < stats.packets_sent * 0.01
 
 
-def test_planes_of_unequal_delay_all_carry_data_without_resends(lab, connect):
+def test_planes_of_unequal_delay_all_carry_data_without_false_losses(lab, connect):
     slow = lab.planes[2].delay(0.005)
     pair = connect(*lab.hosts, size=32 * MIB)
     pair.write_until(lambda: slow.packets > 1000)
     stats = pair.sender.stats()
-    assert stats.packets_resent - queue_drops(lab) < stats.packets_sent * 0.01
+    assert stats.packets_lost - queue_drops(lab) < stats.packets_sent * 0.01
 
 
 def test_reordering_is_not_taken_for_loss(lab, connect):

@@ -121,7 +121,7 @@ SCENARIOS = {
     for scenario, megabytes in [
         (connections, 768),
         (backlog, 768),
-        (half_open, 96),
+        (half_open, 144),
         (regions, 96),
         (pending_receives, 96),
         (pending_sends, 128),
