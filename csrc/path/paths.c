@@ -175,12 +175,12 @@ void mrc_paths_refresh(struct mrc_paths *paths) {
 }
 
 void mrc_paths_set_payload(struct mrc_paths *paths, struct mrc_plane *plane, uint16_t payload) {
-    /* What it has lost by size says nothing about its rate. */
-    if (payload < plane->payload && plane->cc.common.ops)
-        mrc_paths_start_controller(paths, plane);
     MRC_ASSERT(payload >= MRC_MIN_PAYLOAD && payload <= MRC_MAX_PAYLOAD);
-    if (payload < plane->payload)
+    if (payload < plane->payload) {
+        /* What it has lost by size says nothing about its rate. */
+        mrc_paths_start_controller(paths, plane);
         mrc_paths_log(paths, MRC_EVENT_PAYLOAD_REDUCED, mrc_plane_index(paths, plane), payload);
+    }
     plane->payload = payload;
     paths->payload = MRC_MAX_PAYLOAD;
     for (unsigned index = 0; index < paths->plane_count; index++)
