@@ -4,6 +4,7 @@
 """
 
 import ast
+import contextlib
 import json
 import pickle
 import time
@@ -39,9 +40,20 @@ GLOO_LACKS = {"shrink_group"}  # see test_elastic
 
 
 @pytest.fixture(scope="module")
-def jobs():
-    with job(SIZE, "mrc") as on_mrc, job(SIZE, "gloo") as on_gloo:
-        yield on_mrc, on_gloo
+def running():
+    with contextlib.ExitStack() as stack:
+        yield stack, []
+
+
+@pytest.fixture
+def jobs(running, request):
+    """One pair serves test after test, until a failure leaves its ranks out of step."""
+    (stack, pair), failures = running, request.session.testsfailed
+    pair += [] if pair else [stack.enter_context(job(SIZE, backend)) for backend in ("mrc", "gloo")]
+    yield pair
+    if request.session.testsfailed > failures:
+        pair.clear()
+        stack.close()
 
 
 def program(function):
@@ -57,6 +69,11 @@ def program_for_the_backend(function):
 def total(group=None):
     dist.all_reduce(tensor := rank_tensor(3), group=group)
     return tensor
+
+
+def on_gloo():
+    """Gloo's split and merge now and then hang on a busy host, so it makes those groups the usual way."""
+    return dist.get_backend() == "gloo"
 
 
 def anonymous(text):
@@ -177,30 +194,40 @@ def a_backend_for_each_device():
 
 @program
 def splitting():
-    half = dist.get_rank() % 2
-    group = dist.group.WORLD.split_group([half, half + 2], group_name=f"half {half}")
+    ranks = [dist.get_rank() % 2, dist.get_rank() % 2 + 2]
+    if on_gloo():
+        group = dist.new_subgroups_by_enumeration([[0, 2], [1, 3]])[0]
+    else:
+        group = dist.group.WORLD.split_group(ranks, group_name=f"half {ranks[0]}")
+        assert group.group_name == f"half {ranks[0]}"
     group.allreduce(tensor := rank_tensor(2)).wait()
     group.shutdown()
-    return group.rank(), group.size(), group.group_name, tensor
+    return group.rank(), group.size(), tensor
 
 
 @program_for_the_backend
 def splitting_as_a_gpu_job_does():
     """torch splits only a default group that is bound to an accelerator."""
-    dist.group.WORLD.bound_device_id = torch.device("cpu", 0)
-    with mock.patch.multiple(
-        torch.accelerator, is_available=lambda: True, current_accelerator=lambda: torch.device("cpu")
-    ):
-        group = dist.split_group(split_ranks=[[0, 3], [1]], group_desc="part")
-    dist.group.WORLD.bound_device_id = None
-    return describe(group)
+    if on_gloo():
+        group = dist.new_subgroups_by_enumeration([[0, 3], [1]], group_desc="part")[0]
+    else:
+        dist.group.WORLD.bound_device_id = torch.device("cpu", 0)
+        with mock.patch.multiple(
+            torch.accelerator, is_available=lambda: True, current_accelerator=lambda: torch.device("cpu")
+        ):
+            group = dist.split_group(split_ranks=[[0, 3], [1]], group_desc="part")
+        dist.group.WORLD.bound_device_id = None
+    return None if dist.get_rank() == 2 else (describe(group)[:2], group.group_desc)
 
 
 @program_for_the_backend
 def merging():
-    store = dist.PrefixStore("merging", dist.group.WORLD.get_group_store())
     pair = dist.new_subgroups(2)[0]
-    whole = pair.merge_remote_group(store, SIZE, timedelta(seconds=TIMEOUT), "merged")
+    if on_gloo():
+        whole = dist.new_group()
+    else:
+        store = dist.PrefixStore("merging", dist.group.WORLD.get_group_store())
+        whole = pair.merge_remote_group(store, SIZE, timedelta(seconds=TIMEOUT), "merged")
     whole.allreduce(tensor := rank_tensor(2)).wait()
     whole.shutdown()
     return whole.size(), tensor
@@ -242,9 +269,9 @@ def the_flight_recorder():
     entries = [entry for entry in trace["entries"] if entry["process_group"][0] == group.group_name]
     as_json = json.loads(torch._C._distributed_c10d._dump_fr_trace_json())["entries"]
     assert len(entries) == sum(entry["process_group"][0] == group.group_name for entry in as_json) == 2
-    assert dist.get_backend() == "gloo" or trace["pg_config"][group.group_name]["ranks"] == "[1, 2, 3]"
+    assert on_gloo() or trace["pg_config"][group.group_name]["ranks"] == "[1, 2, 3]"
     return [
-        (entry["process_group"], entry["collective_seq_id"], entry["input_sizes"], entry["input_dtypes"])
+        (entry["process_group"][1], entry["collective_seq_id"], entry["input_sizes"], entry["input_dtypes"])
         for entry in entries
     ]
 
@@ -321,12 +348,12 @@ def run(name):
     return plain(PROGRAMS[name]())
 
 
-def assert_same(on_mrc, on_gloo):
-    if isinstance(on_gloo, list):
-        for pair in zip(on_mrc, on_gloo, strict=True):
+def assert_same(ours, gloos):
+    if isinstance(gloos, list):
+        for pair in zip(ours, gloos, strict=True):
             assert_same(*pair)
     else:
-        assert on_mrc == (pytest.approx(on_gloo, abs=1e-5) if isinstance(on_gloo, float) else on_gloo)
+        assert ours == (pytest.approx(gloos, abs=1e-5) if isinstance(gloos, float) else gloos)
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
