@@ -7,8 +7,9 @@
 
 struct mrc_peer_budget {
     uint64_t in_flight;
-    uint64_t buffer; /* the peer's receive buffer; 0 for no limit */
-    uint64_t pipe;   /* bytes in the network at the recent rate, which take no room in that buffer */
+    uint64_t excused; /* the part of that which can no longer be in the peer's buffer */
+    uint64_t buffer;  /* the peer's receive buffer; 0 for no limit */
+    uint64_t pipe;    /* bytes in the network at the recent rate, which take no room in that buffer */
     uint64_t delivered, measured_since;
     uint64_t wary_until; /* the peer has reported a buffer that is filling; or 0 */
     uint64_t probed_at;
@@ -41,7 +42,7 @@ static inline uint64_t mrc_peer_budget_limit(const struct mrc_peer_budget *budge
 
 static inline bool mrc_peer_budget_has_room(const struct mrc_peer_budget *budget) {
     uint64_t limit = mrc_peer_budget_limit(budget);
-    return budget->in_flight <= limit - limit / 4;
+    return budget->in_flight - budget->excused <= limit - limit / 4;
 }
 
 static inline void mrc_peer_budget_measure(struct mrc_peer_budget *budget, uint64_t now, uint64_t rtt,

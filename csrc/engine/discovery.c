@@ -211,6 +211,8 @@ void mrc_discovery_check(struct mrc_conn *connection, struct mrc_candidate *cand
     uint64_t since = mrc_conn_now(connection) - candidate->checked_at, rtt = candidate->rtt;
     if (since >= STALL + 2 * rtt) {
         bool lasts = candidate->checked_at && since < SAME_TROUBLE + 4 * rtt;
+        if (lasts && candidate->heard_since_check && candidate->plane != MRC_NO_PLANE)
+            mrc_health_reconsider(&connection->qp.paths, &connection->qp.paths.planes[candidate->plane]);
         if (lasts && candidate->heard_since_check && !candidate->trials) {
             mrc_traversal_restart(candidate);
             hurry(connection, candidate, 0);
@@ -225,10 +227,12 @@ void mrc_discovery_check(struct mrc_conn *connection, struct mrc_candidate *cand
             connection->liveness.send_error = error;
         review_stranding(connection);
     }
-    mrc_ping_send(connection, candidate, (struct mrc_ping){.flags = stalled ? MRC_PING_STALLED : 0}, true);
-    if (candidate->binding.passes.spraying)
-        mrc_ping_send(connection, candidate, (struct mrc_ping){.flags = MRC_PING_SPRAYED}, true);
-    else if (!candidate->binding.pinholes)
+    uint8_t flags = stalled ? MRC_PING_STALLED : 0;
+    mrc_ping_send(connection, candidate, (struct mrc_ping){.flags = flags}, true);
+    /* Even if spraying has seemed blocked: that may have been loss, and the own ports' path may be dead now.
+     */
+    mrc_ping_send(connection, candidate, (struct mrc_ping){.flags = flags | MRC_PING_SPRAYED}, true);
+    if (!candidate->binding.passes.spraying && !candidate->binding.pinholes)
         mrc_traversal_renew_pinholes(connection, candidate);
 }
 

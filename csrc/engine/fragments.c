@@ -9,14 +9,14 @@ enum {
 
 struct mrc_assembly {
     uint32_t psn;
-    uint32_t seen; /* a bit for each fragment, by its offset */
     uint32_t ports;
     uint16_t filled, size;
+    uint16_t lengths[MRC_MAX_PACKET / SMALLEST_STEP + 1]; /* of each fragment so far, by its offset */
     uint8_t data[MRC_MAX_PACKET];
 };
 
 /* If a fragment is missing, the packet is lost like any other. A resend between other ports has another ICRC,
- * so it starts afresh. */
+ * so it starts afresh, as does one that is cut differently. */
 uint8_t *mrc_fragments_join(struct mrc_conn *connection, const struct mrc_setup *fragment, size_t *size) {
     if (!connection->assemblies &&
         !(connection->assemblies = calloc(ASSEMBLIES, sizeof *connection->assemblies)))
@@ -28,17 +28,18 @@ uint8_t *mrc_fragments_join(struct mrc_conn *connection, const struct mrc_setup 
     struct mrc_assembly *assembly = &connection->assemblies[psn % ASSEMBLIES];
     if (whole < MRC_WRITE_OVERHEAD || whole > MRC_MAX_PACKET || !mrc_fits(offset, length, whole))
         return NULL;
+    uint16_t *known = &assembly->lengths[offset / SMALLEST_STEP];
     if (assembly->psn != psn || assembly->size != whole || assembly->ports != ports ||
-        assembly->filled >= whole) {
+        assembly->filled >= whole || (*known && *known != length)) {
         assembly->psn = psn;
         assembly->size = whole;
         assembly->ports = ports;
-        assembly->seen = assembly->filled = 0;
+        assembly->filled = 0;
+        memset(assembly->lengths, 0, sizeof assembly->lengths);
     }
-    uint32_t bit = 1U << offset / SMALLEST_STEP;
-    if (assembly->seen & bit)
+    if (*known)
         return NULL;
-    assembly->seen |= bit;
+    *known = (uint16_t)length;
     assembly->filled += (uint16_t)length;
     memcpy(assembly->data + offset, fragment->body + MRC_FRAGMENT_HEADER_SIZE, length);
     *size = whole;

@@ -78,7 +78,7 @@ static void ping(struct mrc_conn *connection) {
 
 void mrc_liveness_heard(struct mrc_conn *connection) {
     struct mrc_liveness *liveness = &connection->liveness;
-    uint64_t now = liveness->heard_at = mrc_conn_now(connection);
+    uint64_t now = liveness->heard_at = connection->peer->heard_at = mrc_conn_now(connection);
     liveness->queried_at = connection->peer->queried_at = 0;
     if (!connection->peer->sentinel)
         connection->peer->sentinel = connection;
@@ -240,6 +240,13 @@ static enum mrc_close_reason diagnose(const struct mrc_conn *connection) {
     return MRC_OPEN;
 }
 
+/* The peer answers its other connections, so this one's packets are not waiting in its socket. It may have
+ * been closed, or have lost its paths, and must not hold the others up until its timeout. */
+static bool is_passed_over(const struct mrc_conn *connection) {
+    return connection->peer->heard_at >
+           connection->liveness.heard_at + BUSY_KEEPALIVE + 2 * connection->handshake.rtt;
+}
+
 static void housekeep(struct mrc_conn *connection) {
     connection->liveness.ticked_at = mrc_conn_now(connection);
     if (!mrc_requester_is_idle(&connection->requester)
@@ -251,6 +258,8 @@ static void housekeep(struct mrc_conn *connection) {
         connection->liveness.window_expired_at = mrc_conn_now(connection);
         mrc_replay_expire(&connection->session.window);
     }
+    if (is_passed_over(connection))
+        mrc_requester_excuse(&connection->requester);
     mrc_discovery_tick(connection);
     mrc_missing_planes_tick(connection);
     mrc_endpoint_ops_refresh_port_status(connection);

@@ -3,6 +3,7 @@
 #include "engine/candidates.h"
 #include "engine/control_queue.h"
 #include "engine/routing.h"
+#include "path/select.h"
 #include "util/address.h"
 #include "util/siphash.h"
 
@@ -49,6 +50,11 @@ void mrc_ping_send(struct mrc_conn *connection, const struct mrc_candidate *cand
         mrc_transmit_from(&way, context, ev_for_pinhole(context, &way.route, ping.pinhole));
         if (way.ev == MRC_NO_EV)
             return;
+    }
+    /* A size that is lost on a dead path tells nothing. */
+    if (ping.payload && way.ev != MRC_NO_EV && candidate->doubted) {
+        struct mrc_paths *paths = &connection->qp.paths;
+        mrc_transmit_from(&way, context, mrc_paths_reply_ev(paths, &paths->planes[candidate->plane], true));
     }
     if (mrc_candidate_is_down(connection, candidate) ||
         !find_target(candidate, &ping, &way.route.remote, &way.destination_port))

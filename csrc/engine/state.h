@@ -34,6 +34,7 @@ struct mrc_peer {
     struct mrc_list connections; /* those with something to send, in their round */
     struct mrc_conn *sentinel;   /* it pings as often as if it were the only one; or NULL */
     uint64_t queried_at;         /* when any of them sent a ping, with nothing heard since; or 0 */
+    uint64_t heard_at;           /* by any of them */
     uint64_t progress_at;        /* of any of them, as of its last tick */
     uint64_t key, port_status_at, measuring_spent_until;
     uint32_t references, ports_down;

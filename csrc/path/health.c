@@ -21,6 +21,7 @@ enum {
 };
 
 static const uint64_t PORT_STATUS_LIFETIME = MRC_SECOND;
+static const uint64_t RECONSIDERATION = MRC_SECOND / 2;
 
 static void check_path_at(struct mrc_paths *paths, struct mrc_path *path, uint64_t time) {
     path->check_at = time;
@@ -238,6 +239,18 @@ void mrc_health_sweep(struct mrc_paths *paths, struct mrc_plane *plane) {
 void mrc_health_search(struct mrc_paths *paths, struct mrc_plane *plane) {
     for (unsigned count = 0; count < SEARCH_PATHS; count++)
         mrc_health_sweep(paths, plane);
+}
+
+void mrc_health_reconsider(struct mrc_paths *paths, struct mrc_plane *plane) {
+    unsigned wanted =
+        MRC_FIRST_PROBE_CREDIT + DEAD_PATH_ANSWERS * MRC_PROBE_COST * (plane->count - plane->good);
+    paths->probe_credit = (uint16_t)mrc_max(paths->probe_credit, mrc_min(wanted, MRC_MAX_PROBE_CREDIT));
+    paths->active_at = paths->context->now;
+    plane->reconsidered_until = paths->context->now + RECONSIDERATION;
+    if (plane->state == MRC_PLANE_SILENT) {
+        plane->backoff = 0;
+        paths->check_at = plane->check_at = paths->context->now;
+    }
 }
 
 static void hear_plane(struct mrc_paths *paths, struct mrc_plane *plane) {

@@ -36,6 +36,10 @@ void mrc_health_sweep(struct mrc_paths *paths, struct mrc_plane *plane);
 /* Tests several, when nothing seems to get through. */
 void mrc_health_search(struct mrc_paths *paths, struct mrc_plane *plane);
 
+/* Pings cross the plane, and yet data does not. The paths that work may be the very ones that were retired,
+ * and no data arrives to pay for their probes. */
+void mrc_health_reconsider(struct mrc_paths *paths, struct mrc_plane *plane);
+
 /* Gives the probe's EV and returns its stamp, or 0 if a later one has replaced it. */
 uint64_t mrc_health_probe_answered(struct mrc_paths *paths, uint16_t probe_id, enum mrc_mark mark,
                                    uint16_t *answered);

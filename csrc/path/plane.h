@@ -52,14 +52,15 @@ struct mrc_plane {
     uint64_t unreported_bytes, unreported_packets; /* acknowledged, and not yet told to the controller */
     uint64_t timed_stamp; /* the latest packet whose arrival the peer has timed, and that time */
     uint32_t timed_arrival;
-    uint64_t blocked_until;   /* the local queue was full */
-    uint64_t suspect_until;   /* it may be dead, and gets no data unless it answers */
-    uint64_t rested_until;    /* it has held a transfer up, and gets no data while another plane is up */
-    uint64_t appeal_until;    /* a probe that is back by then ends the rest */
-    uint64_t chosen_at;       /* for data */
-    uint64_t retried_at;      /* its rate was last forgotten */
-    uint64_t peer_down_until; /* the peer's port status says so */
-    uint64_t tail_held_until; /* other connections are asking a silent peer */
+    uint64_t blocked_until;      /* the local queue was full */
+    uint64_t suspect_until;      /* it may be dead, and gets no data unless it answers */
+    uint64_t rested_until;       /* it has held a transfer up, and gets no data while another plane is up */
+    uint64_t appeal_until;       /* a probe that is back by then ends the rest */
+    uint64_t chosen_at;          /* for data */
+    uint64_t retried_at;         /* its rate was last forgotten */
+    uint64_t peer_down_until;    /* the peer's port status says so */
+    uint64_t tail_held_until;    /* other connections are asking a silent peer */
+    uint64_t reconsidered_until; /* its retired paths may be the only ones that work */
     uint64_t check_at, tail_probed_at, dwells_until;
     uint32_t recent_sent, recent_lost;
     uint16_t first, count, cursor, sweep; /* its part of `order` */
@@ -73,8 +74,9 @@ struct mrc_plane {
     uint8_t retrials; /* in a row, after which it was passed over again */
     uint8_t nic, peer_port_number;
     uint8_t silent_bursts, missed_probes, answers, backoff, tail_probes;
-    uint8_t large_losses; /* since a packet of its full size last arrived */
-    uint8_t refusals;     /* sends that the host has refused since anything was delivered */
+    uint8_t large_losses;   /* since a packet of its full size last arrived */
+    uint8_t refusals;       /* sends that the host has refused since anything was delivered */
+    uint8_t charged_probes; /* to the pacer, since the last data */
     bool silent;
     bool tried;                      /* data has arrived since its rate was last forgotten */
     bool evacuate;                   /* what it has in flight must be sent elsewhere */

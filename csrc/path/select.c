@@ -160,9 +160,17 @@ static bool is_proven(const struct mrc_paths *paths, const struct mrc_plane *pla
 int mrc_paths_reply_ev(struct mrc_paths *paths, struct mrc_plane *plane, bool answers_probe) {
     /* Where most paths are dead both ways, neither end could otherwise tell whose path had lost a probe. */
     const struct mrc_path *path = &paths->paths[plane->proven_ev];
-    if (answers_probe && is_proven(paths, plane) && path->in_service &&
-        path->plane == mrc_plane_index(paths, plane) && mrc_random_next(&paths->context->shuffle_state) % 4)
+    uint64_t *random = &paths->context->shuffle_state;
+    bool reconsiders = answers_probe && paths->context->now < plane->reconsidered_until && plane->count;
+    if (answers_probe && is_proven(paths, plane) &&
+        (path->in_service || (reconsiders && path->state == MRC_PATH_ASSUMED_BAD)) &&
+        path->plane == mrc_plane_index(paths, plane) && mrc_random_next(random) % 4)
         return plane->proven_ev;
+    if (reconsiders) {
+        int ev = paths->order[plane->first + mrc_random_next(random) % plane->count];
+        if (paths->paths[ev].state == MRC_PATH_ASSUMED_BAD)
+            return ev;
+    }
     return mrc_paths_next_ev(paths, plane, MRC_NO_EV);
 }
 

@@ -4,7 +4,7 @@
 #include "path/select.h"
 
 enum {
-    MAX_PROBE_DEBT = 4 /* packets */
+    MAX_CHARGED_PROBES = 8 /* between two bursts, each as half a packet */
 };
 
 void mrc_qp_begin(const struct mrc_qp *qp, struct mrc_burst *burst, unsigned plane, int ev,
@@ -46,10 +46,11 @@ bool mrc_qp_plan_probe(struct mrc_qp *qp, struct mrc_burst *burst) {
     qp->stats.probes_sent++;
     struct mrc_plane *plane = &qp->paths.planes[qp->paths.paths[ev].plane];
     /* A policer may count packets rather than bytes. The debt is bounded, or probes could shut data out. */
-    const struct mrc_cc *cc = &plane->cc.common;
-    if (cc->rationed && (double)mrc_sub_sat(plane->pacer.ready_at, qp->context->now) * cc->pacing_rate <
-                            MAX_PROBE_DEBT * cc->mtu)
-        mrc_pacer_charge(&plane->pacer, cc, qp->context->now, mrc_nominal_size(plane->payload) / 2);
+    if (plane->cc.common.rationed && plane->charged_probes < MAX_CHARGED_PROBES) {
+        plane->charged_probes++;
+        mrc_pacer_charge(&plane->pacer, &plane->cc.common, qp->context->now,
+                         mrc_nominal_size(plane->payload) / 2);
+    }
     /* In the data class, so that it stays behind the packets that it asks about. */
     mrc_qp_begin(qp, burst, qp->paths.paths[ev].plane, ev,
                  (uint8_t)(qp->context->config.dscp.data << 2 | MRC_ECN_ECT0));

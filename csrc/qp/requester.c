@@ -44,7 +44,22 @@ void mrc_requester_init(struct mrc_requester *requester, struct mrc_qp *qp, stru
                                         .loss_due = MRC_NEVER};
 }
 
+static void end_excuse(struct mrc_requester *requester) {
+    if (!requester->excused)
+        return;
+    requester->budget->excused -= requester->excused;
+    requester->excused = 0;
+}
+
+void mrc_requester_excuse(struct mrc_requester *requester) {
+    end_excuse(requester);
+    for (unsigned index = 0; index < requester->paths->plane_count; index++)
+        requester->excused += requester->paths->planes[index].in_flight;
+    requester->budget->excused += requester->excused;
+}
+
 void mrc_requester_free(struct mrc_requester *requester) {
+    end_excuse(requester);
     for (unsigned index = 0; requester->paths && index < requester->paths->plane_count; index++) {
         struct mrc_plane *plane = &requester->paths->planes[index];
         MRC_ASSERT(requester->budget->in_flight >= plane->in_flight);
@@ -111,6 +126,7 @@ void mrc_requester_unlist(struct mrc_requester *requester, uint32_t psn) {
     if (sent->state == MRC_IN_FLIGHT) {
         struct mrc_plane *plane = &requester->paths->planes[sent->plane];
         MRC_ASSERT(plane->in_flight >= mrc_nominal_size(sent->payload_size));
+        end_excuse(requester);
         plane->in_flight -= mrc_nominal_size(sent->payload_size);
         requester->budget->in_flight -= mrc_nominal_size(sent->payload_size);
         list = &plane->flight;
@@ -422,7 +438,8 @@ bool mrc_requester_wants_data(const struct mrc_requester *requester) {
 
 bool mrc_requester_plan(struct mrc_requester *requester, struct mrc_burst *burst) {
     struct mrc_paths *paths = requester->paths;
-    if (!mrc_requester_has_work(requester) || (requester->lost.count && !defer_resends(requester)))
+    if (requester->excused || !mrc_requester_has_work(requester) ||
+        (requester->lost.count && !defer_resends(requester)))
         return false;
     const struct mrc_sent *lost =
         requester->lost.count ? mrc_requester_packet(requester, requester->lost.first) : NULL;
@@ -455,6 +472,7 @@ bool mrc_requester_plan(struct mrc_requester *requester, struct mrc_burst *burst
     const struct mrc_dscp *dscp = &paths->context->config.dscp;
     paths->cursor = (uint8_t)mrc_plane_index(paths, plane);
     plane->chosen_at = paths->context->now;
+    plane->charged_probes = 0;
     mrc_qp_begin(requester->qp, burst, paths->cursor, ev,
                  (uint8_t)((lost ? dscp->retransmit : dscp->data) << 2 | MRC_ECN_ECT0));
     for (size_t index = 0; index < selection.count; index++) {

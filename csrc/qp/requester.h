@@ -42,7 +42,8 @@ struct mrc_requester {
     uint64_t recorded_from; /* older records went with the ring */
     uint64_t history;       /* records to keep, however few are outstanding */
     uint64_t unsent_bytes;
-    uint64_t window; /* packets, from the peer's MPR */
+    uint64_t excused; /* its part of the budget's */
+    uint64_t window;  /* packets, from the peer's MPR */
     struct mrc_packet_list lost;
     uint32_t immediates, immediate_limit;
     uint16_t rqmsn;
@@ -81,6 +82,9 @@ void mrc_requester_take_back(struct mrc_requester *requester, const struct mrc_b
 
 /* A burst left at some unknown time before now. */
 void mrc_requester_restamp(struct mrc_requester *requester, const struct mrc_burst *burst);
+
+/* Frees its share of the budget. In return it sends no data until it learns the fate of some. */
+void mrc_requester_excuse(struct mrc_requester *requester);
 
 /* Takes a packet off the list that it is on, and out of the bytes in flight. */
 void mrc_requester_unlist(struct mrc_requester *requester, uint32_t psn);

@@ -9,6 +9,7 @@
 
 enum {
     MAX_EVENTS_PER_STEP = 5000000,
+    MAX_EVENTS_PER_PACKET = 50,
     REPEAT_EVERY = 8
 };
 
@@ -57,8 +58,13 @@ void fail(const struct world *world, const char *format, ...) {
 static void advance(struct world *world, uint64_t duration) {
     for (uint32_t host = 0; host < MAX_HOSTS; host++)
         mrc_sim_wake(world->sim, host);
-    if (mrc_sim_run(world->sim, mrc_sim_now(world->sim) + duration, MAX_EVENTS_PER_STEP) != MRC_SIM_REACHED)
-        fail(world, "an engine spins");
+    uint64_t until = mrc_sim_now(world->sim) + duration, sent = mrc_sim_get_counters(world->sim)->sent;
+    /* With a round trip of a microsecond, real traffic can use up the events too. */
+    while (mrc_sim_run(world->sim, until, MAX_EVENTS_PER_STEP) != MRC_SIM_REACHED) {
+        if (mrc_sim_get_counters(world->sim)->sent - sent < MAX_EVENTS_PER_STEP / MAX_EVENTS_PER_PACKET)
+            fail(world, "an engine spins");
+        sent = mrc_sim_get_counters(world->sim)->sent;
+    }
 }
 
 /* False if the condition does not come true within the limit. */

@@ -1,4 +1,5 @@
 /* The small structures, each against a plain model or known values. */
+#include "engine/fragments.h"
 #include "ops/hazards.h"
 #include "ops/region.h"
 #include "sim/agenda.h"
@@ -226,6 +227,37 @@ static void hazards_agree_with_comparing_every_pair(void) {
     CHECK(outcomes[false] > STEPS && outcomes[true] > STEPS);
 }
 
+/* Offers the fragments from `from` on. True if one of them completes the packet. */
+static bool offer_fragments(struct mrc_conn *connection, const uint8_t *packet, size_t size, size_t step,
+                            size_t from) {
+    uint8_t body[MRC_FRAGMENT_HEADER_SIZE + MRC_MAX_PACKET] = {0};
+    for (size_t offset = from, length, joined_size; offset < size; offset += length) {
+        length = mrc_min(step, size - offset);
+        mrc_put16(body + 4, (uint16_t)offset);
+        mrc_put16(body + 6, (uint16_t)size);
+        memcpy(body + MRC_FRAGMENT_HEADER_SIZE, packet + offset, length);
+        struct mrc_setup fragment = {.body = body, .body_size = MRC_FRAGMENT_HEADER_SIZE + length};
+        const uint8_t *joined = mrc_fragments_join(connection, &fragment, &joined_size);
+        if (joined && joined_size == size && memcmp(joined, packet, size) == 0)
+            return true;
+    }
+    return false;
+}
+
+static void a_packet_joins_after_part_of_it_came_cut_differently(void) {
+    static struct mrc_conn connection;
+    uint8_t packet[MRC_MAX_PAYLOAD] = {MRC_WRITE_ONLY};
+    for (size_t at = 1; at < sizeof packet; at++)
+        packet[at] = (uint8_t)below(256);
+    for (size_t size = 2100; size <= sizeof packet; size += 7) {
+        CHECK(!offer_fragments(&connection, packet, size, 2012, 2012));
+        unsigned resends = 1;
+        for (; !offer_fragments(&connection, packet, size, 988, 0); resends++)
+            CHECK(resends < 3);
+        mrc_fragments_free(&connection);
+    }
+}
+
 int main(void) {
     sequence_numbers_extend_to_the_nearest();
     ranges_fit_without_overflow();
@@ -238,6 +270,7 @@ int main(void) {
     hazards_agree_with_comparing_every_pair();
     the_agenda_is_ordered_by_time_and_then_arrival();
     leaving_out_zeros_loses_nothing();
+    a_packet_joins_after_part_of_it_came_cut_differently();
     the_checker_notices_each_misdeed();
     puts("ok");
     return 0;
