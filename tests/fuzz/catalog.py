@@ -1,6 +1,6 @@
 """Every fuzzer, how many inputs a short run tries, and what they must reach for it to mean anything."""
 
-from tests.fuzz import copies, files, peers
+from tests.fuzz import copies, examinations, files, peers
 
 # The goals are functions.
 IN_C = {
@@ -52,6 +52,9 @@ IN_PYTHON = {
     files.host_lists: (200, {"too many", "refused", "taken"}),
     files.quantities: (300, {"refused", "taken"}),
     files.captures: (300, {"refused", "ignored", "decoded"}),
+    files.wireshark: (1, {"decoded"}),
+    examinations.examinations: (40, {"refused", "faults"}),
+    peers.map_answers: (200, {"ignored", "taken"}),
     peers.rosters: (300, {"Error", "ConnectError", "taken"}),
     peers.manifests: (300, {"refused", "taken"}),
     peers.subscribers: (200, {"refused", "served"}),

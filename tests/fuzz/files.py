@@ -13,6 +13,7 @@ from mrc._tools.map._hosts import MOST_HOSTS, expand, read_hostfile
 from mrc._util import units
 from mrc.dissect import read_capture
 from tests.fuzz.mutation import as_saved, changed_bytes, changed_json, changed_text
+from tests.wire import tshark
 
 TESTS = Path(__file__).parents[1]
 _PLANE = 'version = 1\n[[plane]]\ninterface = "eth1"\naddresses = ["10.0.0.1/24"]\n'
@@ -108,7 +109,7 @@ _OPCODES = [*range(0xC6, 0xE0), 0xFF]
 _PAYLOAD_AT = 16 + 14 + 20 + 8
 
 
-def captures(dice, folder):
+def _changed_frame(dice):
     frame = bytearray(dice.choice(_FRAMES))
     if dice.random() < 0.5:  # as another packet, or another version
         at = min(_PAYLOAD_AT + dice.choice([0, 20]), len(frame) - 1)
@@ -116,6 +117,24 @@ def captures(dice, folder):
         frame[at + 1 : at + 4] = dice.choice(
             [frame[at + 1 : at + 4], [dice.randrange(4), dice.randrange(16), 0]]
         )
+    return frame
+
+
+def wireshark(dice, folder):
+    """Thousands of frames at a time, since tshark is slow to start."""
+    with (folder / "capture").open("wb") as capture:
+        capture.write(_CAPTURE[:24])
+        for _ in range(3000):
+            frame = _changed_frame(dice)
+            frame[_PAYLOAD_AT:200] = changed_bytes(dice, frame[_PAYLOAD_AT:200])
+            capture.write(frame[:8] + struct.pack("<II", len(frame) - 16, len(frame) - 16) + frame[16:])
+    shown = tshark.run(folder / "capture", "-V", "-O", "mrc")
+    assert "Lua Error" not in shown, shown[shown.index("Lua Error") :][:300]
+    return "decoded" if "\nMultipath Reliable Connection" in shown else "ignored"
+
+
+def captures(dice, folder):
+    frame = _changed_frame(dice)
     data = _CAPTURE[:24] + frame[:16] + changed_bytes(dice, frame[16:160]) + frame[160:]
     (folder / "capture").write_bytes(changed_bytes(dice, data) if dice.random() < 0.2 else data)
     port = dice.choice([None, int.from_bytes(frame[_PAYLOAD_AT - 6 : _PAYLOAD_AT - 4])])

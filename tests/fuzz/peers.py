@@ -3,6 +3,7 @@
 import asyncio
 import dataclasses
 import functools
+import ipaddress
 import json
 import struct
 import threading
@@ -18,6 +19,8 @@ from mrc._collectives import records
 from mrc._collectives.rendezvous import read_roster
 from mrc._collectives.shared_endpoint import SharedEndpoint
 from mrc._tools import control_channel
+from mrc._tools.map import _wire
+from mrc._tools.map._prober import Flow
 from mrc._tools.perf import _messages
 from mrc.dask._frames import Frames
 from mrc.weights._manifest import PROTOCOL, Manifest
@@ -167,4 +170,25 @@ def perf_messages(dice, folder):
         assert str(error).isprintable(), error
         return "refused"
     assert type(message) is kind
+    return "taken"
+
+
+def map_answers(dice, folder):
+    near, far = (
+        _wire.End(ipaddress.ip_address(text), 4971)
+        for text in dice.choice([("10.0.0.1", "10.0.0.2"), ("fd00::1", "fd00::2")])
+    )
+    translated, is_mirror = dice.random() < 0.3, dice.random() < 0.3
+    flow = SimpleNamespace(source=near, target=far, peer=None if is_mirror else "peer", translated=translated)
+    good = _wire.request(near, far, dice.randrange(1 << 16), translated)
+    if not is_mirror:
+        body = bytes([_wire.ANSWER]) + good[1:-4]
+        good = body + _wire._icrc(far, near, body)
+    packet = changed_bytes(dice, good) if dice.random() < 0.9 else good
+    assert _wire.identifier(packet) in range(1 << 16)
+    if not Flow.is_reply(flow, packet, far.port):
+        assert packet != good
+        return "ignored"
+    # The ICRC leaves out one byte, and means nothing where a translator has been at an answer.
+    assert packet[:4] + packet[5:] == good[:4] + good[5:] or (translated and not is_mirror)
     return "taken"
