@@ -127,6 +127,14 @@ def _has_neighbour(side: Side) -> bool:
     return side.end.aftermath.has_neighbour[side.index]
 
 
+def unjoined_by_default(found: Examination) -> list[Plane]:
+    """The pairs that only default routes connect, if nothing passes between any of them."""
+    pairs = [
+        each for each in found.planes if each.client.route.gateway == each.server.route.gateway == "default"
+    ]
+    return [] if any(each.passes for each in pairs) else pairs
+
+
 def _by_design(plane: Plane, found: Examination) -> Finding | None:
     """Default routes do not promise that two hosts can reach each other by them."""
     near, far = plane.client, plane.server
@@ -139,13 +147,9 @@ def _by_design(plane: Plane, found: Examination) -> Finding | None:
             f"{cause}; publish its UDP port there, and dial that",
             inspect="nft list ruleset",
         )
-    by_default = [
-        each for each in found.planes if each.client.route.gateway == each.server.route.gateway == "default"
-    ]
-    if (
-        any(each is plane for each in by_default)
-        and not any(each.passes for each in by_default)
-        and any(_has_neighbour(each.client) and _has_neighbour(each.server) for each in by_default)
+    unjoined = unjoined_by_default(found)
+    if any(each is plane for each in unjoined) and any(
+        _has_neighbour(each.client) and _has_neighbour(each.server) for each in unjoined
     ):
         cause = f"no plane: both routers answer, but default routes do not join it to {far.nic.address}"
         return at(

@@ -16,6 +16,7 @@ from mrc._tools.doctor._planes import Examination, Plane, examine
 from mrc._tools.probe_service import End, Session, Survey, subnet_devices, take_survey
 
 _DISCOVERY_SECONDS = 2.0
+_STALE_NEIGHBOUR_SECONDS = 6.0  # Linux sends by a stale entry for 5 s before it asks the neighbour again.
 
 
 @dataclass(frozen=True)
@@ -147,8 +148,11 @@ def check_pair(address: str, options: dict[str, Any], timeout: float | None) -> 
         control = Control(connection)
         cleanup.callback(control.finish)
         session = Session(control, endpoint, cleanup)
+        routers_asked_by = time.monotonic() + _STALE_NEIGHBOUR_SECONDS
         found = examine(session)
         _mark_planes_in_use(found.planes, connection)
+        if _dead.unjoined_by_default(found):  # It is no fault if both routers answer.
+            time.sleep(max(routers_asked_by - time.monotonic(), 0))
         session.finish()
     findings = _pair_findings((session.client, session.server), found, named)
     findings += _hosts.passed_over(address, session.server)

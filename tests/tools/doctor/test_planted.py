@@ -17,7 +17,7 @@ def test_the_cause_and_the_plane_are_named_and_the_fix_cures(kind):
     assert mark(SEEDS[kind], kind) == Mark(kind, fixed=has_fix)
 
 
-@pytest.mark.parametrize("seed", [134, 140])
+@pytest.mark.parametrize("seed", [134, 140, 158])
 def test_addresses_behind_a_translator_are_no_fault(seed):
     need_root()
     need_tools("ip", "nft", "tc", "sysctl")
