@@ -292,6 +292,60 @@ static void use_after_fork(struct pair *pair) {
     HOLDS(wait(&status) > 0 && status == 0);
 }
 
+enum {
+    SUNK_SIZE = 32 << 20
+};
+
+struct copier {
+    struct mrc_sink sink;
+    char *copy;
+    size_t most;
+    _Atomic bool began;
+};
+
+static bool copy_some(struct mrc_sink *sink, const void *bytes, size_t size) {
+    struct copier *copier = (struct copier *)sink;
+    if (sink->taken + size > copier->most)
+        return false;
+    memcpy(copier->copy + sink->taken, bytes, size);
+    return copier->began = true;
+}
+
+static void use_a_sink(struct pair *pair) {
+    char *source = malloc(SUNK_SIZE), *into = calloc(1, SUNK_SIZE);
+    struct copier copier = {{copy_some, 0}, malloc(SUNK_SIZE), SUNK_SIZE / 2, false};
+    struct mrc_result sent, received;
+    mrc_cq *cq;
+    for (size_t at = 0; at < SUNK_SIZE; at++)
+        source[at] = (char)(at % 251 + 1);
+    WORKS(mrc_cq_create(pair->server, &cq));
+    WORKS(mrc_recv_with_sink(pair->far, into, SUNK_SIZE, 9, &copier.sink, cq, 0));
+    WORKS(mrc_send(pair->near, source, SUNK_SIZE, 9, NULL, 0, &sent));
+    WORKS(outcome(pair->near, &sent));
+    HOLDS(mrc_cq_poll(cq, &received, 1, sizeof received, LONG) == 1 && received.status == MRC_OK);
+    size_t taken = copier.sink.taken;
+    HOLDS(taken && !memchr(into, 1, taken) && memcmp(copier.copy, source, taken) == 0);
+    HOLDS(memcmp(into + taken, source + taken, SUNK_SIZE - taken) == 0);
+
+    /* What it took of a withdrawn message must not pass for part of the next. The send may win the race. */
+    int status = MRC_OK;
+    for (unsigned tries = 0; tries < 50 && status != MRC_E_CANCELLED; tries++) {
+        copier.began = false;
+        WORKS(mrc_recv_with_sink(pair->far, into, SUNK_SIZE, 9, &copier.sink, cq, 0));
+        WORKS(mrc_send(pair->near, source, SUNK_SIZE, 9, NULL, 0, &sent));
+        while (!copier.began && mrc_wait(&sent, 0) == MRC_PENDING)
+            continue;
+        if ((status = mrc_withdraw(&sent)) == MRC_E_CANCELLED)
+            WORKS(mrc_send(pair->near, source, SUNK_SIZE, 9, NULL, 0, &sent));
+        WORKS(outcome(pair->near, &sent));
+        HOLDS(mrc_cq_poll(cq, &received, 1, sizeof received, LONG) == 1);
+        HOLDS(received.status == (status == MRC_E_CANCELLED ? MRC_E_FAULT : MRC_OK));
+    }
+    HOLDS(status == MRC_E_CANCELLED);
+    mrc_cq_release(cq);
+    free(source), free(into), free(copier.copy);
+}
+
 static void lose_work(struct pair *pair) {
     static char large[2 * MRC_MAX_EAGER];
     struct mrc_result result;
@@ -309,9 +363,9 @@ static void lose_work(struct pair *pair) {
 
 int main(void) {
     static struct pair pair;
-    void (*const misuses[])(struct pair *) = {
-        misuse_dialling, misuse_regions,          misuse_verbs,  use_a_queue, read_statistics,
-        use_lists,       withdraw_when_overtaken, use_after_fork};
+    void (*const misuses[])(struct pair *) = {misuse_dialling, misuse_regions,          misuse_verbs,
+                                              use_a_queue,     read_statistics,         use_lists,
+                                              use_a_sink,      withdraw_when_overtaken, use_after_fork};
     alarm(WATCHDOG_SECONDS);
     misuse_options();
     join(&pair);
