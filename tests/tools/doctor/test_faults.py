@@ -49,7 +49,7 @@ class Ward:
 
 @pytest.fixture
 def make_ward(make_lab):
-    need_tools("ip", "nft", "ethtool", "sysctl")
+    need_tools("ip", "tc", "nft", "ethtool", "sysctl")
     with contextlib.ExitStack() as servers:
 
         def make(prepare=lambda lab: None, **options):
@@ -245,6 +245,8 @@ def cable_all_to_one_switch(lab):
         anchor = host.popen(["sleep", "60"])  # `ip` names a namespace by a process in it
         for nic in range(2):
             run(switch, f"ip link add s{number}{nic} up master sw type veth peer e{nic} netns {anchor.pid}")
+            # As fast as the lab's own plane, which would otherwise rightly be called slow.
+            run(switch, f"tc qdisc add dev s{number}{nic} root tbf rate 500mbit burst 128k limit 512k")
             run(host, f"ip link set e{nic} up", f"ip address add 10.9.0.{number + 1}{nic}/24 dev e{nic}")
 
 
