@@ -156,7 +156,8 @@ static bool may_end(const struct world *world, const struct job *job, const stru
         return is_doomed(world, job->side);
     struct mrc_connection_info info;
     mrc_conn_get_info(own->connection, &info);
-    bool heard_close = info.close_reason == MRC_END_CLOSED || info.close_reason == MRC_END_ABORTED;
+    bool heard_close =
+        info.closed_by_peer && (info.close_reason == MRC_END_CLOSED || info.close_reason == MRC_END_ABORTED);
     return (own->closed && own->aborts) ||
            (peer->closed && !(heard_close && job->steps[RESPONDING].succeeded));
 }
