@@ -1,7 +1,7 @@
 #include "ops/tagged.h"
 
-#include "ops/inbound.h"
 #include "ops/pieces.h"
+#include "ops/unmatch.h"
 #include "ops/window.h"
 
 #include <stdlib.h>
@@ -11,140 +11,11 @@ enum {
     FETCHES_PER_STEP = 256
 };
 
-/* It exists while any of its lists has something on it. */
-struct tag_queue {
-    struct mrc_list messages, receives; /* unmatched, in order */
-    struct mrc_list matched;            /* messages whose match can still be undone, in order */
-    struct mrc_list failed;             /* receives that fail unless a message is given back, in order */
-    struct mrc_list offered;            /* those of `messages` that are still with their sender */
-    struct mrc_list moving;
-    struct mrc_list deferred; /* or blocked */
-    struct mrc_channel *channel;
-    struct mrc_list *put_back; /* among `messages`: where the next one to go back probably belongs */
-    uint64_t tag;
-    uint64_t handed;   /* as the channel's */
-    uint32_t vacating; /* receives whose buffers are not free yet; nothing is matched meanwhile */
-};
-
-static struct tag_queue *find_queue(const struct mrc_channel *channel, uint64_t tag) {
-    return mrc_table_find(&channel->tagged.by_tag, tag);
-}
-
-static struct tag_queue *queue_for(struct mrc_channel *channel, uint64_t tag) {
-    struct tag_queue *queue = find_queue(channel, tag);
-    if (queue)
-        return queue;
-    queue = malloc(sizeof *queue);
-    if (!queue || !mrc_table_insert(&channel->tagged.by_tag, tag, queue)) {
-        free(queue);
-        return NULL;
-    }
-    *queue = (struct tag_queue){.channel = channel, .tag = tag, .put_back = &queue->messages};
-    mrc_list_init(&queue->messages);
-    mrc_list_init(&queue->receives);
-    mrc_list_init(&queue->matched);
-    mrc_list_init(&queue->failed);
-    mrc_list_init(&queue->offered);
-    mrc_list_init(&queue->moving);
-    return queue;
-}
-
-static struct mrc_op *first_of(struct mrc_list *receives) {
-    return mrc_list_empty(receives) ? NULL : mrc_queued_op(receives->next);
-}
-
-static struct mrc_inbound *arrival_of(struct mrc_list *link) {
-    return MRC_CONTAINER(link, struct mrc_inbound, arrival);
-}
-
-static struct mrc_inbound *oldest_unmatched(struct mrc_tagged *tagged) {
-    while (tagged->oldest != &tagged->arrivals && arrival_of(tagged->oldest)->receive)
-        tagged->oldest = tagged->oldest->next;
-    return tagged->oldest == &tagged->arrivals ? NULL : arrival_of(tagged->oldest);
-}
-
-/* The queue in which a waiting receive of any tag would be matched, or NULL. */
-static struct tag_queue *wildcards_queue(struct mrc_channel *channel) {
-    struct mrc_tagged *tagged = &channel->tagged;
-    const struct mrc_inbound *oldest = mrc_list_empty(&tagged->wildcards) ? NULL : oldest_unmatched(tagged);
-    return oldest ? find_queue(channel, oldest->tag) : NULL;
-}
-
-/* The receive that can now be matched or failed, or NULL. While receives of any tag wait, the whole channel's
- * messages are matched in order. */
-static struct mrc_op *next_receive(struct tag_queue *queue) {
-    struct mrc_op *own = first_of(&queue->receives), *any = first_of(&queue->channel->tagged.wildcards);
-    if (queue->vacating)
-        return NULL;
-    if (mrc_list_empty(&queue->messages))
-        return queue->channel->ended ? own : NULL;
-    if (!any)
-        return own;
-    if (wildcards_queue(queue->channel) != queue)
-        return NULL;
-    return own && own->serial < any->serial ? own : any->vacating ? NULL : any;
-}
-
-static bool has_work(struct tag_queue *queue) {
-    return queue && (!mrc_list_empty(&queue->moving) || next_receive(queue));
-}
-
-/* For the connection's end. That is not final while an earlier receive can still give its message back. A
- * receive of any tag needs no `queue`. */
-static void fail(struct mrc_channel *channel, struct tag_queue *queue, struct mrc_op *op, bool cut_short) {
-    MRC_ASSERT(channel->ended && !op->partner && (queue || op->any_tag));
-    struct mrc_tagged *tagged = &channel->tagged;
-    bool final =
-        !op->revocable || (op->any_tag ? mrc_list_empty(&tagged->arrivals)
-                                       : mrc_list_empty(&queue->matched) && mrc_list_empty(&tagged->fixed));
-    struct mrc_list *failed = op->any_tag ? &tagged->failed : &queue->failed;
-    op->cut_short = cut_short;
-    mrc_channel_finish(channel, op, final ? MRC_E_CLOSED : MRC_READY);
-    if (!final)
-        mrc_link_before(failed, &op->queue);
-}
-
-/* Sees to what a change in one tag means for the others. */
-static void review_wildcards(struct mrc_channel *channel) {
-    struct mrc_tagged *tagged = &channel->tagged;
-    struct tag_queue *queue = wildcards_queue(channel);
-    if (has_work(queue)) {
-        mrc_unlink(&queue->deferred);
-        mrc_link_before(&channel->shared->deferred, &queue->deferred);
-    }
-    if (queue)
-        return;
-    for (struct mrc_op *op; channel->ended && (op = first_of(&tagged->wildcards));)
-        fail(channel, NULL, op, false);
-    for (struct mrc_list *link; (link = mrc_list_pop(&tagged->blocked));)
-        mrc_link_before(&channel->shared->deferred, link);
-}
-
-/* Defers what is left to do, or frees an empty queue. */
-static void leave(struct tag_queue *queue) {
-    struct mrc_channel *channel = queue->channel;
-    bool has_messages = !mrc_list_empty(&queue->messages), has_receives = !mrc_list_empty(&queue->receives);
-    mrc_unlink(&queue->deferred);
-    if (has_work(queue))
-        mrc_link_before(&channel->shared->deferred, &queue->deferred);
-    else if (has_messages && has_receives)
-        mrc_link_before(&channel->tagged.blocked, &queue->deferred);
-    else if (!has_messages && !has_receives && mrc_list_empty(&queue->matched) &&
-             mrc_list_empty(&queue->failed))
-        free(mrc_table_remove(&channel->tagged.by_tag, queue->tag));
-    review_wildcards(channel);
-}
-
 static void fix_match(struct mrc_channel *channel, struct mrc_inbound *message) {
     mrc_unlink(&message->link);
     mrc_unlink(&message->bound);
     mrc_link_before(&channel->tagged.fixed, &message->link);
     message->claimed = true;
-}
-
-static void reopen(struct mrc_channel *channel, struct mrc_op *op) {
-    if (op->status == MRC_READY)
-        mrc_channel_adopt(channel, op);
 }
 
 static bool may_write(const struct mrc_op *op, const struct mrc_inbound *message) {
@@ -165,7 +36,7 @@ static void hand_over(struct mrc_channel *channel, struct mrc_op *op, int status
 }
 
 /* Takes a matched message as far as it can go now. */
-static void deliver(struct tag_queue *queue, struct mrc_inbound *message) {
+static void deliver(struct mrc_tag_queue *queue, struct mrc_inbound *message) {
     struct mrc_channel *channel = queue->channel;
     struct mrc_op *op = message->receive;
     if (!op || message->state != MRC_INBOUND_WHOLE || mrc_linked(&message->moving))
@@ -199,16 +70,8 @@ static void refuse(struct mrc_channel *channel, struct mrc_op *op, uint64_t size
     mrc_channel_finish(channel, op, status);
 }
 
-static void retry(struct mrc_channel *channel, struct mrc_list *failed, struct mrc_list *receives) {
-    struct mrc_list *later = receives->next;
-    for (struct mrc_list *link; (link = mrc_list_pop(failed));) {
-        reopen(channel, mrc_queued_op(link));
-        mrc_link_before(later, link);
-    }
-}
-
 /* A reader is likely to go on with its tag, or with any, so this saves it a round trip for each message. */
-static void read_ahead(struct tag_queue *queue, bool any_tag) {
+static void read_ahead(struct mrc_tag_queue *queue, bool any_tag) {
     struct mrc_channel *channel = queue->channel;
     struct mrc_list *offered = any_tag ? &channel->tagged.offered : &queue->offered;
     if (!mrc_window_wants_ahead(channel))
@@ -220,14 +83,14 @@ static void read_ahead(struct tag_queue *queue, bool any_tag) {
             return;
 }
 
-static void pair(struct tag_queue *queue, struct mrc_inbound *message, struct mrc_op *op) {
+static void pair(struct mrc_tag_queue *queue, struct mrc_inbound *message, struct mrc_op *op) {
     struct mrc_channel *channel = queue->channel;
     MRC_ASSERT(!message->receive && !op->partner && !op->vacating &&
                (op->any_tag || message->tag == op->tag));
     bool direct = !mrc_inbound_is_small(message) && may_write(op, message);
     op->tag = message->tag;
     if (message->state == MRC_INBOUND_BROKEN) {
-        fail(channel, queue, op, true);
+        mrc_tag_queue_fail(channel, queue, op, true);
     } else if (message->size > (op->kind == MRC_OP_RECEIVE ? MRC_MAX_ALLOCATION : op->size)) {
         refuse(channel, op, message->size, MRC_E_TOO_SMALL);
     } else if (message->state == MRC_INBOUND_OFFERED &&
@@ -249,22 +112,22 @@ static void pair(struct tag_queue *queue, struct mrc_inbound *message, struct mr
 }
 
 /* It leaves the queue. */
-static void match(struct tag_queue *queue) {
+static void match(struct mrc_tag_queue *queue) {
     struct mrc_op *op;
-    for (unsigned matches = 0; matches < MATCHES_PER_STEP && (op = next_receive(queue));) {
+    for (unsigned matches = 0; matches < MATCHES_PER_STEP && (op = mrc_tag_queue_next_receive(queue));) {
         if (mrc_list_empty(&queue->messages)) {
-            fail(queue->channel, queue, op, false);
+            mrc_tag_queue_fail(queue->channel, queue, op, false);
         } else {
             struct mrc_inbound *message = mrc_inbound_of(queue->messages.next);
             matches += message->state != MRC_INBOUND_BROKEN; // NOLINT(clang-analyzer-unix.Malloc): unlinked
             pair(queue, message, op);
         }
     }
-    leave(queue);
+    mrc_tag_queue_leave(queue);
 }
 
 void mrc_tagged_arrive(struct mrc_channel *channel, const struct mrc_record *record) {
-    struct tag_queue *queue = queue_for(channel, record->subject);
+    struct mrc_tag_queue *queue = mrc_tag_queue_for(channel, record->subject);
     if (!queue) {
         mrc_channel_fail(channel, MRC_END_MEMORY);
         return;
@@ -284,12 +147,12 @@ void mrc_tagged_arrive(struct mrc_channel *channel, const struct mrc_record *rec
 
 void mrc_tagged_placed(struct mrc_channel *channel, struct mrc_rendezvous *rendezvous) {
     struct mrc_inbound *message = MRC_CONTAINER(rendezvous, struct mrc_inbound, rendezvous);
-    struct tag_queue *queue = find_queue(channel, message->tag);
+    struct mrc_tag_queue *queue = mrc_tag_queue_find(channel, message->tag);
     MRC_ASSERT(queue && message->state == MRC_INBOUND_ARRIVING);
     mrc_inbound_close_offer(channel, message);
     message->state = MRC_INBOUND_WHOLE;
     deliver(queue, message);
-    leave(queue);
+    mrc_tag_queue_leave(queue);
 }
 
 void mrc_tagged_payload(struct mrc_channel *channel, const struct mrc_record *record) {
@@ -302,124 +165,20 @@ void mrc_tagged_payload(struct mrc_channel *channel, const struct mrc_record *re
 
 void mrc_tagged_post(struct mrc_channel *channel, struct mrc_op *op) {
     MRC_ASSERT(mrc_op_is_receive(op) && !op->partner);
-    struct tag_queue *queue;
+    struct mrc_tag_queue *queue;
     op->serial = channel->tagged.posted++;
     if (op->any_tag) {
         mrc_link_before(&channel->tagged.wildcards, &op->queue);
-        if ((queue = wildcards_queue(channel)))
+        if ((queue = mrc_tag_queue_of_wildcards(channel)))
             match(queue);
         else
-            review_wildcards(channel);
-    } else if ((queue = queue_for(channel, op->tag))) {
+            mrc_tag_queue_review_wildcards(channel);
+    } else if ((queue = mrc_tag_queue_for(channel, op->tag))) {
         mrc_link_before(&queue->receives, &op->queue);
         match(queue);
     } else {
         mrc_channel_finish(channel, op, MRC_E_MEMORY);
     }
-}
-
-/* Gets a matched message out of its receive's buffer. False if out of memory, which changes nothing. */
-static bool vacate(struct tag_queue *queue, struct mrc_inbound *message) {
-    MRC_ASSERT(message->receive && message->receive->partner == message);
-    message->damaged |= message->rendezvous.sink && message->rendezvous.sink->taken;
-    message->rendezvous.sink = NULL;
-    mrc_inbound_stop_moving_in(message);
-    if (mrc_inbound_is_in_place(message)) {
-        if (!mrc_inbound_move_out(message))
-            return false;
-        mrc_link_before(&queue->moving, &message->moving);
-        message->vacated = message->receive;
-        message->vacated->vacating = true;
-        queue->vacating++;
-    }
-    reopen(queue->channel, message->receive);
-    return true;
-}
-
-static void vacated(struct tag_queue *queue, struct mrc_inbound *message) {
-    struct mrc_op *op = message->vacated;
-    if (!op)
-        return;
-    message->vacated = NULL;
-    op->vacating = false;
-    MRC_ASSERT(queue->vacating > 0);
-    queue->vacating--;
-    if (op->cancelling)
-        mrc_channel_finish(queue->channel, op, MRC_E_CANCELLED);
-}
-
-static void put_back(struct tag_queue *queue, struct mrc_inbound *message) {
-    MRC_ASSERT(message->tag == queue->tag && message->receive);
-    struct mrc_list *head = &queue->messages, *before = queue->put_back;
-    while (before != head && mrc_inbound_of(before)->serial > message->serial)
-        before = before->previous;
-    while (before->next != head && mrc_inbound_of(before->next)->serial < message->serial)
-        before = before->next;
-    mrc_unlink(&message->link);
-    mrc_link_before(before->next, &message->link);
-    queue->put_back = &message->link;
-    struct mrc_tagged *tagged = &queue->channel->tagged;
-    mrc_unlink(&message->bound);
-    if (tagged->oldest == &tagged->arrivals || arrival_of(tagged->oldest)->serial > message->serial)
-        tagged->oldest = &message->arrival;
-    message->receive->partner = NULL;
-    if (message->receive->kind == MRC_OP_RECEIVE)
-        message->receive->data = NULL;
-    message->receive = NULL;
-    message->claimed = false;
-}
-
-/* Puts a receive that has lost its message at the front of its line. */
-static void requeue(struct tag_queue *queue, struct mrc_op *op) {
-    mrc_link_before(op->any_tag ? queue->channel->tagged.wildcards.next : queue->receives.next, &op->queue);
-}
-
-static bool unmatch_in_tag(struct tag_queue *queue, struct mrc_inbound *first) {
-    retry(queue->channel, &queue->failed, &queue->receives);
-    for (struct mrc_inbound *message = NULL; message != first;) {
-        message = mrc_list_empty(&queue->matched) ? first : mrc_inbound_of(queue->matched.previous);
-        message = message->serial > first->serial ? message : first;
-        if (!vacate(queue, message))
-            return false;
-        requeue(queue, message->receive);
-        put_back(queue, message);
-    }
-    return true;
-}
-
-/* For a later message than one of `queue`, which is left to the caller. */
-static bool unmatch_later(struct tag_queue *queue, struct mrc_inbound *message) {
-    struct tag_queue *own = find_queue(queue->channel, message->tag);
-    bool unmatched = unmatch_in_tag(own, message);
-    if (own != queue)
-        leave(own);
-    return unmatched;
-}
-
-/* The last message that a receive of any tag has, if that is `first` or later; or NULL. */
-static struct mrc_inbound *last_bound(struct mrc_tagged *tagged, const struct mrc_inbound *first) {
-    if (mrc_list_empty(&tagged->bound))
-        return NULL;
-    struct mrc_inbound *last = MRC_CONTAINER(tagged->bound.previous, struct mrc_inbound, bound);
-    return last->serial >= first->serial ? last : NULL;
-}
-
-/* Undoes the match of `first`, and those after it that would have gone otherwise without it. When receives
- * move up, a tag is concerned only if one of any tag frees a message of it. When they move `down`, one of any
- * tag may take from every other. False if memory ran out before it came to `first`. */
-static bool unmatch_from(struct tag_queue *queue, struct mrc_inbound *first, bool down) {
-    struct mrc_tagged *tagged = &queue->channel->tagged;
-    retry(queue->channel, &tagged->failed, &tagged->wildcards);
-    if (down && last_bound(tagged, first))
-        for (struct mrc_list *link = tagged->arrivals.previous; link != &first->arrival;
-             link = link->previous)
-            if (arrival_of(link)->receive && !arrival_of(link)->claimed &&
-                !unmatch_later(queue, arrival_of(link)))
-                return false;
-    for (struct mrc_inbound *last; (last = last_bound(tagged, first)) && last != first;)
-        if (!unmatch_later(queue, last))
-            return false;
-    return unmatch_in_tag(queue, first);
 }
 
 void mrc_tagged_withdrawn(struct mrc_channel *channel, uint32_t id) {
@@ -428,40 +187,40 @@ void mrc_tagged_withdrawn(struct mrc_channel *channel, uint32_t id) {
         mrc_channel_fail(channel, MRC_END_PROTOCOL);
         return;
     }
-    struct tag_queue *queue = find_queue(channel, message->tag);
+    struct mrc_tag_queue *queue = mrc_tag_queue_find(channel, message->tag);
     struct mrc_op *op = message->receive;
     mrc_inbound_break(channel, message);
-    vacated(queue, message);
+    mrc_unmatch_vacated(queue, message);
     if (op && !op->revocable && (op->any_tag ? channel->tagged.handed : queue->handed) > message->serial) {
         /* A later receive has finished, so whatever this one took next would be out of order. */
-        put_back(queue, message);
+        mrc_unmatch_put_back(queue, message);
         mrc_channel_finish(channel, op, MRC_E_CANCELLED);
-    } else if (op && !unmatch_from(queue, message, true)) {
+    } else if (op && !mrc_unmatch_from(queue, message, true)) {
         mrc_channel_fail(channel, MRC_END_MEMORY);
-        leave(queue);
+        mrc_tag_queue_leave(queue);
         return;
     }
     queue->put_back = &queue->messages;
     mrc_inbound_destroy(channel, message);
-    leave(queue);
+    mrc_tag_queue_leave(queue);
 }
 
 int mrc_tagged_cancel(struct mrc_channel *channel, struct mrc_op *op) {
     if (op->status < MRC_PENDING || op->cancelling)
         return MRC_OK;
-    struct tag_queue *queue = queue_for(channel, op->tag);
+    struct mrc_tag_queue *queue = mrc_tag_queue_for(channel, op->tag);
     if (!queue)
         return MRC_E_MEMORY;
-    bool unmatched = !op->partner || unmatch_from(queue, op->partner, false);
+    bool unmatched = !op->partner || mrc_unmatch_from(queue, op->partner, false);
     if (unmatched) {
-        reopen(channel, op);
+        mrc_unmatch_reopen(channel, op);
         mrc_unlink(&op->queue);
         op->cancelling = true;
         if (!op->vacating)
             mrc_channel_finish(channel, op, MRC_E_CANCELLED);
     }
     /* Matching again is deferred, or cancelling a queue's receives in order would take quadratic time. */
-    leave(queue);
+    mrc_tag_queue_leave(queue);
     return unmatched ? MRC_OK : MRC_E_MEMORY;
 }
 
@@ -469,23 +228,23 @@ int mrc_tagged_claim(struct mrc_channel *channel, struct mrc_op *op) {
     if (op->status != MRC_READY)
         return op->status;
     struct mrc_inbound *message = op->partner;
-    struct tag_queue *queue = queue_for(channel, op->tag);
+    struct mrc_tag_queue *queue = mrc_tag_queue_for(channel, op->tag);
     if (!queue)
         return MRC_E_MEMORY;
     if (!message) {
         mrc_unlink(&op->queue);
-        leave(queue);
+        mrc_tag_queue_leave(queue);
         return op->status = MRC_E_CLOSED;
     }
     bool withheld = !may_write(op, message) && op->kind == MRC_OP_RECEIVE_INTO;
     op->mode = MRC_RECEIVE_ACTIVE;
     if (withheld) {
-        reopen(channel, op);
+        mrc_unmatch_reopen(channel, op);
         deliver(queue, message);
     }
     if (op->status == MRC_READY)
         fix_match(channel, message);
-    leave(queue);
+    mrc_tag_queue_leave(queue);
     return op->status;
 }
 
@@ -512,24 +271,24 @@ int mrc_tagged_set_mode(struct mrc_channel *channel, struct mrc_op *op, enum mrc
         op->mode = (uint8_t)mode;
         return MRC_OK;
     }
-    struct tag_queue *queue = queue_for(channel, op->tag);
+    struct mrc_tag_queue *queue = mrc_tag_queue_for(channel, op->tag);
     if (!queue)
         return MRC_E_MEMORY;
-    bool moved = vacate(queue, message);
+    bool moved = mrc_unmatch_vacate(queue, message);
     if (moved) {
         op->mode = MRC_RECEIVE_DISPLACED;
         deliver(queue, message);
     }
-    leave(queue);
+    mrc_tag_queue_leave(queue);
     return moved ? MRC_OK : MRC_E_MEMORY;
 }
 
-static void step(struct tag_queue *queue) {
+static void step(struct mrc_tag_queue *queue) {
     if (!mrc_list_empty(&queue->moving)) {
         struct mrc_inbound *message = MRC_CONTAINER(queue->moving.next, struct mrc_inbound, moving);
         if (mrc_inbound_step(queue->channel, message)) {
             mrc_unlink(&message->moving);
-            vacated(queue, message);
+            mrc_unmatch_vacated(queue, message);
             deliver(queue, message);
         }
     }
@@ -539,8 +298,9 @@ static void step(struct tag_queue *queue) {
 bool mrc_tagged_advance(struct mrc_channel *channel, const struct mrc_op *op) {
     if (op->status != MRC_PENDING)
         return false;
-    struct tag_queue *queue = find_queue(channel, op->tag);
-    if (!has_work(queue) && !has_work(queue = wildcards_queue(channel)))
+    struct mrc_tag_queue *queue = mrc_tag_queue_find(channel, op->tag);
+    if (!mrc_tag_queue_has_work(queue) &&
+        !mrc_tag_queue_has_work(queue = mrc_tag_queue_of_wildcards(channel)))
         return false;
     step(queue);
     return true;
@@ -548,20 +308,20 @@ bool mrc_tagged_advance(struct mrc_channel *channel, const struct mrc_op *op) {
 
 struct mrc_channel *mrc_tagged_run_deferred(struct mrc_channels *shared) {
     MRC_ASSERT(!mrc_list_empty(&shared->deferred));
-    struct tag_queue *queue = MRC_CONTAINER(shared->deferred.next, struct tag_queue, deferred);
+    struct mrc_tag_queue *queue = MRC_CONTAINER(shared->deferred.next, struct mrc_tag_queue, deferred);
     struct mrc_channel *channel = queue->channel;
     step(queue);
     return channel;
 }
 
 /* Returns how many receives had part of a message. */
-static uint32_t break_unfinished(struct tag_queue *queue) {
+static uint32_t break_unfinished(struct mrc_tag_queue *queue) {
     uint32_t broken = 0;
     MRC_EACH(link, &queue->messages) {
         struct mrc_inbound *message = mrc_inbound_of(link);
         if (message->state != MRC_INBOUND_WHOLE) {
             mrc_inbound_break(queue->channel, message);
-            vacated(queue, message);
+            mrc_unmatch_vacated(queue, message);
         }
     }
     MRC_EACH(link, &queue->matched) {
@@ -570,9 +330,9 @@ static uint32_t break_unfinished(struct tag_queue *queue) {
         if (message->state == MRC_INBOUND_WHOLE)
             continue;
         mrc_inbound_break(queue->channel, message);
-        vacated(queue, message);
-        put_back(queue, message);
-        fail(queue->channel, queue, op, true);
+        mrc_unmatch_vacated(queue, message);
+        mrc_unmatch_put_back(queue, message);
+        mrc_tag_queue_fail(queue->channel, queue, op, true);
         broken++;
     }
     return broken;
@@ -584,14 +344,14 @@ uint32_t mrc_tagged_end(struct mrc_channel *channel) {
     struct mrc_list all;
     mrc_list_init(&all);
     uint32_t cursor = 0, broken = 0;
-    for (struct tag_queue *queue; (queue = mrc_table_next(&channel->tagged.by_tag, &cursor));) {
+    for (struct mrc_tag_queue *queue; (queue = mrc_table_next(&channel->tagged.by_tag, &cursor));) {
         broken += break_unfinished(queue);
         mrc_unlink(&queue->deferred);
         mrc_link_before(&all, &queue->deferred);
     }
     for (struct mrc_list *link; (link = mrc_list_pop(&all));)
-        match(MRC_CONTAINER(link, struct tag_queue, deferred));
-    review_wildcards(channel);
+        match(MRC_CONTAINER(link, struct mrc_tag_queue, deferred));
+    mrc_tag_queue_review_wildcards(channel);
     return broken;
 }
 
@@ -601,7 +361,7 @@ static void destroy_all(struct mrc_channel *channel, struct mrc_list *messages) 
         if (op && op->kind == MRC_OP_RECEIVE)
             op->data = NULL;
         if (op)
-            reopen(channel, op);
+            mrc_unmatch_reopen(channel, op);
         mrc_inbound_destroy(channel, mrc_inbound_of(link));
     }
 }
@@ -609,16 +369,16 @@ static void destroy_all(struct mrc_channel *channel, struct mrc_list *messages) 
 void mrc_tagged_free(struct mrc_channel *channel) {
     uint32_t cursor = 0;
     destroy_all(channel, &channel->tagged.fixed);
-    for (struct tag_queue *queue; (queue = mrc_table_next(&channel->tagged.by_tag, &cursor));) {
+    for (struct mrc_tag_queue *queue; (queue = mrc_table_next(&channel->tagged.by_tag, &cursor));) {
         destroy_all(channel, &queue->messages);
         destroy_all(channel, &queue->matched);
-        retry(channel, &queue->failed, &queue->receives);
+        mrc_unmatch_retry(channel, &queue->failed, &queue->receives);
         while (mrc_list_pop(&queue->receives))
             continue;
         mrc_unlink(&queue->deferred);
         free(queue);
     }
-    retry(channel, &channel->tagged.failed, &channel->tagged.wildcards);
+    mrc_unmatch_retry(channel, &channel->tagged.failed, &channel->tagged.wildcards);
     mrc_table_free(&channel->tagged.by_tag);
     mrc_table_free(&channel->tagged.offers);
 }
