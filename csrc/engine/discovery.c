@@ -211,9 +211,10 @@ void mrc_discovery_check(struct mrc_conn *connection, struct mrc_candidate *cand
     uint64_t since = mrc_conn_now(connection) - candidate->checked_at, rtt = candidate->rtt;
     if (since >= STALL + 2 * rtt) {
         bool lasts = candidate->checked_at && since < SAME_TROUBLE + 4 * rtt;
-        if (lasts && candidate->heard_since_check && candidate->plane != MRC_NO_PLANE)
+        bool only_pings_pass = lasts && candidate->heard_since_check;
+        if (only_pings_pass && candidate->plane != MRC_NO_PLANE)
             mrc_health_reconsider(&connection->qp.paths, &connection->qp.paths.planes[candidate->plane]);
-        if (lasts && candidate->heard_since_check && !candidate->trials) {
+        if (only_pings_pass && !candidate->trials) {
             mrc_traversal_restart(candidate);
             hurry(connection, candidate, 0);
         }
@@ -229,8 +230,7 @@ void mrc_discovery_check(struct mrc_conn *connection, struct mrc_candidate *cand
     }
     uint8_t flags = stalled ? MRC_PING_STALLED : 0;
     mrc_ping_send(connection, candidate, (struct mrc_ping){.flags = flags}, true);
-    /* Even if spraying has seemed blocked: that may have been loss, and the own ports' path may be dead now.
-     */
+    /* Even if spraying has seemed blocked: that may have been loss, and the own ports' path may be dead. */
     mrc_ping_send(connection, candidate, (struct mrc_ping){.flags = flags | MRC_PING_SPRAYED}, true);
     if (!candidate->binding.passes.spraying && !candidate->binding.pinholes)
         mrc_traversal_renew_pinholes(connection, candidate);

@@ -129,7 +129,6 @@ def wireshark(dice, folder):
             frame[_PAYLOAD_AT:200] = changed_bytes(dice, frame[_PAYLOAD_AT:200])
             capture.write(frame[:8] + struct.pack("<II", len(frame) - 16, len(frame) - 16) + frame[16:])
     shown = tshark.run(folder / "capture", "-V", "-O", "mrc")
-    assert "Lua Error" not in shown, shown[shown.index("Lua Error") :][:300]
     return "decoded" if "\nMultipath Reliable Connection" in shown else "ignored"
 
 

@@ -49,7 +49,8 @@ def running():
 def jobs(running, request):
     """One pair serves test after test, until a failure leaves its ranks out of step."""
     (stack, pair), failures = running, request.session.testsfailed
-    pair += [] if pair else [stack.enter_context(job(SIZE, backend)) for backend in ("mrc", "gloo")]
+    if not pair:
+        pair += [stack.enter_context(job(SIZE, backend)) for backend in ("mrc", "gloo")]
     yield pair
     if request.session.testsfailed > failures:
         pair.clear()
@@ -217,7 +218,11 @@ def splitting_as_a_gpu_job_does():
         ):
             group = dist.split_group(split_ranks=[[0, 3], [1]], group_desc="part")
         dist.group.WORLD.bound_device_id = None
-    return None if dist.get_rank() == 2 else (describe(group)[:2], group.group_desc)
+    if dist.get_rank() == 2:
+        assert group in (None, dist.GroupMember.NON_GROUP_MEMBER)
+        return None
+    *described, (_, *apart_from_its_name) = describe(group)
+    return described, apart_from_its_name
 
 
 @program_for_the_backend

@@ -21,13 +21,13 @@ def run(path, *options):
     result = subprocess.run(command, capture_output=True, text=True, timeout=100, env=environment)
     assert result.returncode == 0, result.stderr
     assert "Lua" not in result.stderr, result.stderr
+    assert "Lua Error" not in result.stdout, result.stdout[result.stdout.index("Lua Error") :][:300]
     return result.stdout
 
 
 def decode(path, *options):
     """For each MRC packet, the values of each field by its filter name."""
     output = run(path, "-T", "pdml", "-J", "mrc _ws.lua", *options)
-    assert "Lua Error" not in output, output[output.index("Lua Error") :][:300]
     assert "_ws.lua.error" not in output
     packets = []
     for protocol in ElementTree.fromstring(output).iterfind("packet/proto[@name='mrc']"):
